@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+# PyPI's torch for Linux is built for CUDA 13, so a CUDA 12 driver needs PyTorch's own index.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]*Version: *\([0-9]*\).*/\1/p' | head -n 1)
+TORCH_INDEX ?= $(if $(filter 12,$(CUDA)),https://download.pytorch.org/whl/cu126)
+TORCH_VERSION := $(shell sed -n 's/^torch==//p' constraints.txt)
+# With a GPU, === keeps pip from preferring a "+cpu" build that a local mirror offers.
+TORCH := $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX) torch==,$(if $(CUDA),torch===,torch==))$(TORCH_VERSION)
+
+export MLFLOW_DISABLE_TELEMETRY ?= true
+
+.PHONY: train test lint bench ui setup
+
+train: $(READY)
+	$(BIN)/stforecast train $(if $(CONFIG),--config "$(CONFIG)") $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+
+ui: $(READY)
+	$(BIN)/stforecast ui $(ARGS)
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@echo "Installing into $(VENV). This happens once and takes a few minutes." >&2
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet $(TORCH)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@

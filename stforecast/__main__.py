@@ -1,0 +1,3 @@
+from stforecast.cli import main
+
+main()

@@ -1,0 +1,74 @@
+"""What `train` and `backtest` print at the end."""
+
+import math
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from stforecast.config.durations import format_duration
+from stforecast.config.settings import SAMPLE_PREFIX
+from stforecast.inference.baselines import Baselines
+from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.schema import Schema
+
+_LEADS_SHOWN = 6
+
+
+def print_run(forecaster: Forecaster, files: Sequence[str]) -> None:
+    splits = forecaster.metrics["splits"]
+    split = "test" if "test" in splits else "validation"
+    print_scores(split.capitalize(), splits[split], forecaster.schema, files, sys.stdout)
+    for target, scores in splits["validation"].items():
+        if better := [name for name in Baselines.names if scores[name]["mae"] <= scores["model"]["mae"]]:
+            print(f"On validation, the model does not beat {' or '.join(better)} for {target!r}.")
+    shown = [
+        str(Path(file).relative_to(Path.cwd())) if Path(file).is_relative_to(Path.cwd()) else file for file in files
+    ]
+    folder = str(forecaster.run_folder)
+    print(f"\nSaved in {folder}. To see the run: {shlex.join([*_program(), 'ui'])}")
+    print(f"Next: {shlex.join([*_program(), 'predict', folder, *shown])}")
+
+
+def print_scores(title: str, summary: dict[str, Any], schema: Schema, files: Sequence[str], stream: TextIO) -> None:
+    sample = f" of {files[0]}" if files[0].startswith(SAMPLE_PREFIX) else ""
+    leads = np.unique(np.linspace(0, schema.horizon, _LEADS_SHOWN + 1).round().clip(min=1).astype(int))
+    for target, everyone in summary.items():
+        model = everyone["model"]
+        if not model["count"]:
+            print(f"\n{title}: no unseen reading of {target!r} to score.", file=stream)
+            continue
+        unit = f" in {repr(schema.units[target])[1:-1]}" if target in schema.units else ""
+        rows = [["lead", schema.model.name, *Baselines.names]]
+        decimals = max(3 - math.floor(math.log10(model["mae"] or 1)), 0)
+        for lead in leads.tolist():
+            errors = [scores["mae_by_lead"][lead - 1] for scores in everyone.values()]
+            rows.append([format_duration(lead * schema.clock.step), *(f"{error:.{decimals}f}" for error in errors)])
+        rows.append(["all", *(f"{scores['mae']:.{decimals}f}" for scores in everyone.values())])
+        print(f"\n{title} MAE for {target!r}{sample}{unit}", file=stream)
+        for row in rows:
+            print(f"{row[0]:>8}" + "".join(f"{cell:>14}" for cell in row[1:]), file=stream)
+        print(_verdict(everyone, schema.quantiles), file=stream)
+
+
+def _verdict(everyone: dict[str, Any], quantiles: Sequence[float]) -> str:
+    model, persistence = everyone["model"], everyone["persistence"]["mae"]
+    sentences = []
+    if persistence:
+        gain = 1 - model["mae"] / persistence
+        sentences.append(f"The error is {abs(gain):.1%} {'under' if gain >= 0 else 'OVER'} that of persistence.")
+    if len(quantiles) > 1:
+        sentences.append(f"The {quantiles[-1] - quantiles[0]:.0%} band held {model['coverage']:.1%} of the readings.")
+    return " ".join(sentences)
+
+
+def _program() -> list[str]:
+    """The command as it can be typed here: under `make`, it is not on the PATH."""
+    invoked = sys.argv[0]
+    if Path(invoked).name != "stforecast":
+        return [sys.executable, "-m", "stforecast"]
+    return ["stforecast"] if shutil.which("stforecast") == invoked else [invoked]

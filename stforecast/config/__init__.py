@@ -1,0 +1,1 @@
+"""Settings. Only light imports belong here, so that a typo is answered at once."""

@@ -1,0 +1,127 @@
+"""Merge defaults, a YAML file, flags and `--set` into Settings, and write them back."""
+
+import re
+from collections.abc import Iterable, Mapping
+from io import StringIO
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from stforecast.config.settings import DEFAULT_SAMPLE, SAMPLE_PREFIX, ReadSettings, Settings
+from stforecast.errors import InputError, suggestion
+
+_KEYS = list(Settings().flat())
+_PATH_KEYS = ("data.files", "data.nodes", "data.edges")
+_FLAG_KEYS = (*_PATH_KEYS, "data.targets", "forecast.horizon", "forecast.history", "model.name", "train.seed")
+_SAMPLE_JOB = {"data.targets": ["temperature"], "forecast.horizon": "3h"}
+
+
+def resolve(config: Path | None, *overrides: Mapping[str, Any]) -> Settings:
+    """Later overrides win. Their keys are dotted, and their paths start from the working directory."""
+    from_file = _read_yaml(config) if config else {}
+    given = {key: value for layer in overrides for key, value in _known(layer, "").items()}
+    merged = from_file | _with_absolute_paths(given, Path.cwd())
+    if merged.get("data.files") in (None, [], DEFAULT_SAMPLE, [DEFAULT_SAMPLE]):
+        merged = _SAMPLE_JOB | merged | {"data.files": DEFAULT_SAMPLE}
+    return _validated(merged, dict.fromkeys(from_file.keys() - given.keys(), f"{config}: "))
+
+
+def settings_from_flags(*flags: Any) -> dict[str, Any]:
+    """Take DATA, nodes, edges, target, horizon, history, model and seed, each None where it was not given."""
+    return {key: value for key, value in zip(_FLAG_KEYS, flags, strict=True) if value is not None}
+
+
+def amend_reading(reading: ReadSettings, overrides: Mapping[str, Any]) -> ReadSettings:
+    """Change how a saved model reads files. No other setting can change after training."""
+    current = {f"data.{key}": value for key, value in reading.model_dump().items()}
+    for key in _known(overrides, ""):
+        if key not in current:
+            raise InputError(f"{key} is fixed by training. Only these can be set now: {', '.join(current)}.")
+    return reading_of(_validated(current | dict(overrides), {}))
+
+
+def reading_of(settings: Settings) -> ReadSettings:
+    return ReadSettings(**settings.data.model_dump(include=set(ReadSettings.model_fields)))
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read `key=value` pairs. Values stay text for the settings to convert, but for `[a, b]` and `null`."""
+    parsed: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"--set {assignment}: write it as key=value, like --set model.hidden=64.")
+        try:
+            parsed[key] = YAML(typ="base").load(value) if value.startswith("[") else None if value == "null" else value
+        except YAMLError:
+            raise InputError(f"--set {assignment}: write a list like [a, b], with quotes round odd names.") from None
+    return parsed
+
+
+def to_yaml(settings: Settings) -> str:
+    text = StringIO()
+    YAML().dump(settings.model_dump(mode="json"), text)
+    return text.getvalue()
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        document = YAML(typ="safe", pure=True).load(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path given to --config.") from None
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        raise InputError(f"{path}{place}: not valid YAML ({getattr(error, 'problem', error)}). Correct it.") from None
+    if not isinstance(document, dict | None):
+        raise InputError(f"{path}: expected sections of settings, like 'model:' with '  hidden: 64' under it.")
+    flat: dict[str, Any] = {}
+    for section, values in (document or {}).items():
+        if isinstance(values, dict):
+            flat |= {f"{section}.{key}": value for key, value in values.items()}
+        elif values is not None or section not in Settings.model_fields:
+            flat[str(section)] = values
+    return _with_absolute_paths(_known(flat, f"{path}: "), path.parent)
+
+
+def _known(layer: Mapping[str, Any], source: str) -> dict[str, Any]:
+    for key in layer:
+        if key not in _KEYS:
+            in_other_section = [known for known in _KEYS if known.endswith("." + key.rpartition(".")[2])]
+            hint = suggestion(in_other_section[0] if in_other_section else key, _KEYS)
+            raise InputError(f"{source}{key!r} is not a setting. {hint}")
+    return dict(layer)
+
+
+def _with_absolute_paths(layer: dict[str, Any], base: Path) -> dict[str, Any]:
+    def absolute(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [absolute(item) for item in value]
+        if not isinstance(value, str | PathLike) or str(value).startswith(SAMPLE_PREFIX):
+            return value
+        return str((base / Path(value).expanduser()).absolute())
+
+    return layer | {key: absolute(layer[key]) for key in _PATH_KEYS if key in layer}
+
+
+def _validated(flat: Mapping[str, Any], sources: Mapping[str, str]) -> Settings:
+    nested: dict[str, dict[str, Any]] = {}
+    for key, value in flat.items():
+        section, name = key.split(".")
+        nested.setdefault(section, {})[name] = value
+    try:
+        return Settings.model_validate(nested)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(map(str, fault["loc"][:2]))
+        if fault["type"] == "value_error":
+            reason = str(fault["ctx"]["error"])
+        elif fault["type"] == "literal_error":
+            choices = re.findall(r"'([^']*)'", fault["ctx"]["expected"])
+            reason = f"{fault['input']!r} is not one of its values. {suggestion(str(fault['input']), choices)}"
+        else:
+            reason = f"{fault['input']!r} will not do. {fault['msg']}."
+        raise InputError(f"{sources.get(key, '')}{key}: {reason}") from None

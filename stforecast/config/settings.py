@@ -1,0 +1,137 @@
+"""Every setting, with its default and its range."""
+
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from stforecast.config.durations import parse_duration
+from stforecast.errors import suggestion
+
+SAMPLE_PREFIX = "sample:"
+DEFAULT_SAMPLE = f"{SAMPLE_PREFIX}vlinder"
+
+ModelName = Literal["gcrn2-gru", "gcrn2-lstm", "gcrn2-rnn"]
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _checked_duration(text: str) -> str:
+    parse_duration(text)
+    return text
+
+
+Duration = Annotated[str, AfterValidator(_checked_duration)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class ReadSettings(Section):
+    """How to understand a file of readings. A saved model keeps these for fresh data."""
+
+    layout: Literal["auto", "wide", "long"] = "auto"
+    time: str | None = None
+    node: str | None = None
+    step: Duration | None = None
+    timezone: str | None = None
+    dayfirst: bool | None = None
+    decimal: Literal[".", ","] | None = None
+    missing: Texts = ()
+
+    @field_validator("step")
+    @classmethod
+    def _has_unit(cls, step: str | None) -> str | None:
+        if step is not None and isinstance(parse_duration(step), int):
+            raise ValueError(f"{step} has no unit. Write it like 5min or 1h.")
+        return step
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_zone(cls, name: str | None) -> str | None:
+        try:
+            return None if name is None else ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError(
+                f"{name!r} is no time zone. {suggestion(str(name), sorted(available_timezones()))}"
+            ) from None
+
+
+class DataSettings(ReadSettings):
+    files: Texts = ()
+    nodes: str | None = None
+    edges: str | None = None
+    targets: Texts = ()
+    mask_frozen: bool = True
+
+
+class GraphSettings(Section):
+    kind: Literal["auto", "edges", "nearest", "correlation", "none"] = "auto"
+    neighbours: int = Field(default=8, ge=1, le=256)
+
+
+class SplitSettings(Section):
+    val: float = Field(default=0.1, gt=0, lt=1)
+    test: float = Field(default=0.2, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _leaves_training_data(self) -> Self:
+        if self.val + self.test >= 1:
+            raise ValueError("split.val and split.test leave nothing to train on. Their sum must be under 1.")
+        return self
+
+
+class ForecastSettings(Section):
+    horizon: Duration = "12"
+    history: Duration | None = None
+    quantiles: Annotated[tuple[float, ...], BeforeValidator(_as_list)] = Field(default=(0.05, 0.5, 0.95), max_length=99)
+
+    @field_validator("quantiles")
+    @classmethod
+    def _sorted_with_median(cls, levels: tuple[float, ...]) -> tuple[float, ...]:
+        if not all(0 < level < 1 for level in levels):
+            raise ValueError("quantiles lie between 0 and 1, like [0.05, 0.5, 0.95].")
+        return tuple(sorted({*levels, 0.5}))
+
+
+class ModelSettings(Section):
+    name: ModelName = "gcrn2-gru"
+    hidden: int = Field(default=32, ge=1, le=2048)
+    cheb_terms: int = Field(default=3, ge=1, le=32)
+    patches: int = Field(default=4, ge=1)
+    dropout: float = Field(default=0.15, ge=0, lt=1)
+
+
+class TrainSettings(Section):
+    epochs: int | None = Field(default=None, ge=1)
+    steps: int | None = Field(default=None, ge=1)
+    batch_size: int = Field(default=16, ge=1)
+    learning_rate: float = Field(default=4e-3, gt=0)
+    weight_decay: float = Field(default=0.05, ge=0)
+    patience: int = Field(default=5, ge=1)
+    precision: Literal["auto", "32", "bf16"] = "auto"
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    seed: int = Field(default=0, ge=0, lt=2**32)
+
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> str:
+        return str(value)
+
+
+class Settings(Section):
+    data: DataSettings = DataSettings()
+    graph: GraphSettings = GraphSettings()
+    split: SplitSettings = SplitSettings()
+    forecast: ForecastSettings = ForecastSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+
+    def flat(self) -> dict[str, Any]:
+        """The settings under their dotted names."""
+        sections = self.model_dump(mode="json")
+        return {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}

@@ -1,0 +1,94 @@
+"""Find the stretches where a sensor repeats one value although it normally varies."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+_SHORTEST_FREEZE = pd.Timedelta(hours=2)
+_FEWEST_STEPS = 6
+_RUNS_TO_JUDGE = 20  # with fewer changes than this, a series is not known to vary
+_VISITS_TO_REST = 3
+_NEVER = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class FrozenRule:
+    """A run of `limit` equal readings is frozen, unless it sits where the sensor can really rest.
+
+    Sensors rest at zero (dry spells, calm nights) and at an extreme that they keep returning to (capped speeds).
+    """
+
+    limit: np.ndarray  # [node, variable]
+    rests: np.ndarray  # [node, variable, 2]: the resting floor and cap, or NaN
+
+    @classmethod
+    def disabled(cls, nodes: int, variables: int) -> Self:
+        return cls(np.full((nodes, variables), _NEVER), np.full((nodes, variables, 2), np.nan, np.float32))
+
+    @classmethod
+    def fit(cls, values: np.ndarray, step: pd.Timedelta) -> Self:
+        """Learn from the training period [time, node, variable] how long readings normally stay equal."""
+        rule = cls.disabled(*values.shape[1:])
+        shortest = max(_FEWEST_STEPS, _SHORTEST_FREEZE // step)
+        for variable in range(values.shape[2]):
+            # Quantiles over runs, not readings, so that a freeze counts once however long it lasts.
+            own = np.full((values.shape[1], 2), np.nan)
+            extremes = np.zeros((values.shape[1], 2), np.float32)
+            visits = np.zeros((values.shape[1], 2), int)
+            for node, (_, levels, lengths) in enumerate(_runs(values[:, :, variable])):
+                if len(levels):
+                    extremes[node] = levels.min(), levels.max()
+                    visits[node] = (levels[:, None] == extremes[node]).sum(axis=0)
+                if len(moving := lengths[levels != 0]) >= _RUNS_TO_JUDGE:
+                    own[node] = np.quantile(moving, [0.9, 0.99])
+            if np.isnan(own).all():
+                continue
+            limit = np.fmax(3 * np.nanmedian(own[:, 1]), 6 * own[:, 0])
+            rule.limit[:, variable] = np.maximum(np.ceil(limit), shortest)
+            for side in range(2):
+                # A cap that several sensors share, such as 100 % humidity, counts all of their visits.
+                _, group = np.unique(extremes[:, side], return_inverse=True)
+                is_rest = np.bincount(group, visits[:, side])[group] >= _VISITS_TO_REST
+                rule.rests[is_rest, variable, side] = extremes[is_rest, side]
+        return rule
+
+    def mask(self, values: np.ndarray, *, whole: bool) -> np.ndarray:
+        """Mark the frozen readings of [time, node, variable].
+
+        Targets lose the `whole` stretch. Inputs lose only its part from the `limit`-th reading on, because nobody
+        could have known sooner.
+        """
+        frozen = np.zeros(values.shape, bool)
+        for variable in range(values.shape[2]):
+            for node, (observed, levels, lengths) in enumerate(_runs(values[:, :, variable])):
+                limit, ends = self.limit[node, variable], np.cumsum(lengths)
+                for run in np.flatnonzero((lengths >= limit) & (levels != 0)):
+                    if levels[run] not in self.rests[node, variable]:
+                        first = ends[run] - lengths[run] + (0 if whole else limit - 1)
+                        frozen[observed[first : ends[run]], node, variable] = True
+        return frozen
+
+
+def has_suspicious_zeros(values: np.ndarray) -> bool:
+    """Whether a speed-like variable [time, node], otherwise well above zero, has long runs of zeros."""
+    if not (values == 0).any() or (values < 0).any() or not (values > 0).any():
+        return False
+    moving = values[values > 0]
+    moving = moving[:: len(moving) // 1_000_000 + 1]
+    low, middle = np.quantile(moving, [0.05, 0.5])
+    resolution = np.diff(np.unique(moving)).min(initial=low / 4)
+    if low < 0.2 * middle or low <= 3 * resolution:
+        return False
+    return any(((levels == 0) & (lengths >= _FEWEST_STEPS)).any() for _, levels, lengths in _runs(values))
+
+
+def _runs(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each node of [time, node]: its observed steps, and the level and length of each run. Gaps end no run."""
+    for series in values.T:
+        observed = np.flatnonzero(~np.isnan(series))
+        readings = series[observed]
+        starts = np.flatnonzero(np.diff(readings, prepend=np.nan) != 0)
+        yield observed, readings[starts], np.diff(starts, append=len(readings))

@@ -1,0 +1,98 @@
+"""Columns of text as numbers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from stforecast.data.tables import Table
+from stforecast.errors import InputError
+
+_MISSING_WORDS = {"", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
+_ROWS_SAMPLED = 5000
+# The whole part of a number may be grouped in thousands, by the mark that is not the decimal one or by spaces.
+_NUMBER = {
+    ".": r"[+-]?(?:\d*|[1-9]\d{0,2}(?:[, ']\d{3})+)(?:\.\d*)?(?:[eE][+-]?\d+)?",
+    ",": r"[+-]?(?:\d*|[1-9]\d{0,2}(?:[. ']\d{3})+)(?:,\d*)?(?:[eE][+-]?\d+)?",
+}
+
+
+class NumberReader:
+    """Reads the columns of one table, which share a decimal mark."""
+
+    def __init__(
+        self, table: Table, columns: Sequence[str], decimal: str | None = None, missing: Sequence[str] = ()
+    ) -> None:
+        self._table = table
+        self._missing_words = _MISSING_WORDS | {word.casefold() for word in missing}
+        sentinels = pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce")
+        self._sentinels = sentinels.dropna().to_numpy(float)
+        self._decimal = decimal or _decimal_mark(table, columns)
+
+    def read(self, column: str) -> np.ndarray | None:
+        """The column in float64 with NaN for gaps, or None if it is mostly words."""
+        cells = self._table.frame[column]
+        if pd.api.types.is_numeric_dtype(cells):
+            numbers = cells.to_numpy(float, na_value=np.nan)
+        else:
+            # Readings repeat, so each distinct spelling is parsed once.
+            codes, spellings = pd.factorize(cells.astype("str").fillna(""))
+            parsed = self._parse(spellings)
+            is_word = np.isnan(parsed)
+            is_word[is_word] = ~spellings[is_word].str.casefold().isin(self._missing_words)
+            if is_word.sum() > np.isfinite(parsed).sum():
+                return None
+            self._refuse(column, is_word[codes], "is not a number")
+            numbers = parsed[codes]
+        with np.errstate(over="ignore"):
+            stored = numbers.astype(np.float32)  # as a Parquet file may have rounded the sentinel
+            gaps = np.isnan(numbers) | np.isin(stored, self._sentinels.astype(np.float32))
+        self._refuse(column, np.isinf(stored) & ~gaps, "is too large to be a reading")
+        return np.where(gaps, np.nan, numbers)
+
+    def require(self, column: str) -> np.ndarray:
+        numbers = self.read(column)
+        if numbers is None:
+            cell = self._table.cell(0, column)
+            raise self._table.fault(0, column, f"the column holds text such as {cell}. Write plain decimal numbers.")
+        return numbers
+
+    def _parse(self, spellings: pd.Index) -> np.ndarray:
+        if self._decimal == ".":
+            try:
+                return np.array(pa.array(spellings.where(spellings != "")).cast(pa.float64()), float)
+            except pa.ArrowInvalid:
+                pass
+        spellings = spellings.str.normalize("NFKC").str.replace("−", "-").str.strip()
+        grouping = r"[, ']" if self._decimal == "." else r"[. ']"
+        plain = spellings.str.replace(grouping, "", regex=True).str.replace(",", ".")
+        return pd.to_numeric(plain.where(spellings.str.fullmatch(_NUMBER[self._decimal])), errors="coerce").to_numpy(
+            float
+        )
+
+    def _refuse(self, column: str, faulty: np.ndarray, problem: str) -> None:
+        if faulty.any():
+            row = int(faulty.argmax())
+            cell = self._table.cell(row, column)
+            mend = f'Correct it, or if it marks a gap, add --set "data.missing=[{cell}]".'
+            raise self._table.fault(row, column, f"{cell} {problem}. {mend}")
+
+
+def _decimal_mark(table: Table, columns: Sequence[str]) -> str:
+    """The mark under which more cells are numbers."""
+    text = table.frame[list(columns)].select_dtypes(["str", "object"])
+    if text.empty:
+        return "."
+    sample = text.iloc[:: len(text) * text.shape[1] // (20 * _ROWS_SAMPLED) + 1]
+    cells = pd.Series(pd.unique(sample.to_numpy().ravel()), dtype="str").dropna().str.normalize("NFKC")
+    with_point, with_comma = (cells.str.fullmatch(_NUMBER[mark]) for mark in ".,")
+    if with_point.sum() != with_comma.sum():
+        return "." if with_point.sum() > with_comma.sum() else ","
+    unsettled = cells[with_comma & cells.str.contains(",", regex=False)]
+    if len(unsettled):
+        raise InputError(
+            f"{table.name}: the comma in {unsettled.iloc[0]!r} could mark decimals or thousands. "
+            "Add --set data.decimal=, for decimals or --set data.decimal=. for thousands."
+        )
+    return "."

@@ -1,0 +1,126 @@
+"""Give every row a step on one regular clock."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from stforecast.config.durations import format_duration, parse_duration
+from stforecast.data.clock import DAY, Clock, fit_clock, usual_step
+from stforecast.data.records import Records
+from stforecast.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_STRAY_STEPS = 1000
+_OFF_CLOCK = 0.25  # of a step
+
+
+def snap(
+    records: list[Records], source: str, step_setting: str | None, trained: Clock | None
+) -> tuple[Clock, list[np.ndarray], bool]:
+    """Return the clock, each table's steps on it, and whether several readings are meant to share a step.
+
+    `trained` is a saved model's clock: fresh data must tick with it.
+    """
+    times = _common_times(records)
+    owners = pd.api.types.union_categoricals([part.nodes for part in records], sort_categories=True).codes
+    codes, distinct = pd.factorize(times)
+    native = usual_step(times, owners.astype(np.int64))
+    asked = pd.Timedelta(parse_duration(step_setting)) if step_setting else None
+    step = _choose_step(source, native, asked, trained)
+    _refuse_strays(records, times, distinct, step)
+
+    resampled = native is not None and native < step
+    if trained:
+        clock = Clock(_in_zone_of(trained.start, times, source), step)
+    elif asked and native != step:
+        clock = Clock(distinct.min().normalize(), step)
+    else:
+        clock = fit_clock(distinct, step)
+    exact = clock.positions(distinct)
+    if resampled:
+        # A step holds the readings up to its stamp, never later ones; half a native step allows for jitter.
+        steps = np.ceil(exact - min(native / step / 2, 0.1) - 1e-9)
+        log.info("%s: readings are averaged over the %s up to each step.", source, format_duration(step))
+    else:
+        steps = np.rint(exact)
+        _check_offsets(source, np.abs(exact - steps)[codes], step, insist=asked is not None)
+    positions = (steps - steps.min()).astype(np.int64)[codes]
+    clock = replace(clock, start=clock.time(int(steps.min())))
+    return clock, np.split(positions, np.cumsum([len(part.times) for part in records])[:-1]), resampled
+
+
+def _common_times(records: list[Records]) -> pd.DatetimeIndex:
+    first = records[0]
+    for part in records:
+        if (part.times.tz is None) != (first.times.tz is None):
+            raise InputError(
+                f"{first.table.name} and {part.table.name}: only one has times with a zone. "
+                "Say which zone the other is in with --set data.timezone=NAME."
+            )
+    zone = first.times.tz
+    return first.times.append([part.times.tz_convert(zone) if zone else part.times for part in records[1:]])
+
+
+def _choose_step(
+    source: str, native: pd.Timedelta | None, asked: pd.Timedelta | None, trained: Clock | None
+) -> pd.Timedelta:
+    if trained is None:
+        step = asked or native
+        if step is None:
+            raise InputError(f"{source}: no node has readings at two different times. Check data.time and data.node.")
+        if not asked and 28 * DAY < step <= 366 * DAY and step % (7 * DAY):
+            raise InputError(f"{source}: months and years are not steps of one length. Give daily or weekly readings.")
+        return step
+    if native is not None and native != trained.step and not (native < trained.step and asked == trained.step):
+        mend = f"Add --set data.step={format_duration(trained.step)} to average them."
+        raise InputError(
+            f"{source}: its step is {format_duration(native)}, but the model was trained on a step of "
+            f"{format_duration(trained.step)}. {mend if native < trained.step else 'Give readings at that step.'}"
+        )
+    return trained.step
+
+
+def _in_zone_of(start: pd.Timestamp, times: pd.DatetimeIndex, source: str) -> pd.Timestamp:
+    if start.tz is not None and times.tz is None:
+        raise InputError(
+            f"{source}: its times have no zone, but the model's had ({start.tz}). "
+            "Say which zone they are in with --set data.timezone=NAME."
+        )
+    if start.tz is None and times.tz is not None:
+        raise InputError(
+            f"{source}: its times have a zone, but the model's had none. "
+            "Give local times without offsets, as in training."
+        )
+    return start if start.tz is None else start.tz_convert(times.tz)
+
+
+def _refuse_strays(
+    records: list[Records], times: pd.DatetimeIndex, distinct: pd.DatetimeIndex, step: pd.Timedelta
+) -> None:
+    """One stamp in 1970 would otherwise make a clock of millions of empty steps."""
+    ordered = distinct.sort_values()
+    margin = max(len(ordered) // 100, 1) if len(ordered) > 2 else 0
+    first, last = ordered[margin], ordered[-1 - margin]
+    reach = max(last - first, _STRAY_STEPS * step)
+    stray = (times - first < -reach) | (times - last > reach)
+    if not stray.any():
+        return
+    row = int(stray.argmax())
+    for part in records:
+        if row < len(part.times):
+            problem = f"{part.times[row]} is far from the other times ({first:%Y-%m-%d} to {last:%Y-%m-%d})."
+            raise part.table.fault(row, part.layout.time, f"{problem} Correct it or delete the row.")
+        row -= len(part.times)
+
+
+def _check_offsets(source: str, offsets: np.ndarray, step: pd.Timedelta, insist: bool) -> None:
+    if not insist and (offsets > _OFF_CLOCK).mean() > 0.2:
+        raise InputError(
+            f"{source}: many times fall between the steps of the {format_duration(step)} clock. "
+            f"Choose a step to put them on, like --set data.step={format_duration(step)}."
+        )
+    if moved := np.count_nonzero(offsets > 1e-6):
+        log.warning("%s: moved %d stamps to the nearest step.", source, moved)

@@ -1,0 +1,217 @@
+"""Tables from CSV, Parquet or a DataFrame, with what a message needs to point at a cell."""
+
+import csv
+import glob
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TypeAlias
+
+import charset_normalizer
+import clevercsv
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from stforecast.config.settings import SAMPLE_PREFIX
+from stforecast.data.samples import sample_named
+from stforecast.errors import InputError, suggestion
+
+Source: TypeAlias = str | PathLike[str] | pd.DataFrame
+
+_PARQUET = {".parquet", ".pq"}
+_TEXT = {".csv", ".tsv", ".txt"}
+_OTHER_FORMATS = {".xlsx", ".xls", ".nc", ".zarr", ".grib", ".h5", ".npz", ".pkl", ".json", ".gz", ".xz", ".zip"}
+_SNIFFED_CHARACTERS = 20_000
+_HEADER_WITHIN_LINES = 200
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    frame: pd.DataFrame  # indexed by line or row number; a text file's cells are all text
+    row_word: str = "row"
+
+    def fault(self, position: int, column: str, problem: str) -> InputError:
+        return InputError(f"{self.name}, {self.row_word} {self.frame.index[position]}, column {column!r}: {problem}")
+
+    def cell(self, position: int, column: str) -> str:
+        return repr(str(self.frame[column].iloc[position])[:60])
+
+    def find(self, names: Iterable[str]) -> str | None:
+        """The column with the first of these plain names that the table has."""
+        by_plain_name = {plain_name(column): column for column in reversed(self.frame.columns)}
+        return next((by_plain_name[name] for name in names if name in by_plain_name), None)
+
+    def require(self, name: str, setting: str) -> str:
+        if column := match_name(name, list(self.frame.columns)):
+            return column
+        raise InputError(f"{self.name}: {setting} is {name!r}, which is no column. {suggestion(name, self.frame)}")
+
+    def ids(self, column: str) -> pd.Categorical:
+        """A column as ids, which are text as typed: 007 is not 7, and NA is a name."""
+        codes, distinct = pd.factorize(self.frame[column], use_na_sentinel=False)
+        names = pd.Categorical([as_label(value) for value in distinct])[codes]
+        if "" in names.categories:
+            raise self.fault(int(np.argmax(names == "")), column, "the id is empty. Fill it in or delete the row.")
+        return names
+
+
+def plain_name(name: str) -> str:
+    """`Station ID` and `time (UTC)` become `stationid` and `time`."""
+    return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name).casefold()
+
+
+def match_name(name: str, names: Sequence[str]) -> str | None:
+    """The same name, failing that in another letter case."""
+    return name if name in names else next((other for other in names if other.casefold() == name.casefold()), None)
+
+
+def as_label(value: object) -> str:
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float) and value.is_integer():  # pandas turns whole ids into floats beside a gap
+        value = int(value)
+    return unicodedata.normalize("NFC", str(value)).strip()
+
+
+def expand_sources(sources: Source | Sequence[Source]) -> list[Source]:
+    """Put the files that folders and globs stand for in their place."""
+    expanded: list[Source] = []
+    for source in sources if isinstance(sources, list | tuple) else [sources]:
+        if isinstance(source, str | PathLike) and not str(source).startswith(SAMPLE_PREFIX):
+            expanded += _expand(Path(source).expanduser())
+        else:
+            expanded.append(source)
+    if not expanded:
+        raise InputError("No data was given. Name a CSV or Parquet file.")
+    return expanded
+
+
+def read_table(source: Source, part: str = "readings") -> Table:
+    if isinstance(source, pd.DataFrame):
+        return _from_frame(f"the {part} DataFrame", source)
+    if not isinstance(source, str | PathLike):
+        raise InputError(f"The {part} must be a path or a pandas DataFrame, not {type(source).__name__}.")
+    if str(source).startswith(SAMPLE_PREFIX):
+        return _from_frame(str(source), sample_named(str(source)).table(part))
+    path = Path(source).expanduser()
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"{path}: {path.suffix} files are not read. Save the table as plain CSV or Parquet.")
+    try:
+        if path.suffix.lower() in _PARQUET:
+            with path.open("rb") as file:
+                return _from_frame(str(path), pyarrow.parquet.read_table(file).to_pandas(date_as_object=False))
+        return _read_text(path)
+    except (OSError, pa.ArrowException, csv.Error, clevercsv.Error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: cannot be read ({reason}). Check the path, or export the file again.") from None
+
+
+def _expand(path: Path) -> list[Path]:
+    if path.is_dir():
+        found = [file for file in path.iterdir() if file.suffix.lower() in _PARQUET | _TEXT and file.name[0] != "."]
+        if not found:
+            raise InputError(f"{path}: this folder has no CSV or Parquet file. Name the files to read.")
+        return sorted(found)
+    matches = [] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207 (Path.glob is relative only)
+    return [Path(match) for match in sorted(matches)] or [path]
+
+
+def _from_frame(name: str, frame: pd.DataFrame) -> Table:
+    if isinstance(frame.columns, pd.MultiIndex):
+        raise InputError(f"{name}: its columns have several levels. Stack the nodes into a column of their own.")
+    if any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index):
+        frame = frame.reset_index(allow_duplicates=True)
+    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+    return _labelled(name, frame, list(frame.columns), frame.notna(), "row")
+
+
+def _read_text(path: Path) -> Table:
+    text = str(charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
+    if not text.strip():
+        raise InputError(f"{path}: the file is empty or is not text. Export it again as CSV.")
+    dialect = clevercsv.Detector().detect(text[:_SNIFFED_CHARACTERS].rsplit("\n", 1)[0], delimiters=list(",;\t|"))
+    separator = (dialect and dialect.delimiter) or ","
+    lines = [
+        match[0]
+        for match, _ in zip(re.finditer(r"[^\r\n]*(?:\r\n?|\n|$)", text), range(_HEADER_WITHIN_LINES), strict=False)
+    ]
+    header_line, header, width = _find_header(
+        path, [next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in lines]
+    )
+
+    blank_lines = []
+    ragged: list[pyarrow.csv.InvalidRow] = []
+
+    def on_invalid_row(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.replace(separator, "").strip():
+            ragged.append(row)
+            return "error"
+        blank_lines.append(row.number)
+        return "skip"
+
+    body = text[sum(map(len, lines[:header_line])) :].encode()
+    del text
+    names = [str(index) for index in range(width)]
+    try:
+        frame = pyarrow.csv.read_csv(
+            pa.BufferReader(body or b"\n"),
+            # One thread, because only then does Arrow number the rows that it rejects.
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_invalid_row,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        ).to_pandas()
+    except pa.ArrowInvalid:
+        if not ragged:
+            raise
+        raise InputError(
+            f"{path}, line {header_line + ragged[0].number}: {ragged[0].text[:60]!r} has {ragged[0].actual_columns} "
+            f"cells where the table has {width}. Correct or delete the line."
+        ) from None
+    # Arrow keeps the quotes of a cell that follows a space.
+    frame = frame.apply(lambda cells: cells.str.strip(' \t\xa0"'))
+    numbers = np.arange(1, len(frame) + len(blank_lines) + 1)
+    frame.index = header_line + np.delete(numbers, np.array(blank_lines, int) - 1)
+    return _labelled(str(path), frame, (header + [""] * width)[:width], frame != "", "line")
+
+
+def _find_header(path: Path, rows: list[list[str]]) -> tuple[int, list[str], int]:
+    """Return the header's line number, its cells and the width of the rows under it.
+
+    The header is the first row that is as full as the table: a title or a note above it fills fewer cells.
+    """
+    filled = [{index for index, cell in enumerate(row) if cell.strip()} for row in rows]
+    widths = [len(row) for row, cells in zip(rows, filled, strict=True) if cells]
+    width = Counter(reversed(widths[len(widths) // 2 :] or [0])).most_common(1)[0][0]
+    if width < 2:
+        raise InputError(f"{path}: no table was found. Separate its columns by commas, semicolons or tabs.")
+    used = set().union(*(cells for row, cells in zip(rows, filled, strict=True) if len(row) == width))
+    for index, cells in enumerate(filled):
+        if cells and cells >= used - {0}:  # pandas leaves the name of its index empty
+            return index + 1, rows[index], width
+    raise InputError(f"{path}: no row names every column. Put a header with a name for each above the readings.")
+
+
+def _labelled(name: str, frame: pd.DataFrame, header: Sequence[object], filled: pd.DataFrame, row_word: str) -> Table:
+    """Name the columns, and drop empty rows and the empty columns that trailing separators leave."""
+    labels = [as_label(label) for label in header]
+    kept = [bool(label) or used for label, used in zip(labels, filled.any().to_numpy(), strict=True)]
+    frame = frame.set_axis(labels, axis=1).loc[filled.any(axis=1).to_numpy(), kept]
+    if frame.columns.has_duplicates:
+        twice = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"{name}: two columns are called {twice!r}. The table needs one header row of distinct names.")
+    if frame.empty:
+        raise InputError(f"{name}: the table has a header but no rows. Export it again.")
+    return Table(name, frame, row_word)

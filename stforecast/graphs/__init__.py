@@ -1,0 +1,1 @@
+"""The Graph, and the ways to build one."""

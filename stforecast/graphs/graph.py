@@ -1,0 +1,33 @@
+"""The Graph: ids, edges and positive weights."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[str, ...]
+    edges: np.ndarray  # [2, edge]: source and target, as positions in `nodes`
+    weights: np.ndarray  # [edge], positive
+
+    @classmethod
+    def from_pairs(cls, nodes: tuple[str, ...], pairs: np.ndarray, weights: np.ndarray) -> Self:
+        """Drop loops and weights of zero, keep the heaviest of repeated edges, and sort what is left."""
+        kept = (pairs[0] != pairs[1]) & (weights > 0)
+        pairs, weights = pairs[:, kept].astype(np.int64), weights[kept].astype(float)
+        heaviest_first = np.argsort(-weights)
+        _, first = np.unique((pairs[0] * len(nodes) + pairs[1])[heaviest_first], return_index=True)
+        return cls(nodes, pairs[:, heaviest_first[first]], weights[heaviest_first[first]])
+
+    @classmethod
+    def without_edges(cls, nodes: tuple[str, ...]) -> Self:
+        return cls(nodes, np.empty((2, 0), np.int64), np.empty(0))
+
+    def symmetrised(self) -> Self:
+        """max(A, Aᵀ)."""
+        return self.from_pairs(self.nodes, np.hstack([self.edges, self.edges[::-1]]), np.tile(self.weights, 2))
+
+    def isolated(self) -> list[str]:
+        return [self.nodes[index] for index in np.setdiff1d(np.arange(len(self.nodes)), self.edges)]

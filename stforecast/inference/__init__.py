@@ -1,0 +1,1 @@
+"""The trained product and all that it needs to forecast. No Lightning, no MLflow."""

@@ -1,0 +1,119 @@
+"""The Forecaster: the trained product."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+
+from stforecast.config.durations import format_duration
+from stforecast.config.resolving import amend_reading
+from stforecast.data.panel import Panel
+from stforecast.data.tables import Source
+from stforecast.data.times import parse_time
+from stforecast.errors import ForecastError, InputError, listing
+from stforecast.graphs.graph import Graph
+from stforecast.inference import storage
+from stforecast.inference.forecast import Forecast
+from stforecast.inference.schema import Schema
+from stforecast.inference.statistics import Statistics
+from stforecast.inference.windows import Windows
+from stforecast.models.batch import Inputs, Sizes
+from stforecast.models.network import Network
+from stforecast.nn import ChebGraph
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+log = logging.getLogger(__name__)
+
+_NODE_WINDOWS_AT_ONCE = 8192
+
+
+class Forecaster:
+    """Needs neither the training data nor pickle. Test scores, backtests and `predict` all go through `forecast`."""
+
+    def __init__(self, schema: Schema, statistics: Statistics, graph: Graph, lambda_max: float | None = None) -> None:
+        """The network starts untrained."""
+        self.schema, self.statistics, self.graph = schema, statistics, graph
+        edges, weights = torch.from_numpy(graph.edges), torch.from_numpy(graph.weights)
+        laplacian = ChebGraph(edges, weights, len(graph.nodes), lambda_max).float()
+        self.lambda_max = laplacian.lambda_max
+        counts = (len(schema.nodes), len(schema.variables), len(schema.targets), statistics.calendar.channels)
+        sizes = Sizes(*counts, schema.history, schema.horizon, len(schema.quantiles))
+        self.network = Network(schema.model, sizes, laplacian)
+        self.run_folder: Path | None = None  # set by `train`, like `metrics`
+        self.metrics: dict[str, Any] = {}
+
+    def forecast(self, windows: Windows, origins: np.ndarray) -> Iterator[Forecast]:
+        """Forecast in float32, a few origins at a time, each from nothing later than itself."""
+        self.network.eval()
+        device = next(self.network.parameters()).device
+        at_once = max(_NODE_WINDOWS_AT_ONCE // len(self.schema.nodes), 1)
+        for start in range(0, len(origins), at_once):
+            some = origins[start : start + at_once]
+            inputs = windows.inputs(some)
+            with torch.inference_mode(), torch.autocast(device.type, enabled=False):
+                scaled = self.network(Inputs(*(part.to(device) for part in inputs))).cpu().numpy()
+            values = self.statistics.scaler.restore(np.sort(scaled, axis=-1))
+            if not np.isfinite(values).all():
+                raise ForecastError("The network's forecast is not finite. Look for absurd readings, or train again.")
+            yield Forecast(np.maximum(values, self._floors(inputs)), some, windows.panel.clock, self.schema)
+
+    def predict(
+        self, data: Source | Sequence[Source], at: object = None, settings: Mapping[str, Any] | None = None
+    ) -> "xr.Dataset":
+        """Forecast from the last reading in `data`, or from the last step at or before the time `at`."""
+        return self.forecast_at(self.read(data, settings), at).to_dataset()
+
+    def read(self, data: Source | Sequence[Source], settings: Mapping[str, Any] | None = None) -> Panel:
+        """Read fresh data as the training data was read, but for `settings` such as {"data.timezone": "UTC"}."""
+        return self.schema.read(data, amend_reading(self.schema.reading, settings or {}))
+
+    def forecast_at(self, panel: Panel, at: object = None) -> Forecast:
+        history, clock = self.schema.history, panel.clock
+        if at is None:
+            origin = len(panel) - 1 - int(panel.has_readings()[::-1].argmax())
+        else:
+            origin = int(np.floor(clock.position(parse_time("--at", at, clock.zone)) + 1e-9))
+            if not 0 <= origin < len(panel):
+                raise InputError(f"--at {at}: {panel.source} runs from {clock.start} to {clock.time(len(panel) - 1)}.")
+        if origin + 1 < history:
+            raise InputError(
+                f"{panel.source}: the model needs {history} steps ({format_duration(history * clock.step)}) "
+                f"of history, but there are {origin + 1} up to {clock.time(origin)}. Include earlier readings."
+            )
+        recent = slice(origin + 1 - history, origin + 1)
+        if np.isnan(panel.values[recent]).all():
+            raise InputError(
+                f"{panel.source}: the {history} steps up to {clock.time(origin)} have no reading. Choose another time."
+            )
+        windows = Windows(panel, self.schema, self.statistics)
+        silent = np.isnan(windows.readings(recent)[:, :, : len(self.schema.targets)]).all(axis=0).any(axis=1)
+        if silent.any():
+            names = listing(np.array(self.schema.nodes)[silent])
+            log.warning("%s: absent or frozen, so forecast from neighbours and usual values: %s.", panel.source, names)
+        return next(self.forecast(windows, np.array([origin])))
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write a self-contained model folder. Nothing that exists is overwritten."""
+        parts = storage.Parts(self.schema, self.statistics, self.graph, self.lambda_max, self.network.state_dict())
+        storage.write(Path(folder), parts)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        with storage.reading(folder) as parts, torch.random.fork_rng(devices=[]):
+            forecaster = cls(parts.schema, parts.statistics, parts.graph, parts.lambda_max)
+            forecaster.network.load_state_dict(parts.weights)
+        return forecaster
+
+    def _floors(self, inputs: Inputs) -> np.ndarray:
+        """Zero for what was never negative in training, unless the node's own window shows that it can be."""
+        scaler, targets = self.statistics.scaler, len(self.schema.targets)
+        zero = scaler.scale(np.zeros(targets, np.float32))
+        gone_negative = (inputs.readings.numpy()[..., :targets] < zero).any(axis=1)
+        floors = np.where(scaler.never_negative[:targets] & ~gone_negative, np.float32(0), -np.inf)
+        return floors[:, None, :, :, None]

@@ -1,0 +1,94 @@
+"""The saved model: `forecaster.json` for names and settings, `arrays.safetensors` for numbers."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from stforecast.data.frozen import FrozenRule
+from stforecast.errors import InputError
+from stforecast.graphs.graph import Graph
+from stforecast.inference.calendar import Calendar
+from stforecast.inference.profile import Profile
+from stforecast.inference.scaling import Scaler
+from stforecast.inference.schema import Schema
+from stforecast.inference.statistics import Statistics
+from stforecast.inference.writing import replacing
+
+FORMAT = 1
+MANIFEST = "forecaster.json"
+ARRAYS = "arrays.safetensors"
+
+
+class Parts(NamedTuple):
+    schema: Schema
+    statistics: Statistics
+    graph: Graph
+    lambda_max: float
+    weights: Mapping[str, torch.Tensor]
+
+
+def write(folder: Path, parts: Parts) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is never overwritten. Save the model to a new folder.")
+    arrays = {f"network.{name}": weight.cpu().numpy() for name, weight in parts.weights.items()}
+    arrays |= {"graph.edges": parts.graph.edges, "graph.weights": parts.graph.weights}
+    for group in ("frozen", "scaler", "profile"):
+        fitted = getattr(parts.statistics, group)
+        arrays |= {f"{group}.{field.name}": getattr(fitted, field.name) for field in fields(fitted)}
+    content = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+    manifest = {
+        "format": FORMAT,
+        "arrays_sha256": hashlib.sha256(content).hexdigest(),
+        "lambda_max": parts.lambda_max,
+        "calendar": parts.statistics.calendar.model_dump(mode="json"),
+        "schema": parts.schema.model_dump(mode="json"),
+    }
+    with replacing(folder) as draft:
+        draft.mkdir()
+        (draft / ARRAYS).write_bytes(content)
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[Parts]:
+    """Yield a saved model's parts. A failure to use them, too, is reported as damage to the folder."""
+    try:
+        yield _read(folder)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"{folder}: the saved model is damaged ({reason}). Copy it again, or train again.") from error
+
+
+def _read(folder: Path) -> Parts:
+    manifest = json.loads((folder / MANIFEST).read_bytes())
+    if manifest["format"] > FORMAT:
+        raise InputError(
+            f"{folder}: the model has format {manifest['format']}, and this stforecast reads up to format {FORMAT}. "
+            "Upgrade stforecast."
+        )
+    content = (folder / ARRAYS).read_bytes()
+    if hashlib.sha256(content).hexdigest() != manifest["arrays_sha256"]:
+        raise ValueError(f"{ARRAYS} fails its checksum")
+    groups: dict[str, dict[str, Any]] = {}
+    for key, array in safetensors.numpy.load(content).items():
+        group, name = key.split(".", 1)
+        groups.setdefault(group, {})[name] = array.copy()
+    schema = Schema.model_validate(manifest["schema"])
+    statistics = Statistics(
+        FrozenRule(**groups["frozen"]),
+        Scaler(**groups["scaler"]),
+        Calendar.model_validate(manifest["calendar"]),
+        Profile(**groups["profile"]),
+    )
+    weights = {name: torch.from_numpy(array) for name, array in groups["network"].items()}
+    return Parts(schema, statistics, Graph(schema.nodes, **groups["graph"]), manifest["lambda_max"], weights)

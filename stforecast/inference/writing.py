@@ -1,0 +1,82 @@
+"""Write forecast tables, and files that appear whole or not at all."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from stforecast.errors import InputError
+
+# A spreadsheet runs a cell that starts like this, unless it is a plain number.
+_FORMULA = r"^(?![+-]?[\d.]+$)(?=[=+\-@\t\r])"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft beside `path`, which takes its place only if the block succeeds."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = TemporaryDirectory(dir=path.parent, prefix=".draft-")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from None
+    with scratch:
+        draft = Path(scratch.name, "draft")
+        yield draft
+        draft.replace(path)
+
+
+def check_table_path(out: Path | None, inputs: Iterable[Path]) -> None:
+    """Refuse a bad `--out` before the work is done."""
+    if out is None:
+        return
+    if out.suffix.lower() not in (".csv", ".parquet") or out.is_dir():
+        raise InputError(f"--out {out}: name a file that ends in .csv or .parquet.")
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"--out {out}: this is one of the data files. Name another file.")
+
+
+def write_tables(frames: Iterable[pd.DataFrame], out: Path | None) -> None:
+    """Stream the parts of one table to a file, or as CSV to standard output."""
+    if out is None:
+        _write_csv(frames, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return
+    with replacing(out) as draft, draft.open("wb") as file:
+        (_write_csv if out.suffix.lower() == ".csv" else _write_parquet)(frames, file)
+
+
+def _write_parquet(frames: Iterable[pd.DataFrame], file: BinaryIO) -> None:
+    tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
+    first = next(tables)
+    labels = ["origin", "lead", "time", "node", "variable"]
+    with pyarrow.parquet.ParquetWriter(file, first.schema, use_dictionary=labels) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _write_csv(frames: Iterable[pd.DataFrame], file: BinaryIO) -> None:
+    for index, frame in enumerate(frames):
+        if index == 0:
+            file.write(",".join(frame.columns).encode() + b"\n")
+        columns, needs_quotes = {}, False
+        for name, cells in frame.items():
+            if pd.api.types.is_numeric_dtype(cells):
+                columns[name] = pa.array(cells)
+                continue
+            codes, distinct = pd.factorize(cells)
+            if isinstance(distinct, pd.DatetimeIndex):
+                text = pd.Index([time.isoformat() for time in distinct])
+            else:
+                text = distinct.astype(object).str.replace(_FORMULA, "'", regex=True)
+                needs_quotes |= text.str.contains(r'[",\r\n]').any()
+            columns[name] = pa.array(text).take(codes)
+        options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if needs_quotes else "none")
+        pyarrow.csv.write_csv(pa.table(columns), file, options)

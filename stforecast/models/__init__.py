@@ -1,0 +1,1 @@
+"""Forecasting networks: one input embedding, a backbone, and one head."""

@@ -1,0 +1,41 @@
+"""A progress bar over the whole run, on standard error."""
+
+from typing import Any
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, ProgressColumn, TimeElapsedColumn
+
+
+class ProgressBar(Callback):
+    """A log file gets a line at each validation instead."""
+
+    def __init__(self, steps: int) -> None:
+        console = Console(stderr=True, highlight=False)
+        self._is_live = console.is_terminal or console.is_jupyter
+        columns: tuple[str | ProgressColumn, ...] = (
+            *Progress.get_default_columns()[:2],
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            "{task.fields[note]}",
+        )
+        self._progress = Progress(*columns, console=console, disable=not self._is_live, refresh_per_second=2)
+        self._task = self._progress.add_task("Training", total=steps, note="")
+        self._steps = steps
+
+    def __enter__(self) -> "ProgressBar":
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_live:
+            self._progress.stop()
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        self._progress.update(self._task, completed=trainer.global_step)
+
+    def show(self, scores: dict[str, float], step: int) -> None:
+        note = "  ".join(f"{name} {value:.4g}" for name, value in scores.items() if name.startswith("val/"))
+        self._progress.update(self._task, note=note)
+        if not self._is_live:
+            self._progress.console.print(f"step {step}/{self._steps}  {note}")

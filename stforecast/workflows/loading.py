@@ -1,0 +1,42 @@
+"""Open a saved model, and forecast with it."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from stforecast.data.tables import Source
+from stforecast.errors import InputError
+from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.storage import MANIFEST
+from stforecast.workflows.run_folder import MODEL
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def load(model: str | PathLike[str] | Forecaster) -> Forecaster:
+    """Open a run folder, a model folder or `runs:/ID/model`."""
+    if isinstance(model, Forecaster):
+        return model
+    if str(model).startswith("runs:/"):
+        from stforecast.tracking.runs import download_model  # MLflow is slow to load
+
+        with TemporaryDirectory() as scratch:
+            return load(download_model(str(model), Path(scratch)))
+    path = Path(model).expanduser()
+    for folder in (path, path / MODEL):
+        if (folder / MANIFEST).is_file():
+            return Forecaster.load(folder)
+    raise InputError(f"{model}: there is no saved model here. Name the folder of a finished run, or its model folder.")
+
+
+def predict(
+    model: str | PathLike[str] | Forecaster,
+    data: Source | Sequence[Source],
+    at: object = None,
+    settings: Mapping[str, Any] | None = None,
+) -> "xr.Dataset":
+    """`load(model).predict(data, at, settings)`."""
+    return load(model).predict(data, at, settings)

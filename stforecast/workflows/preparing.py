@@ -1,0 +1,117 @@
+"""From settings and files to examples that are ready to train on."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from stforecast.config.durations import count_steps, format_duration
+from stforecast.config.resolving import reading_of
+from stforecast.config.settings import Settings
+from stforecast.data.frozen import has_suspicious_zeros
+from stforecast.data.panel import Panel
+from stforecast.data.readings import read_panel
+from stforecast.data.records import split_unit
+from stforecast.data.splits import Splits, split_steps
+from stforecast.data.tables import Source, match_name
+from stforecast.errors import InputError, listing, suggestion
+from stforecast.inference.schema import Schema
+from stforecast.inference.statistics import Statistics
+from stforecast.inference.windows import Examples, Windows
+
+log = logging.getLogger(__name__)
+
+MOST_WINDOW_STEPS = 10_000
+_USUAL_HISTORY = (12, 96)
+
+
+def prepare(data: Source | Sequence[Source], settings: Settings) -> Examples:
+    panel, understood = read_panel(data, settings.data)
+    splits = split_steps(panel.has_readings(), settings.split)
+    targets, past_inputs = _choose_variables(panel, splits, settings.data.targets)
+    history, horizon = _window_lengths(panel, splits, settings)
+    schema = Schema(
+        nodes=panel.nodes,
+        targets=targets,
+        past_inputs=past_inputs,
+        units={name: unit for name, unit in panel.units.items() if name in targets + past_inputs},
+        start=panel.clock.start.isoformat(),
+        zone=panel.clock.zone,
+        step_microseconds=panel.clock.step.value // 1000,
+        seen_steps=splits.validation.stop,
+        history=history,
+        horizon=horizon,
+        quantiles=settings.forecast.quantiles,
+        # A fresh file may be too short to show the order of day and month.
+        reading=reading_of(settings).model_copy(update={"dayfirst": understood.dayfirst}),
+        model=settings.model,
+    )
+    panel = schema.align(panel)
+    training = replace(panel, values=panel.values[: splits.train.stop])
+    statistics = Statistics.fit(training, len(targets), settings.data.mask_frozen)
+    examples = Examples(Windows(panel, schema, statistics), splits)
+    for name, period in splits._asdict().items():
+        if period and not len(examples.origins(period)):
+            raise InputError(
+                f"{panel.source}: the {name} period, {panel.clock.time(period.start)} to "
+                f"{panel.clock.time(period.stop - 1)}, has no window with readings of {listing(targets)} to score. "
+                "Change split.val or split.test, or give more data."
+            )
+    _report_faults(panel, statistics)
+    return examples
+
+
+def _choose_variables(panel: Panel, splits: Splits, wanted: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    targets = []
+    for name in wanted:
+        found = match_name(name, panel.variables) or match_name(split_unit(name)[0], panel.variables)
+        if found is None:
+            raise InputError(
+                f"{panel.source}: {name!r} is no numeric variable here. {suggestion(name, panel.variables)}"
+            )
+        targets.append(found)
+    is_empty = np.isnan(panel.values[: splits.train.stop]).all(axis=(0, 1))
+    empty = [name for name, flag in zip(panel.variables, is_empty, strict=True) if flag and name not in targets]
+    if empty:
+        log.warning("%s: left out %s, with no reading in the training period.", panel.source, listing(empty))
+    others = tuple(name for name in panel.variables if name not in targets + empty)
+    return (tuple(dict.fromkeys(targets)), others) if targets else (others, ())
+
+
+def _window_lengths(panel: Panel, splits: Splits, settings: Settings) -> tuple[int, int]:
+    step, forecast = panel.clock.step, settings.forecast
+    horizon = count_steps("The horizon", forecast.horizon, step)
+    if forecast.history:
+        history = count_steps("The history", forecast.history, step)
+    else:
+        history = min(int(np.clip(2 * horizon, *_USUAL_HISTORY)), max(len(splits.train) // 4, 1))
+    if max(history, horizon) > MOST_WINDOW_STEPS:
+        raise InputError(f"History and horizon are limited to {MOST_WINDOW_STEPS:,} steps. Set a longer data.step.")
+
+    shares = (1 - settings.split.val - settings.split.test, settings.split.val, settings.split.test)
+    needs = list(zip(splits, (history + horizon, horizon, horizon), shares, strict=True))
+    if any(share and len(period) < need for period, need, share in needs):
+        total = max(int(np.ceil((need + 1) / share)) for _, need, share in needs if share)
+        raise InputError(
+            f"{panel.source}: {len(panel)} steps are too few for a history of {history} and a horizon of {horizon} "
+            f"in each split, which take {total} ({format_duration(total * step)}). "
+            "Give more data, or shorten --horizon or --history."
+        )
+    return history, horizon
+
+
+def _report_faults(panel: Panel, statistics: Statistics) -> None:
+    frozen = statistics.frozen.mask(panel.values, whole=True)
+    for index, name in enumerate(panel.variables):
+        values, by_node = panel.values[:, :, index], frozen[:, :, index].sum(axis=0)
+        if by_node.any():
+            log.warning(
+                "%r: masked %d frozen readings (%.1f%%) at %d nodes, most at %r. They are not scored.",
+                *(name, by_node.sum(), 100 * by_node.sum() / np.count_nonzero(~np.isnan(values))),
+                *(np.count_nonzero(by_node), panel.nodes[by_node.argmax()]),
+            )
+        if has_suspicious_zeros(values):
+            log.warning('%r has long runs of zeros. If they mark gaps, add --set "data.missing=[0]".', name)
+    if len(dead := np.flatnonzero(np.isnan(panel.values).all(axis=(0, 2)))):
+        log.warning("%s: no reading at all for %s.", panel.source, listing(panel.nodes[node] for node in dead))

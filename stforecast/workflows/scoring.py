@@ -1,0 +1,64 @@
+"""Score a model beside the baselines, on the same origins and the same readings."""
+
+from typing import Any
+
+import numpy as np
+
+from stforecast.evaluation.scores import Scores
+from stforecast.inference.baselines import Baselines
+from stforecast.inference.forecast import Forecast
+from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.windows import Examples, Windows
+
+
+class Scoreboard:
+    def __init__(self, windows: Windows) -> None:
+        schema = self._schema = windows.schema
+        self._baselines = Baselines(windows)
+        self._model = Scores(schema.horizon, schema.targets, schema.quantiles)
+        self._references = {name: Scores(schema.horizon, schema.targets) for name in Baselines.names}
+
+    def add(self, forecast: Forecast, truth: np.ndarray) -> None:
+        self._model.add(forecast.values, truth)
+        for name, values in self._baselines.forecast(forecast.origins).items():
+            self._references[name].add(values, truth)
+
+    def summary(self) -> dict[str, Any]:
+        """{target: {"model": scores, "persistence": scores, "seasonal": scores}}."""
+        everyone = {"model": self._model, **self._references}
+        return {
+            target: {name: scores.summary(target) for name, scores in everyone.items()}
+            for target in self._schema.targets
+        }
+
+
+def score_run(forecaster: Forecaster, examples: Examples) -> dict[str, Any]:
+    """The content of `metrics.json`. Its top level is about the first target."""
+    by_split = {}
+    for name in ("validation", "test"):
+        if period := getattr(examples.splits, name):
+            board = Scoreboard(examples.windows)
+            for forecast in forecaster.forecast(examples.windows, examples.origins(period)):
+                board.add(forecast, examples.truth(forecast.steps))
+            by_split[name] = board.summary()
+    target = forecaster.schema.targets[0]
+    headline = by_split.get("test", by_split["validation"])[target]
+    return {
+        "target": target,
+        "validation": by_split["validation"][target]["model"],
+        "test": headline["model"] if "test" in by_split else None,
+        "baselines": {name: headline[name] for name in Baselines.names},
+        "splits": by_split,
+    }
+
+
+def tracked_names(metrics: dict[str, Any]) -> dict[str, float | list[float]]:
+    """`test/mae`, `test/persistence/mae` and so on. Targets after the first put their name after the split's."""
+    names: dict[str, float | list[float]] = {}
+    for split, targets in metrics["splits"].items():
+        for target, everyone in targets.items():
+            for forecaster, scores in everyone.items():
+                parts = [split, *[target] * (target != metrics["target"]), *[forecaster] * (forecaster != "model")]
+                prefix = "/".join(part.replace("/", "_") for part in parts)
+                names |= {f"{prefix}/{name}": value for name, value in scores.items()}
+    return names

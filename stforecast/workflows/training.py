@@ -1,0 +1,105 @@
+"""The main job: from readings to a trained, scored, saved and tracked Forecaster."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from stforecast.config.resolving import resolve, settings_from_flags
+from stforecast.config.settings import Settings
+from stforecast.data.samples import SAMPLES
+from stforecast.data.tables import Source
+from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.windows import Examples
+from stforecast.inference.writing import replacing
+from stforecast.training.hardware import choose_device
+from stforecast.workflows import run_folder
+from stforecast.workflows.graphing import build_graph
+from stforecast.workflows.preparing import prepare
+from stforecast.workflows.scoring import score_run, tracked_names
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    data: Source | Sequence[Source] | None = None,
+    *,
+    nodes: Source | None = None,
+    edges: Source | None = None,
+    target: str | Sequence[str] | None = None,
+    horizon: str | int | None = None,
+    history: str | int | None = None,
+    model: str | None = None,
+    seed: int | None = None,
+    out: str | PathLike[str] | None = None,
+    config: str | PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Forecaster:
+    """Train on files or DataFrames, or on the built-in sample. The arguments are those of `stforecast train`.
+
+    `settings` takes dotted keys, like {"model.hidden": 64}. The result's `metrics` and `run_folder` tell of the run.
+    """
+    tables = {"data.files": data, "data.nodes": nodes, "data.edges": edges}
+    flags = settings_from_flags(*map(_recorded, tables.values()), target, horizon, history, model, seed)
+    resolved = resolve(Path(config) if config else None, flags, settings or {})
+    given = {key: table for key, table in tables.items() if table is not None and key not in (settings or {})}
+    return run_training(resolved, Path(out) if out else None, given)
+
+
+def run_training(settings: Settings, out: Path | None, tables: Mapping[str, Any] | None = None) -> Forecaster:
+    """`tables` stand in for the paths under `data.files`, `data.nodes` and `data.edges`."""
+    run_folder.refuse_if_taken(out)
+    choose_device(settings.train)
+    sources = settings.flat() | dict(tables or {})
+    for name in SAMPLES.keys() & settings.data.files:
+        log.info("%s holds %s.", name, SAMPLES[name].about)
+        if sources["data.edges"] is None and "edges" in SAMPLES[name].parts:
+            sources["data.edges"] = name
+    examples = prepare(sources["data.files"], settings)
+    graph = build_graph(examples, sources["data.nodes"], sources["data.edges"], settings)
+    with torch.random.fork_rng(devices=range(min(torch.cuda.device_count(), 1))):
+        torch.manual_seed(settings.train.seed)
+        forecaster = Forecaster(examples.windows.schema, examples.windows.statistics, graph)
+        _fit_and_record(forecaster, examples, settings, out)
+    return forecaster
+
+
+def _fit_and_record(forecaster: Forecaster, examples: Examples, settings: Settings, out: Path | None) -> None:
+    # Lightning and MLflow take seconds to load, which a fault in the data should not have to wait for.
+    from stforecast.tracking.runs import connect, tracked_run
+    from stforecast.training.datamodule import WindowsDataModule
+    from stforecast.training.task import ForecastTask
+    from stforecast.training.trainer import fit
+
+    schema, panel = forecaster.schema, examples.windows.panel
+    lengths = settings.forecast.model_copy(update={"history": settings.forecast.history or str(schema.history)})
+    settings = settings.model_copy(update={"forecast": lengths})
+    facts = {"data.fingerprint": panel.fingerprint(), "data.shape": panel.values.shape}
+    store = connect()
+    folder = run_folder.claim(out, settings)
+    name = f"{settings.model.name} {schema.targets[0]} {Path(settings.data.files[0]).stem}"
+    with tracked_run(store, name, {"run_folder": str(folder.absolute())}) as run:
+        run.log_parameters(settings.flat() | facts)
+        task = ForecastTask(forecaster.network, schema.quantiles, float(forecaster.statistics.scaler.spread[0]))
+        data = WindowsDataModule(examples, settings.train.batch_size, settings.train.seed)
+        best_step = fit(task, data, settings.train, folder.absolute() / run_folder.CHECKPOINTS, run.log_metrics)
+        forecaster.save(folder / run_folder.MODEL)
+
+        about = {"best_step": best_step, "fingerprint": facts["data.fingerprint"], "mlflow_run_id": run.id}
+        forecaster.run_folder, forecaster.metrics = folder, score_run(forecaster, examples) | about
+        forecaster.network.cpu()
+        with replacing(folder / run_folder.METRICS) as draft:
+            draft.write_text(run_folder.metrics_json(forecaster.metrics))
+        run.log_metrics(tracked_names(forecaster.metrics))
+        for part in (run_folder.CONFIG, run_folder.METRICS, run_folder.MODEL):
+            run.log_path(folder / part)
+
+
+def _recorded(source: Any) -> Any:
+    """A table in memory has no path. Its stand-in makes a rerun of the config fail, and not fall back on the sample."""
+    if isinstance(source, list | tuple):
+        return [_recorded(item) for item in source] or "(no data)"
+    return source if source is None or isinstance(source, str | PathLike) else "(a table given in Python)"
