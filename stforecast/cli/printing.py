@@ -26,10 +26,7 @@ def print_run(forecaster: Forecaster, files: Sequence[str]) -> None:
     for target, scores in splits["validation"].items():
         if better := [name for name in Baselines.names if scores[name]["mae"] <= scores["model"]["mae"]]:
             print(f"On validation, the model does not beat {' or '.join(better)} for {target!r}.")
-    shown = [
-        str(Path(file).relative_to(Path.cwd())) if Path(file).is_relative_to(Path.cwd()) else file for file in files
-    ]
-    folder = str(forecaster.run_folder)
+    folder, *shown = map(_from_here, [str(forecaster.run_folder), *files])
     print(f"\nSaved in {folder}. To see the run: {shlex.join([*_program(), 'ui'])}")
     print(f"Next: {shlex.join([*_program(), 'predict', folder, *shown])}")
 
@@ -64,6 +61,10 @@ def _verdict(everyone: dict[str, Any], quantiles: Sequence[float]) -> str:
     if len(quantiles) > 1:
         sentences.append(f"The {quantiles[-1] - quantiles[0]:.0%} band held {model['coverage']:.1%} of the readings.")
     return " ".join(sentences)
+
+
+def _from_here(path: str) -> str:
+    return str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else path
 
 
 def _program() -> list[str]:

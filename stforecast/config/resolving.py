@@ -82,8 +82,14 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     for section, values in (document or {}).items():
         if isinstance(values, dict):
             flat |= {f"{section}.{key}": value for key, value in values.items()}
-        elif values is not None or section not in Settings.model_fields:
+        elif section not in Settings.model_fields:
             flat[str(section)] = values
+        elif values is not None:
+            example = next(key for key in _KEYS if key.startswith(f"{section}.")).partition(".")[2]
+            raise InputError(
+                f"{path}: {section!r} is a section, but it holds {values!r}. "
+                f"Put its settings on indented lines under it, like '{example}: VALUE' with a plain space."
+            )
     return _with_absolute_paths(_known(flat, f"{path}: "), path.parent)
 
 
@@ -122,6 +128,8 @@ def _validated(flat: Mapping[str, Any], sources: Mapping[str, str]) -> Settings:
         elif fault["type"] == "literal_error":
             choices = re.findall(r"'([^']*)'", fault["ctx"]["expected"])
             reason = f"{fault['input']!r} is not one of its values. {suggestion(str(fault['input']), choices)}"
+        elif fault["input"] is None:
+            reason = "it is empty. Give it a value, or leave it out."
         else:
             reason = f"{fault['input']!r} will not do. {fault['msg']}."
         raise InputError(f"{sources.get(key, '')}{key}: {reason}") from None

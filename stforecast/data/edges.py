@@ -4,10 +4,9 @@ import logging
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from stforecast.data.numbers import NumberReader
-from stforecast.data.tables import Table, plain_name
+from stforecast.data.tables import Table, match_ids, plain_name
 from stforecast.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -35,7 +34,7 @@ def read_edges(table: Table, nodes: tuple[str, ...], decimal: str | None = None)
     weight, distance = table.find(_WEIGHT_NAMES), table.find(_DISTANCE_NAMES)
     amounts = _amounts(table, weight or distance, [source, target], decimal)
     ends = [table.ids(column).astype("str") for column in (source, target)]
-    pairs = np.stack([pd.Index(nodes).get_indexer(ids) for ids in ends])
+    pairs = np.stack([match_ids(ids, nodes) for ids in ends])
     known = (pairs >= 0).all(axis=0)
     if not known.any():
         raise InputError(
@@ -43,7 +42,7 @@ def read_edges(table: Table, nodes: tuple[str, ...], decimal: str | None = None)
             f"{listing(nodes[:3])}. Spell them alike."
         )
     if not known.all():
-        strangers = sorted({*ends[0], *ends[1]} - {*nodes})
+        strangers = sorted({*ends[0][pairs[0] < 0], *ends[1][pairs[1] < 0]})
         log.warning(
             "%s: left out %d edges of %s, which have no readings.", table.name, (~known).sum(), listing(strangers)
         )

@@ -79,7 +79,7 @@ def has_suspicious_zeros(values: np.ndarray) -> bool:
     moving = values[values > 0]
     moving = moving[:: len(moving) // 1_000_000 + 1]
     low, middle = np.quantile(moving, [0.05, 0.5])
-    resolution = np.diff(np.unique(moving)).min(initial=low / 4)
+    resolution = np.diff(np.unique(moving), prepend=0).min()
     if low < 0.2 * middle or low <= 3 * resolution:
         return False
     return any(((levels == 0) & (lengths >= _FEWEST_STEPS)).any() for _, levels, lengths in _runs(values))

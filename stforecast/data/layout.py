@@ -18,9 +18,7 @@ LATITUDE_NAMES = ("latitude", "lat")
 LONGITUDE_NAMES = ("longitude", "lon", "lng", "long")
 _TIME_NAMES = ("timestamp", "datetime", "time", "date", "validtime", "ds", "epoch")
 _VARIABLE_NAMES = ("variable", "parameter", "measure", "metric", "element")
-_COUNTER = re.compile(
-    r"|unnamed\d*|index|idx|id|row|rowid|rownumber|record|recordid|year|month|day|hour|minute|weekday"
-)
+_COUNTER = re.compile(r"unnamed\d*|index|idx|id|row|rowid|rownumber|record|recordid|year|month|day|hour|minute|weekday")
 _FLAG = re.compile(r"(?:^|[\W_])(?:qc|qn|qa|flags?)(?:$|[\W_\d])|^quality$|quality[\W_]?(?:flag|code)", re.IGNORECASE)
 _STATIC = {*LATITUDE_NAMES, *LONGITUDE_NAMES, "elevation", "altitude"}
 
@@ -33,7 +31,7 @@ class Layout:
     node: str | None
     variable: str | None  # a column that names each row's variable
     measures: list[str]
-    skipped: list[str]  # flags and counters
+    skipped: list[str]  # flags, counters and fixed facts
 
 
 def find_layout(table: Table, settings: DataSettings) -> Layout:
@@ -47,14 +45,16 @@ def find_layout(table: Table, settings: DataSettings) -> Layout:
         variable = None
     others = [column for column in others if column not in (node, variable)]
     wanted = {match_name(target, others) for target in settings.targets}
-    skipped = [
-        column
-        for column in others
-        if column not in wanted and (_COUNTER.fullmatch(plain_name(column)) or _FLAG.search(column))
-    ]
-    ignored = {*skipped, *(column for column in others if plain_name(column) in _STATIC and column not in wanted)}
-    measures = [column for column in others if column not in ignored]
-    return Layout(wide, time, time_of_day, node, variable, measures, skipped)
+    kept = {column: column in wanted or _is_measure(column, wide) for column in others}
+    coordinates = {*LATITUDE_NAMES, *LONGITUDE_NAMES}
+    skipped = [column for column in others if not kept[column] and (wide or plain_name(column) not in coordinates)]
+    return Layout(wide, time, time_of_day, node, variable, [column for column in others if kept[column]], skipped)
+
+
+def _is_measure(column: str, wide: bool) -> bool:
+    # In a wide table a bare QC is a node, such as Quebec, and only A_qc is a flag.
+    is_flag = _FLAG.search(column) and not (wide and len(column) == 2)
+    return bool(column) and not (is_flag or _COUNTER.fullmatch(plain_name(column)) or plain_name(column) in _STATIC)
 
 
 def _time_columns(table: Table, settings: DataSettings) -> tuple[str, str | None]:

@@ -1,5 +1,7 @@
 """Columns of text as numbers."""
 
+import json
+import shlex
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +12,7 @@ from stforecast.data.tables import Table
 from stforecast.errors import InputError
 
 _MISSING_WORDS = {"", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
-_ROWS_SAMPLED = 5000
+_CELLS_SAMPLED = 100_000
 # The whole part of a number may be grouped in thousands, by the mark that is not the decimal one or by spaces.
 _NUMBER = {
     ".": r"[+-]?(?:\d*|[1-9]\d{0,2}(?:[, ']\d{3})+)(?:\.\d*)?(?:[eE][+-]?\d+)?",
@@ -22,8 +24,10 @@ class NumberReader:
     """Reads the columns of one table, which share a decimal mark."""
 
     def __init__(
-        self, table: Table, columns: Sequence[str], decimal: str | None = None, missing: Sequence[str] = ()
+        self, table: Table, columns: Sequence[str], decimal: str | None = None, missing: Sequence[str] | None = None
     ) -> None:
+        """`missing` is the setting data.missing, which only tables of readings take."""
+        self._takes_missing, missing = missing is not None, missing or ()
         self._table = table
         self._missing_words = _MISSING_WORDS | {word.casefold() for word in missing}
         sentinels = pd.to_numeric(pd.Series(missing, dtype=object), errors="coerce")
@@ -48,7 +52,7 @@ class NumberReader:
         with np.errstate(over="ignore"):
             stored = numbers.astype(np.float32)  # as a Parquet file may have rounded the sentinel
             gaps = np.isnan(numbers) | np.isin(stored, self._sentinels.astype(np.float32))
-        self._refuse(column, np.isinf(stored) & ~gaps, "is too large to be a reading")
+        self._refuse(column, np.isinf(stored) & ~gaps, "is too large")
         return np.where(gaps, np.nan, numbers)
 
     def require(self, column: str) -> np.ndarray:
@@ -75,8 +79,9 @@ class NumberReader:
         if faulty.any():
             row = int(faulty.argmax())
             cell = self._table.cell(row, column)
-            mend = f'Correct it, or if it marks a gap, add --set "data.missing=[{cell}]".'
-            raise self._table.fault(row, column, f"{cell} {problem}. {mend}")
+            marker = shlex.quote(f"data.missing=[{json.dumps(str(self._table.frame[column].iloc[row])[:60])}]")
+            other_mend = f", or if it marks a gap, add --set {marker}" if self._takes_missing else "."
+            raise self._table.fault(row, column, f"{cell} {problem}. Correct it{other_mend}")
 
 
 def _decimal_mark(table: Table, columns: Sequence[str]) -> str:
@@ -84,7 +89,7 @@ def _decimal_mark(table: Table, columns: Sequence[str]) -> str:
     text = table.frame[list(columns)].select_dtypes(["str", "object"])
     if text.empty:
         return "."
-    sample = text.iloc[:: len(text) * text.shape[1] // (20 * _ROWS_SAMPLED) + 1]
+    sample = text.iloc[:: text.size // _CELLS_SAMPLED + 1]
     cells = pd.Series(pd.unique(sample.to_numpy().ravel()), dtype="str").dropna().str.normalize("NFKC")
     with_point, with_comma = (cells.str.fullmatch(_NUMBER[mark]) for mark in ".,")
     if with_point.sum() != with_comma.sum():

@@ -30,11 +30,11 @@ class Records:
 
 def parse_records(table: Table, settings: DataSettings) -> Records:
     layout = find_layout(table, settings)
+    times, dayfirst = read_stamps(table, layout.time, layout.time_of_day, settings.dayfirst)
     if layout.node:
         nodes = table.ids(layout.node)
     else:
         nodes = pd.Categorical.from_codes(np.zeros(len(table.frame), np.int8), [Path(table.name).stem])
-    times, dayfirst = read_stamps(table, layout.time, layout.time_of_day, settings.dayfirst)
     values = _measures(table, layout, settings)
     variables = table.ids(layout.variable) if layout.variable else None
     if settings.timezone:
@@ -69,7 +69,7 @@ def _measures(table: Table, layout: Layout, settings: DataSettings) -> pd.DataFr
         example = f" {text[0]!r} holds text such as {table.cell(0, text[0])}." if text else ""
         raise InputError(f"{table.name}: no column holds readings.{example} Write readings as plain numbers.")
     if layout.skipped:
-        log.warning("%s: left out %s as flags or counters.", table.name, listing(layout.skipped))
+        log.warning("%s: left out %s as flags, counters or fixed facts.", table.name, listing(layout.skipped))
     if text:
         log.warning("%s: left out %s as text.", table.name, listing(text))
     return pd.DataFrame(columns)

@@ -73,6 +73,18 @@ def match_name(name: str, names: Sequence[str]) -> str | None:
     return name if name in names else next((other for other in names if other.casefold() == name.casefold()), None)
 
 
+def match_ids(ids: Iterable[str], nodes: Sequence[str]) -> np.ndarray:
+    """Each id's position among the nodes, or -1. Another letter case matches only where nothing else could be meant."""
+    codes, distinct = pd.factorize(pd.Index(ids, dtype="str"))
+    known = pd.Index(nodes, dtype="str")
+    positions = known.get_indexer(distinct)
+    spare = known.difference(distinct)
+    spare = spare[~spare.str.casefold().duplicated(keep=False)]
+    by_folded = dict(zip(spare.str.casefold(), known.get_indexer(spare), strict=True))
+    positions[positions < 0] = [by_folded.get(name.casefold(), -1) for name in distinct[positions < 0]]
+    return positions[codes]
+
+
 def as_label(value: object) -> str:
     if pd.isna(value):
         return ""

@@ -53,7 +53,9 @@ def read_stamps(table: Table, column: str, time_of_day: str | None, dayfirst: bo
     if times.hasnans:
         row = int(times.isna().argmax())
         cell = " ".join(table.cell(row, name) for name in (column, time_of_day) if name)
-        raise table.fault(row, column, f"{cell} is not a date and time. Write it like {_EXAMPLE}, or delete the row.")
+        raise table.fault(
+            row, column, f"{cell} is not a date and time. Write it like {_EXAMPLE}, or delete a row of units or totals."
+        )
     return Stamps(times.as_unit("us"), dayfirst)
 
 
@@ -155,4 +157,4 @@ def _from_text(spellings: pd.Index, place: str) -> pd.DatetimeIndex:
 
 def _is_regular(times: pd.DatetimeIndex) -> bool:
     gaps = np.diff(np.unique(times.dropna().asi8))
-    return bool(len(gaps)) and np.median(gaps) * len(gaps) > 0.5 * gaps.sum()
+    return bool(len(gaps) and np.median(gaps) * len(gaps) > 0.5 * gaps.sum())

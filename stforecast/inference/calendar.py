@@ -48,7 +48,7 @@ class Calendar(BaseModel):
 
     def cells(self, times: pd.DatetimeIndex) -> np.ndarray:
         """[time, 2]: the kind of day and the slot in the day."""
-        kinds = np.array(_KIND_OF_WEEKDAY[self.day_kinds])[times.dayofweek]
+        kinds = np.array(_KIND_OF_WEEKDAY[self.day_kinds])[times.day_of_week]
         slots = np.minimum(_share_of_day(times) * self.slots + 1e-6, self.slots - 1)
         return np.column_stack([kinds, slots.astype(np.int64)])
 
@@ -56,7 +56,7 @@ class Calendar(BaseModel):
         """[time, channels]."""
         turns = _share_of_day(times)[:, None] * np.arange(1, self._daily_harmonics + 1)
         if self.yearly:
-            turns = np.column_stack([turns, times.dayofyear / 365.25])
+            turns = np.column_stack([turns, times.day_of_year / 365.25])
         kinds = np.eye(self.kinds)[self.cells(times)[:, 0]]
         return np.column_stack([kinds, np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns)]).astype(np.float32)
 

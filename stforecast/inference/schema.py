@@ -12,7 +12,7 @@ from stforecast.config.settings import DataSettings, ModelSettings, ReadSettings
 from stforecast.data.clock import Clock
 from stforecast.data.panel import Panel
 from stforecast.data.readings import read_panel
-from stforecast.data.tables import Source, match_name
+from stforecast.data.tables import Source, match_ids, match_name
 from stforecast.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -65,13 +65,13 @@ class Schema(BaseModel):
                 f"{listing(panel.variables)}. Give a long table with a column for each of {listing(self.variables)}."
             )
         names = [name for name in found if name]
-        positions = pd.Index(panel.nodes).get_indexer(self.nodes)
+        positions = match_ids(self.nodes, panel.nodes)
         if (positions < 0).all():
             raise InputError(
                 f"{panel.source}: none of its nodes ({listing(panel.nodes, 3)}) is one of the model's "
                 f"({listing(self.nodes, 3)}). Spell the ids as in training."
             )
-        if strangers := sorted(set(panel.nodes) - set(self.nodes)):
+        if strangers := [panel.nodes[index] for index in np.setdiff1d(range(len(panel.nodes)), positions)]:
             log.warning("%s: no forecast for %s, which the model was not trained on.", panel.source, listing(strangers))
         values = panel.values.take([panel.variables.index(name) for name in names], axis=2)
         if panel.nodes != self.nodes:

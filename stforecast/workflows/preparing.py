@@ -85,7 +85,7 @@ def _window_lengths(panel: Panel, splits: Splits, settings: Settings) -> tuple[i
     if forecast.history:
         history = count_steps("The history", forecast.history, step)
     else:
-        history = min(int(np.clip(2 * horizon, *_USUAL_HISTORY)), max(len(splits.train) // 4, 1))
+        history = min(int(np.clip(horizon, *_USUAL_HISTORY)), max(len(splits.train) // 4, 1))
     if max(history, horizon) > MOST_WINDOW_STEPS:
         raise InputError(f"History and horizon are limited to {MOST_WINDOW_STEPS:,} steps. Set a longer data.step.")
 

@@ -33,7 +33,7 @@ def claim(out: Path | None, settings: Settings) -> Path:
             if not (folder / CONFIG).exists():
                 raise InputError(f"{folder}: cannot be written ({error.strerror}). Choose another --out.") from None
         else:
-            return folder
+            return folder.absolute()
     raise _taken(folder)
 
 

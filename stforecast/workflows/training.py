@@ -81,11 +81,11 @@ def _fit_and_record(forecaster: Forecaster, examples: Examples, settings: Settin
     store = connect()
     folder = run_folder.claim(out, settings)
     name = f"{settings.model.name} {schema.targets[0]} {Path(settings.data.files[0]).stem}"
-    with tracked_run(store, name, {"run_folder": str(folder.absolute())}) as run:
+    with tracked_run(store, name, {"run_folder": str(folder)}) as run:
         run.log_parameters(settings.flat() | facts)
         task = ForecastTask(forecaster.network, schema.quantiles, float(forecaster.statistics.scaler.spread[0]))
         data = WindowsDataModule(examples, settings.train.batch_size, settings.train.seed)
-        best_step = fit(task, data, settings.train, folder.absolute() / run_folder.CHECKPOINTS, run.log_metrics)
+        best_step = fit(task, data, settings.train, folder / run_folder.CHECKPOINTS, run.log_metrics)
         forecaster.save(folder / run_folder.MODEL)
 
         about = {"best_step": best_step, "fingerprint": facts["data.fingerprint"], "mlflow_run_id": run.id}

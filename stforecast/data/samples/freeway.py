@@ -21,7 +21,7 @@ def simulate_freeway(detectors: int = 24, days: int = 14, seed: int = 0) -> Free
     times = pd.date_range("2024-01-01", periods=days * _STEPS_A_DAY, freq="5min")
     hours = np.asarray(times.hour + times.minute / 60)
     rush = np.exp(-(((hours - 8) / 1.5) ** 2)) + np.exp(-(((hours - 17.5) / 2) ** 2))
-    demand = 0.25 + rush * np.where(times.dayofweek < 5, 1, 0.3)
+    demand = 0.25 + rush * np.where(times.day_of_week < 5, 1, 0.3)
 
     congestion = np.zeros((len(times), detectors))
     steps = np.arange(len(times))

@@ -1,0 +1,48 @@
+import numpy as np
+import pandas as pd
+
+import stforecast
+from stforecast.config.resolving import resolve
+from stforecast.data.readings import read_panel
+from stforecast.workflows.preparing import prepare
+
+QUICK = {"train.steps": 40, "model.hidden": 8, "train.precision": "32", "train.device": "cpu"}
+
+
+def long_table(nodes, step="5min", start="2024-03-01", **variables):
+    """Each variable is [time, node]."""
+    steps = len(next(iter(variables.values())))
+    times = pd.date_range(start, periods=steps, freq=step)
+    columns = {name: np.asarray(values, float).ravel() for name, values in variables.items()}
+    return pd.DataFrame({"time": times.repeat(len(nodes)), "node": list(nodes) * steps, **columns})
+
+
+def weather(nodes=("A", "B", "C"), steps=1000, seed=0):
+    random = np.random.default_rng(seed)
+    shape = (steps, len(nodes))
+    shared = 5 * np.sin(np.arange(steps) * 2 * np.pi / 288) + random.normal(0, 0.3, steps).cumsum()
+    return long_table(
+        nodes,
+        temp=shared[:, None] + random.normal(0, 0.3, shape),
+        rain=random.exponential(1, shape) * (random.random(shape) < 0.1),
+        pressure=101_000 + random.normal(0, 20, shape).cumsum(axis=0),
+    )
+
+
+def quick_train(data, settings=None, **flags):
+    return stforecast.train(data, **{"horizon": 3, "history": 12} | flags, settings=QUICK | (settings or {}))
+
+
+def examples_of(data, settings=None):
+    return prepare(data, resolve(None, {"data.files": "in memory"}, settings or {}))
+
+
+def read(data, **settings):
+    overrides = {f"data.{key}": value for key, value in settings.items()}
+    return read_panel(data, resolve(None, {"data.files": "in memory"}, overrides).data)[0]
+
+
+def write(folder, text, name="data.csv", encoding="utf-8"):
+    path = folder / name
+    path.write_bytes(text.encode(encoding))
+    return path

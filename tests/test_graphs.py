@@ -1,0 +1,96 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import examples_of, long_table, weather
+
+from stforecast import InputError
+from stforecast.config.resolving import resolve
+from stforecast.graphs.builders import nearest_graph, nearest_pairs
+from stforecast.workflows.graphing import build_graph
+
+KM_A_DEGREE = 6371.0088 * math.pi / 180
+
+
+def weights_of(nodes=None, edges=None, data=None, **settings):
+    examples = examples_of(weather(("007", "10", "NA"), 300) if data is None else data)
+    graph = build_graph(
+        examples, nodes, edges, resolve(None, {f"graph.{key}": value for key, value in settings.items()})
+    )
+    return {(graph.nodes[a], graph.nodes[b]): w for a, b, w in zip(*graph.edges, graph.weights, strict=True)}
+
+
+def places(**columns):
+    return pd.DataFrame({"id": ["007", "10", "NA"], "latitude": [0, 0, 0], "longitude": [0, 1, 3]} | columns)
+
+
+@pytest.mark.parametrize(
+    ("points", "degrees"),
+    [([(0, 179), (0, -179)], 2), ([(0, 359), (0, 1)], 2), ([(89, 0), (89, 180)], 2), ([(5, 5), (5, 5)], 0)],
+)
+def test_distances_follow_the_great_circle(points, degrees):
+    pairs, distances = nearest_pairs(np.array(points, float), True, 8)
+    assert pairs.tolist() == [[0, 1], [1, 0]]
+    assert distances == pytest.approx(degrees * KM_A_DEGREE)
+
+
+def test_neighbours_get_a_gaussian_of_their_distance():
+    width = (1 + 1 + 2) / 3
+    near, far = math.exp(-((1 / width) ** 2)), math.exp(-((2 / width) ** 2))
+    expected = {("007", "10"): near, ("10", "007"): near, ("10", "NA"): far, ("NA", "10"): far}
+    assert weights_of(places(), neighbours=1) == pytest.approx(expected)
+
+
+def test_sensors_all_at_one_spot_are_neighbours():
+    assert nearest_graph(("A", "B"), np.zeros((2, 2)), True, 8).weights.tolist() == [1, 1]
+
+
+def test_a_node_table_is_joined_by_id(tmp_path):
+    extra = pd.concat([places(), pd.DataFrame({"id": ["7"], "latitude": [999], "longitude": [0]})])
+    extra.iloc[::-1].replace("NA", "na").rename(columns={"id": "Kennung"}).to_csv(tmp_path / "nodes.csv")
+    assert weights_of(tmp_path / "nodes.csv") == weights_of(places())
+
+
+def test_edges_are_joined_by_id_and_made_two_way(caplog):
+    edges = pd.DataFrame({"to": ["10", "007", "NA", "NA"], "from": ["007", "10", "NA", "7"], "weight": [2, 5, 1, 1]})
+    assert weights_of(edges=edges) == {("007", "10"): 5, ("10", "007"): 5}
+    assert "left out 1 edges of '7'" in caplog.text
+    assert "no neighbour for 'NA'" in caplog.text
+
+
+def test_nearer_means_heavier():
+    weights = weights_of(edges=pd.DataFrame({"source": ["007", "10"], "target": ["10", "NA"], "distance": [100, 300]}))
+    assert (weights["007", "10"], weights["10", "NA"]) == pytest.approx((math.exp(-0.25), math.exp(-2.25)))
+
+
+def test_correlations_come_from_the_training_period():
+    random = np.random.default_rng(0)
+    first, second = random.normal(size=(2, 400))
+    follower = np.where(np.arange(400) < 280, first, 50 * second) + random.normal(0, 0.5, 400)
+    weights = weights_of(data=long_table("ABC", x=np.column_stack([first, second, follower])), neighbours=1)
+    assert weights["A", "C"] == pytest.approx(np.corrcoef(first[:280], follower[:280])[0, 1], abs=1e-4)
+    assert weights.get(("B", "C"), 0) < 0.2
+
+
+def test_none_has_no_edges_whatever_is_given():
+    assert weights_of(places(), kind="none") == {}
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ({"nodes": places(latitude=[0, 118, 0])}, "row 2, column 'latitude': 118 for node '10'"),
+        ({"nodes": places(id=["x", "y", "z"])}, "no column holds the data's node ids"),
+        ({"nodes": places(id=["10", "10", "NA"])}, "'10' is listed twice"),
+        ({"nodes": places().drop(columns="latitude")}, "no coordinates"),
+        ({"edges": pd.DataFrame({"source": ["a"], "target": ["b"]})}, "no edge joins"),
+        ({"edges": pd.DataFrame({"source": ["10"], "target": ["NA"], "weight": [-1]})}, "row 1, column 'weight'"),
+        ({"edges": pd.DataFrame({"source": ["10"], "target": ["NA"], "value": [3]})}, "a weight or a distance"),
+        ({"kind": "edges"}, "--edges"),
+        ({"kind": "nearest"}, "--nodes"),
+    ],
+)
+def test_bad_graph_input_is_refused(tables, message):
+    with pytest.raises(InputError, match=message):
+        weights_of(**tables)

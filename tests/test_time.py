@@ -1,0 +1,115 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import examples_of, long_table, read
+
+from stforecast import InputError
+
+LOS_ANGELES = "America/Los_Angeles"
+
+
+def series(times, values=None):
+    return pd.DataFrame({"time": times, "A": np.arange(len(times)) if values is None else values})
+
+
+def on_new_year(*clock_times):
+    return [f"2024-01-01 {time}" for time in clock_times]
+
+
+def test_skipped_steps_are_gaps():
+    panel = read(series(on_new_year("00:00", "00:05", "00:20"), [1, 2, 3]))
+    np.testing.assert_array_equal(panel.values.ravel(), [1, 2, np.nan, np.nan, 3])
+
+
+def test_stamps_are_snapped_and_duplicates_merged_and_both_are_counted(caplog):
+    times = on_new_year("00:00:00", "00:05:07", "00:10:00", "00:10:00", "00:15:00", "00:15:00", "00:20:00")
+    assert read(series(times, [1, 2, 3, 3, 4, 6, 7])).values.ravel().tolist() == [1, 2, 3, 5, 7]
+    assert "moved 1 stamps" in caplog.text
+    assert "merged 1 equal duplicates and averaged 1 conflicting" in caplog.text
+
+
+def test_loggers_that_report_seconds_apart_share_one_clock():
+    table = long_table("ABC", x=np.arange(300).reshape(100, 3))
+    late = pd.to_timedelta(np.random.default_rng(0).integers(-9, 20, 300), unit="s")
+    assert read(table.assign(time=table.time + late)).fingerprint() == read(table).fingerprint()
+
+
+def test_a_clock_keeps_its_own_minute():
+    assert read(long_table("A", "1h", "2024-01-01 00:53", x=[[1], [2], [3]])).clock.start.minute == 53
+
+
+def test_a_longer_step_averages_only_readings_up_to_its_stamp():
+    panel = read(series(pd.date_range("2024-01-01 00:05", periods=24, freq="5min")), step="1h")
+    assert (panel.clock.start, panel.values.ravel().tolist()) == (pd.Timestamp("2024-01-01 01:00"), [5.5, 17.5])
+
+
+@pytest.mark.parametrize(("day", "steps"), [("2024-11-03", 300), ("2024-03-10", 276)])
+@pytest.mark.parametrize("spelling", ["offsets", "wall clock"])
+def test_days_when_the_clocks_change(day, steps, spelling):
+    times = pd.date_range(day, f"{day} 23:55", freq="5min", tz=LOS_ANGELES)
+    text = times.astype(str) if spelling == "offsets" else times.tz_localize(None).astype(str)
+    panel = read(series(text), timezone=None if spelling == "offsets" else LOS_ANGELES)
+    assert panel.values.ravel().tolist() == list(range(steps))
+    assert panel.clock.start == times[0]
+
+
+def test_eight_oclock_looks_the_same_on_both_sides_of_a_clock_change():
+    times = pd.date_range("2024-03-01", periods=600, freq="1h", tz=LOS_ANGELES)
+    windows = examples_of(series(times, np.sin(np.arange(600)))).windows
+    eights = np.flatnonzero((times.hour == 8) & (times.day_of_week == 2))
+    before, after = windows.inputs(eights[:2]).calendar
+    assert eights[1] - eights[0] == 167
+    assert before.equal(after)
+
+
+def test_daily_readings_stay_at_local_midnight():
+    times = pd.date_range("2024-03-05", periods=10, freq="D", tz=LOS_ANGELES)
+    assert list(read(series(times)).clock.times(np.arange(10))) == list(times)
+
+
+def test_the_unit_and_spelling_of_a_time_do_not_matter():
+    times = pd.date_range("2024-01-01", periods=5, freq="5min", tz="UTC")
+    seconds = times.as_unit("s").asi8
+    forms = [*(times.as_unit(unit) for unit in ("s", "us", "ns")), seconds, seconds * 1000, times.strftime("%FT%TZ")]
+    assert len({read(series(form)).fingerprint() for form in forms}) == 1
+
+
+def test_date_and_time_may_have_a_column_each():
+    table = pd.DataFrame({"Date": ["2024-01-01"] * 3, "Time": ["00:00", "00:30", "01:00"], "A": [1, 2, 3]})
+    assert read(table).clock.step == pd.Timedelta("30min")
+
+
+def test_a_later_row_settles_the_order_of_day_and_month():
+    days = pd.date_range("2016-03-04", "2016-03-31").strftime("%d/%m/%Y")
+    assert read(series(days)).clock.start == pd.Timestamp("2016-03-04")
+
+
+def test_an_unsettled_order_is_asked_for():
+    table = series(["04/03/2016 00:00", "04/03/2016 01:00", "04/03/2016 02:00"])
+    with pytest.raises(InputError, match=r"data\.dayfirst"):
+        read(table)
+    assert [read(table, dayfirst=order).clock.start.month for order in (True, False)] == [3, 4]
+
+
+@pytest.mark.parametrize("stray", ["1970-01-01", "2099-01-01"])
+def test_a_stray_stamp_is_named(stray):
+    times = list(pd.date_range("2024-01-01", periods=50, freq="5min"))
+    times[20] = pd.Timestamp(stray)
+    with pytest.raises(InputError, match=f"row 21, column 'time': {stray}"):
+        read(series(times))
+
+
+def test_months_are_refused_and_not_bent_to_a_fixed_step():
+    with pytest.raises(InputError, match="months"):
+        read(series(pd.date_range("2020-01-01", periods=30, freq="MS")))
+
+
+def test_empty_windows_are_skipped_and_do_not_swallow_a_split():
+    table = long_table("A", "1h", x=np.sin(np.arange(24 * 21))[:, None])
+    table = table[table.time.dt.day_of_week < 5]
+    examples = examples_of(table, {"forecast.horizon": 3, "forecast.history": 6})
+    observed = [examples.windows.panel.has_readings()[period].sum() for period in examples.splits]
+    assert observed == [252, 36, 72]
+    for period in examples.splits:
+        batch = examples.batch(examples.origins(period))
+        assert not any(part.isnan().flatten(1).all(dim=1).any() for part in (batch.targets, batch.inputs.readings))
