@@ -33,28 +33,25 @@ def chebyshev_matrices(index, weights, nodes, terms):
 def literal_gcrn(layer, cell, x, matrices, hidden):
     """The paper's equations, one gate and one term at a time."""
 
-    def conv(operator, gate, signal):
-        thetas = operator.linear.weight[gate * hidden : (gate + 1) * hidden].chunk(len(matrices), dim=1)
-        return sum(matrix @ signal @ theta.T for matrix, theta in zip(matrices, thetas, strict=True))
+    def gate(gates, index, now, h):
+        rows = slice(index * hidden, (index + 1) * hidden)
+        thetas = gates.linear.weight[rows].split([now.shape[-1]] * len(matrices) + [hidden] * len(matrices), dim=1)
+        filtered = [matrix @ signal for signal in (now, h) for matrix in matrices]
+        return gates.linear.bias[rows] + sum(term @ theta.T for term, theta in zip(filtered, thetas, strict=True))
 
-    def wx(gate, signal):
-        return conv(layer.from_input, gate, signal) + layer.from_input.linear.bias[gate * hidden :][:hidden]
-
-    def wh(gate, signal):
-        return conv(layer.cell.from_hidden, gate, signal)
-
+    gates = layer.cell.gates
     h = c = x.new_zeros(x.shape[0], x.shape[2], hidden)
     outputs = []
     for now in x.unbind(dim=1):
         if cell == "lstm":
-            i, f, o = (torch.sigmoid(wx(gate, now) + wh(gate, h)) for gate in (0, 1, 3))
-            c = f * c + i * torch.tanh(wx(2, now) + wh(2, h))
+            i, f, o = (torch.sigmoid(gate(gates, index, now, h)) for index in (0, 1, 3))
+            c = f * c + i * torch.tanh(gate(gates, 2, now, h))
             h = o * torch.tanh(c)
         elif cell == "gru":
-            z, r = (torch.sigmoid(wx(gate, now) + wh(gate, h)) for gate in (0, 1))
-            h = z * h + (1 - z) * torch.tanh(wx(2, now) + conv(layer.cell.from_reset, 0, r * h))
+            z, r = (torch.sigmoid(gate(gates, index, now, h)) for index in (0, 1))
+            h = z * h + (1 - z) * torch.tanh(gate(layer.cell.candidate, 0, now, r * h))
         else:
-            h = torch.tanh(wx(0, now) + wh(0, h))
+            h = torch.tanh(gate(gates, 0, now, h))
         outputs.append(h)
     return torch.stack(outputs, dim=1)
 

@@ -95,6 +95,12 @@ def test_missing_markers_may_be_words_or_numbers(tmp_path):
     assert np.isnan(read(path, missing=["M", -999.9]).values[:, 0, 0]).tolist() == [True, True, False]
 
 
+def test_one_decimal_comma_among_many_whole_numbers_is_found():
+    rain = ["0"] * 50_000
+    rain[7] = "0,5"
+    assert read(pd.DataFrame({"A": rain}, pd.date_range("2024", periods=50_000, freq="min"))).values.sum() == 0.5
+
+
 def test_a_comma_that_could_mean_two_things_is_asked_about(tmp_path):
     path = write(tmp_path, "time;A\n2024-01-01;1,250\n2024-01-02;2,500\n")
     with pytest.raises(InputError, match=r"data\.decimal"):

@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from statistics import fmean
 
 import pandas as pd
 
 from stforecast.config.settings import DataSettings
-from stforecast.data.tables import Table, match_name, plain_name
+from stforecast.data.tables import Table, as_label, match_name, plain_name
 from stforecast.data.times import TIME_OF_DAY, looks_like_times
 from stforecast.errors import InputError, listing
 
@@ -66,13 +67,13 @@ def _time_columns(table: Table, settings: DataSettings) -> tuple[str, str | None
         time = table.require(settings.time, "data.time")
     else:
         named = [column for name in _TIME_NAMES if (column := table.find([name])) and column not in times_of_day]
-        dated = [column for column in [*named, *candidates] if looks_like_times(frame[column])]
-        if not dated and not named:
+        dated = next((column for column in [*named, *candidates] if looks_like_times(frame[column])), None)
+        if dated is None and not named:
             raise InputError(
                 f"{table.name}: none of the columns {listing(frame)} holds dates. "
                 "Add a column of times, or name it with --set data.time=NAME."
             )
-        time = (dated or named)[0]
+        time = named[0] if dated is None else dated
     if looks_like_times(pd.Series([time])):
         raise InputError(f"{table.name}: the table starts with {time!r}. Add a header row that names every column.")
     date_only = _share_matching(frame[time], r"[^:]*") == 1
@@ -102,4 +103,4 @@ def _is_text(cells: pd.Series) -> bool:
 
 
 def _share_matching(cells: pd.Series, pattern: str) -> float:
-    return float(cells.head(50).astype("str").fillna("").str.fullmatch(pattern).mean())
+    return fmean(bool(re.fullmatch(pattern, as_label(cell))) for cell in cells.iloc[:50].tolist())

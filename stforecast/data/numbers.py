@@ -3,16 +3,18 @@
 import json
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stforecast.data.tables import Table
 from stforecast.errors import InputError
 
 _MISSING_WORDS = {"", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
-_CELLS_SAMPLED = 100_000
+_CELLS_SAMPLED = 20_000
 # The whole part of a number may be grouped in thousands, by the mark that is not the decimal one or by spaces.
 _NUMBER = {
     ".": r"[+-]?(?:\d*|[1-9]\d{0,2}(?:[, ']\d{3})+)(?:\.\d*)?(?:[eE][+-]?\d+)?",
@@ -39,16 +41,8 @@ class NumberReader:
         cells = self._table.frame[column]
         if pd.api.types.is_numeric_dtype(cells):
             numbers = cells.to_numpy(float, na_value=np.nan)
-        else:
-            # Readings repeat, so each distinct spelling is parsed once.
-            codes, spellings = pd.factorize(cells.astype("str").fillna(""))
-            parsed = self._parse(spellings)
-            is_word = np.isnan(parsed)
-            is_word[is_word] = ~spellings[is_word].str.casefold().isin(self._missing_words)
-            if is_word.sum() > np.isfinite(parsed).sum():
-                return None
-            self._refuse(column, is_word[codes], "is not a number")
-            numbers = parsed[codes]
+        elif (numbers := self._read_text(column)) is None:
+            return None
         with np.errstate(over="ignore"):
             stored = numbers.astype(np.float32)  # as a Parquet file may have rounded the sentinel
             gaps = np.isnan(numbers) | np.isin(stored, self._sentinels.astype(np.float32))
@@ -62,18 +56,27 @@ class NumberReader:
             raise self._table.fault(0, column, f"the column holds text such as {cell}. Write plain decimal numbers.")
         return numbers
 
-    def _parse(self, spellings: pd.Index) -> np.ndarray:
+    def _read_text(self, column: str) -> np.ndarray | None:
+        cells = self._table.frame[column].astype("str")
         if self._decimal == ".":
-            try:
-                return np.array(pa.array(spellings.where(spellings != "")).cast(pa.float64()), float)
-            except pa.ArrowInvalid:
-                pass
+            with suppress(pa.ArrowInvalid):  # a column of plain numbers needs no more
+                text = pa.array(cells)
+                return np.asarray(pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64()))
+        # Readings repeat, so each distinct spelling is parsed once.
+        codes, spellings = pd.factorize(cells.fillna(""))
+        parsed = self._parse(spellings)
+        is_word = np.isnan(parsed) & ~spellings.str.strip().str.casefold().isin(self._missing_words)
+        if is_word.sum() > np.isfinite(parsed).sum():
+            return None
+        self._refuse(column, is_word[codes], "is not a number")
+        return parsed[codes]
+
+    def _parse(self, spellings: pd.Index) -> np.ndarray:
         spellings = spellings.str.normalize("NFKC").str.replace("−", "-").str.strip()
         grouping = r"[, ']" if self._decimal == "." else r"[. ']"
         plain = spellings.str.replace(grouping, "", regex=True).str.replace(",", ".")
-        return pd.to_numeric(plain.where(spellings.str.fullmatch(_NUMBER[self._decimal])), errors="coerce").to_numpy(
-            float
-        )
+        is_number = spellings.str.fullmatch(_NUMBER[self._decimal])
+        return pd.to_numeric(plain.where(is_number), errors="coerce").to_numpy(float)
 
     def _refuse(self, column: str, faulty: np.ndarray, problem: str) -> None:
         if faulty.any():
@@ -89,15 +92,23 @@ def _decimal_mark(table: Table, columns: Sequence[str]) -> str:
     text = table.frame[list(columns)].select_dtypes(["str", "object"])
     if text.empty:
         return "."
-    sample = text.iloc[:: text.size // _CELLS_SAMPLED + 1]
-    cells = pd.Series(pd.unique(sample.to_numpy().ravel()), dtype="str").dropna().str.normalize("NFKC")
-    with_point, with_comma = (cells.str.fullmatch(_NUMBER[mark]) for mark in ".,")
-    if with_point.sum() != with_comma.sum():
-        return "." if with_point.sum() > with_comma.sum() else ","
-    unsettled = cells[with_comma & cells.str.contains(",", regex=False)]
-    if len(unsettled):
+    sample = text.iloc[:: text.size // _CELLS_SAMPLED + 1].to_numpy().ravel()
+    if mark := _better_mark(sample):
+        return mark
+    # Mostly whole numbers, such as rain: the few cells with a comma must not be missed.
+    columns_as_text = (cells.astype("str") for _, cells in text.items())
+    with_commas = pd.concat(cells[cells.str.contains(",", regex=False)] for cells in columns_as_text)
+    if mark := _better_mark(with_commas.to_numpy()):
+        return mark
+    if len(unsettled := with_commas[with_commas.str.fullmatch(_NUMBER[","])]):
         raise InputError(
             f"{table.name}: the comma in {unsettled.iloc[0]!r} could mark decimals or thousands. "
             "Add --set data.decimal=, for decimals or --set data.decimal=. for thousands."
         )
     return "."
+
+
+def _better_mark(cells: np.ndarray) -> str | None:
+    spellings = pd.Series(pd.unique(cells), dtype="str").dropna().str.normalize("NFKC")
+    point, comma = (spellings.str.fullmatch(_NUMBER[mark]).sum() for mark in ".,")
+    return None if point == comma else "." if point > comma else ","

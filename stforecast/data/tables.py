@@ -1,25 +1,22 @@
 """Tables from CSV, Parquet or a DataFrame, with what a message needs to point at a cell."""
 
-import csv
 import glob
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
-import charset_normalizer
-import clevercsv
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet
 
 from stforecast.config.settings import SAMPLE_PREFIX
+from stforecast.data.delimited import read_delimited
 from stforecast.data.samples import sample_named
 from stforecast.errors import InputError, suggestion
 
@@ -28,8 +25,6 @@ Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 _PARQUET = {".parquet", ".pq"}
 _TEXT = {".csv", ".tsv", ".txt"}
 _OTHER_FORMATS = {".xlsx", ".xls", ".nc", ".zarr", ".grib", ".h5", ".npz", ".pkl", ".json", ".gz", ".xz", ".zip"}
-_SNIFFED_CHARACTERS = 20_000
-_HEADER_WITHIN_LINES = 200
 
 
 @dataclass(frozen=True)
@@ -46,8 +41,11 @@ class Table:
 
     def find(self, names: Iterable[str]) -> str | None:
         """The column with the first of these plain names that the table has."""
-        by_plain_name = {plain_name(column): column for column in reversed(self.frame.columns)}
-        return next((by_plain_name[name] for name in names if name in by_plain_name), None)
+        return next((self._by_plain_name[name] for name in names if name in self._by_plain_name), None)
+
+    @cached_property
+    def _by_plain_name(self) -> dict[str, str]:
+        return {plain_name(column): column for column in reversed(self.frame.columns)}
 
     def require(self, name: str, setting: str) -> str:
         if column := match_name(name, list(self.frame.columns)):
@@ -120,8 +118,9 @@ def read_table(source: Source, part: str = "readings") -> Table:
         if path.suffix.lower() in _PARQUET:
             with path.open("rb") as file:
                 return _from_frame(str(path), pyarrow.parquet.read_table(file).to_pandas(date_as_object=False))
-        return _read_text(path)
-    except (OSError, pa.ArrowException, csv.Error, clevercsv.Error) as error:
+        header, cells = read_delimited(path)
+        return _labelled(str(path), cells, header, cells != "", "line")
+    except (OSError, pa.ArrowException) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read ({reason}). Check the path, or export the file again.") from None
 
@@ -143,77 +142,6 @@ def _from_frame(name: str, frame: pd.DataFrame) -> Table:
         frame = frame.reset_index(allow_duplicates=True)
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
     return _labelled(name, frame, list(frame.columns), frame.notna(), "row")
-
-
-def _read_text(path: Path) -> Table:
-    text = str(charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
-    if not text.strip():
-        raise InputError(f"{path}: the file is empty or is not text. Export it again as CSV.")
-    dialect = clevercsv.Detector().detect(text[:_SNIFFED_CHARACTERS].rsplit("\n", 1)[0], delimiters=list(",;\t|"))
-    separator = (dialect and dialect.delimiter) or ","
-    lines = [
-        match[0]
-        for match, _ in zip(re.finditer(r"[^\r\n]*(?:\r\n?|\n|$)", text), range(_HEADER_WITHIN_LINES), strict=False)
-    ]
-    header_line, header, width = _find_header(
-        path, [next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in lines]
-    )
-
-    blank_lines = []
-    ragged: list[pyarrow.csv.InvalidRow] = []
-
-    def on_invalid_row(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.replace(separator, "").strip():
-            ragged.append(row)
-            return "error"
-        blank_lines.append(row.number)
-        return "skip"
-
-    body = text[sum(map(len, lines[:header_line])) :].encode()
-    del text
-    names = [str(index) for index in range(width)]
-    try:
-        frame = pyarrow.csv.read_csv(
-            pa.BufferReader(body or b"\n"),
-            # One thread, because only then does Arrow number the rows that it rejects.
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_invalid_row,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-        ).to_pandas()
-    except pa.ArrowInvalid:
-        if not ragged:
-            raise
-        raise InputError(
-            f"{path}, line {header_line + ragged[0].number}: {ragged[0].text[:60]!r} has {ragged[0].actual_columns} "
-            f"cells where the table has {width}. Correct or delete the line."
-        ) from None
-    # Arrow keeps the quotes of a cell that follows a space.
-    frame = frame.apply(lambda cells: cells.str.strip(' \t\xa0"'))
-    numbers = np.arange(1, len(frame) + len(blank_lines) + 1)
-    frame.index = header_line + np.delete(numbers, np.array(blank_lines, int) - 1)
-    return _labelled(str(path), frame, (header + [""] * width)[:width], frame != "", "line")
-
-
-def _find_header(path: Path, rows: list[list[str]]) -> tuple[int, list[str], int]:
-    """Return the header's line number, its cells and the width of the rows under it.
-
-    The header is the first row that is as full as the table: a title or a note above it fills fewer cells.
-    """
-    filled = [{index for index, cell in enumerate(row) if cell.strip()} for row in rows]
-    widths = [len(row) for row, cells in zip(rows, filled, strict=True) if cells]
-    width = Counter(reversed(widths[len(widths) // 2 :] or [0])).most_common(1)[0][0]
-    if width < 2:
-        raise InputError(f"{path}: no table was found. Separate its columns by commas, semicolons or tabs.")
-    used = set().union(*(cells for row, cells in zip(rows, filled, strict=True) if len(row) == width))
-    for index, cells in enumerate(filled):
-        if cells and cells >= used - {0}:  # pandas leaves the name of its index empty
-            return index + 1, rows[index], width
-    raise InputError(f"{path}: no row names every column. Put a header with a name for each above the readings.")
 
 
 def _labelled(name: str, frame: pd.DataFrame, header: Sequence[object], filled: pd.DataFrame, row_word: str) -> Table:

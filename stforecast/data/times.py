@@ -44,11 +44,13 @@ def read_stamps(table: Table, column: str, time_of_day: str | None, dayfirst: bo
         if times.tz is not None:  # one spelling for zones from any library
             times = times.tz_convert(pa.array(times[:1]).type.tz)
     else:
-        text = cells.astype("str").fillna("").str.removesuffix(".0")
+        text = cells.astype("str").fillna("")
         if time_of_day:
             text = text + " " + table.frame[time_of_day].astype("str").fillna("?")
         codes, spellings = pd.factorize(text)
-        distinct, dayfirst = _parse(spellings, dayfirst, f"{table.name}, column {column!r}")
+        distinct, dayfirst = _parse(
+            spellings.str.replace(r"^(\d+)\.0$", r"\1", regex=True), dayfirst, f"{table.name}, column {column!r}"
+        )
         times = distinct[codes]
     if times.hasnans:
         row = int(times.isna().argmax())

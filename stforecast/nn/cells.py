@@ -1,67 +1,70 @@
-"""The gate arithmetic of recurrent cells, over any linear operator.
+"""The gate arithmetic of recurrent cells, written once for any linear operator.
 
-A cell gets the input's share of its gates ready made, W_x * x + b, because that is computed for all steps at once.
-A state of None is the zero state, whose products are skipped.
+An operator is a basis, such as the Chebyshev terms T_k(L̃) h, followed by one matrix product for all gates. The
+input arrives with its basis applied, because that is done for all steps at once.
 """
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
-# (in_channels, out_channels) → a module without bias, called as module(h, graph)
-OperatorFactory = Callable[[int, int], nn.Module]
+Basis = Callable[[Tensor], Sequence[Tensor]]
+State = tuple[Tensor, ...]  # (h, c) for the LSTM, and (h,) otherwise
 
 
-class Cell(nn.Module):
-    gates: ClassVar[int]
+class Gates(nn.Module):
+    """W_x * x + W_h * h + b. The weight's columns are the terms of x, and then the terms of h."""
 
-
-class LSTMCell(Cell):
-    gates = 4
-
-    def __init__(self, hidden: int, operator: OperatorFactory) -> None:
+    def __init__(self, input_width: int, hidden_width: int, out_channels: int) -> None:
         super().__init__()
-        self.from_hidden = operator(hidden, 4 * hidden)
+        self.linear = nn.Linear(input_width + hidden_width, out_channels)
 
-    def forward(self, from_input: Tensor, state: tuple[Tensor, ...] | None, graph: Any) -> tuple[Tensor, ...]:
-        gates = from_input if state is None else from_input + self.from_hidden(state[0], graph)
-        i, f, candidate, o = gates.chunk(4, dim=-1)
-        c = i.sigmoid() * candidate.tanh()
-        if state is not None:
-            c = torch.addcmul(c, f.sigmoid(), state[1])
+    def forward(self, x: Sequence[Tensor], h: Tensor | None, basis: Basis) -> Tensor:
+        """An `h` of None is zero, and its products are skipped."""
+        terms = torch.cat([*x, *(() if h is None else basis(h))], dim=-1)
+        weight = self.linear.weight[:, : terms.shape[-1]] if h is None else self.linear.weight
+        return nn.functional.linear(terms, weight, self.linear.bias)
+
+
+class LSTMCell(nn.Module):
+    def __init__(self, input_width: int, hidden: int, terms: int) -> None:
+        super().__init__()
+        self.gates = Gates(input_width, terms * hidden, 4 * hidden)
+
+    def forward(self, x: Sequence[Tensor], state: State | None, basis: Basis) -> State:
+        h, c = state or (None, None)
+        i, f, candidate, o = self.gates(x, h, basis).chunk(4, dim=-1)
+        written = i.sigmoid() * _tanh(candidate)
+        c = written if c is None else torch.addcmul(written, f.sigmoid(), c)
         return o.sigmoid() * c.tanh(), c
 
 
-class GRUCell(Cell):
-    gates = 3
-
-    def __init__(self, hidden: int, operator: OperatorFactory) -> None:
+class GRUCell(nn.Module):
+    def __init__(self, input_width: int, hidden: int, terms: int) -> None:
         super().__init__()
-        self.hidden = hidden
-        self.from_hidden = operator(hidden, 2 * hidden)
-        self.from_reset = operator(hidden, hidden)  # its input, r ⊙ h, has to wait for the gates
+        self.gates = Gates(input_width, terms * hidden, 2 * hidden)
+        self.candidate = Gates(input_width, terms * hidden, hidden)  # its input, r ⊙ h, has to wait for the gates
 
-    def forward(self, from_input: Tensor, state: tuple[Tensor, ...] | None, graph: Any) -> tuple[Tensor, ...]:
-        gates, candidate = from_input.split([2 * self.hidden, self.hidden], dim=-1)
-        if state is None:
-            return ((1 - gates[..., : self.hidden].sigmoid()) * candidate.tanh(),)
-        (h,) = state
-        z, r = (gates + self.from_hidden(h, graph)).sigmoid().chunk(2, dim=-1)
-        candidate = (candidate + self.from_reset(r * h, graph)).tanh()
-        return (torch.addcmul(candidate, z, h - candidate),)  # z ⊙ h + (1 − z) ⊙ candidate
+    def forward(self, x: Sequence[Tensor], state: State | None, basis: Basis) -> State:
+        (h,) = state or (None,)
+        z, r = self.gates(x, h, basis).sigmoid().chunk(2, dim=-1)
+        candidate = self.candidate(x, None if h is None else r * h, basis).tanh()
+        return (torch.addcmul(candidate, z, -candidate if h is None else h - candidate),)  # z ⊙ h + (1 − z) ⊙ candidate
 
 
-class RNNCell(Cell):
-    gates = 1
-
-    def __init__(self, hidden: int, operator: OperatorFactory) -> None:
+class RNNCell(nn.Module):
+    def __init__(self, input_width: int, hidden: int, terms: int) -> None:
         super().__init__()
-        self.from_hidden = operator(hidden, hidden)
+        self.gates = Gates(input_width, terms * hidden, hidden)
 
-    def forward(self, from_input: Tensor, state: tuple[Tensor, ...] | None, graph: Any) -> tuple[Tensor, ...]:
-        return ((from_input if state is None else from_input + self.from_hidden(state[0], graph)).tanh(),)
+    def forward(self, x: Sequence[Tensor], state: State | None, basis: Basis) -> State:
+        return (self.gates(x, state[0] if state else None, basis).tanh(),)
+
+
+def _tanh(gate: Tensor) -> Tensor:
+    # torch's CPU tanh is slower on a slice than a copy and a contiguous tanh together.
+    return gate.contiguous().tanh()
 
 
 CELLS: dict[str, type[LSTMCell | GRUCell | RNNCell]] = {"lstm": LSTMCell, "gru": GRUCell, "rnn": RNNCell}

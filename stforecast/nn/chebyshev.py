@@ -68,25 +68,27 @@ class ChebGraph(nn.Module):
             )
         return _SymmetricProduct.apply(matrix, flat.to(dtype)).to(x.dtype).view(x.shape)
 
+    def chebyshev(self, x: Tensor, terms: int) -> list[Tensor]:
+        """T_k(L̃) x for k < `terms`, by T_0 = I, T_1 = L̃ and T_k = 2 L̃ T_{k−1} − T_{k−2}."""
+        if terms < 1:
+            raise ValueError(f"cheb_terms must be at least 1, not {terms}")
+        basis = [x] if terms == 1 else [x, self(x)]
+        while len(basis) < terms:
+            basis.append(2 * self(basis[-1]) - basis[-2])
+        return basis
+
 
 class ChebConv(nn.Module):
     """Σ_k T_k(L̃) x Θ_k over `cheb_terms` terms, which reach `cheb_terms` − 1 hops."""
 
     def __init__(self, in_channels: int, out_channels: int, cheb_terms: int, bias: bool = True) -> None:
         super().__init__()
-        if cheb_terms < 1:
-            raise ValueError(f"cheb_terms must be at least 1, not {cheb_terms}")
         self.cheb_terms = cheb_terms
         self.linear = nn.Linear(cheb_terms * in_channels, out_channels, bias)  # [Θ_0 Θ_1 …] side by side
 
     def forward(self, x: Tensor, graph: ChebGraph) -> Tensor:
         """[node, ..., in_channels] → [node, ..., out_channels]. Nodes lead, so one product serves the whole batch."""
-        terms = [x]
-        if self.cheb_terms > 1:
-            terms.append(graph(x))
-        while len(terms) < self.cheb_terms:
-            terms.append(2 * graph(terms[-1]) - terms[-2])
-        return self.linear(torch.cat(terms, dim=-1))
+        return self.linear(torch.cat(graph.chebyshev(x, self.cheb_terms), dim=-1))
 
 
 class _SymmetricProduct(torch.autograd.Function):
