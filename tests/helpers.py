@@ -4,6 +4,7 @@ import pandas as pd
 import stforecast
 from stforecast.config.resolving import resolve
 from stforecast.data.readings import read_panel
+from stforecast.models.head import DirectHead
 from stforecast.workflows.preparing import prepare
 
 QUICK = {"train.steps": 40, "model.hidden": 8, "train.precision": "32", "train.device": "cpu"}
@@ -40,6 +41,11 @@ def examples_of(data, settings=None):
 def read(data, **settings):
     overrides = {f"data.{key}": value for key, value in settings.items()}
     return read_panel(data, resolve(None, {"data.files": "in memory"}, overrides).data)[0]
+
+
+def poison_the_head(monkeypatch):
+    forward = DirectHead.forward
+    monkeypatch.setattr(DirectHead, "forward", lambda *given: forward(*given) * np.nan)
 
 
 def write(folder, text, name="data.csv", encoding="utf-8"):

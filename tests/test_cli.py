@@ -6,11 +6,11 @@ import sys
 
 import pandas as pd
 import pytest
-import torch
-from helpers import QUICK
+from helpers import QUICK, poison_the_head
 
 from stforecast.cli import main
-from stforecast.models.network import Network
+from stforecast.models.backbones import BACKBONES
+from stforecast.models.baselines import BASELINES
 
 QUICK_FLAGS = [part for key, value in QUICK.items() for part in ("--set", f"{key}={value}")]
 
@@ -80,9 +80,13 @@ def test_bad_input_exits_2_with_one_message(run, model, arguments, message):
 
 
 def test_a_nan_forecast_exits_1_and_prints_nothing(run, model, monkeypatch):
-    forward = Network.forward
-    monkeypatch.setattr(Network, "forward", lambda self, inputs: forward(self, inputs) * torch.nan)
+    poison_the_head(monkeypatch)
     assert run("predict", model.run_folder, "my data.csv")[:2] == (1, "")
+
+
+def test_models_lists_every_name_that_has_a_network(run):
+    status, out, _ = run("models")
+    assert (status, {line.split()[0] for line in out.splitlines()}) == (0, {*BACKBONES, *BASELINES, "conv-lstm"})
 
 
 def test_ui_serves_the_store_on_loopback_without_telemetry(run, model, store, monkeypatch):

@@ -1,7 +1,7 @@
-import numpy as np
 import pytest
 import torch
 from helpers import quick_train
+from test_model_contract import VARIANTS
 
 import stforecast
 from stforecast.nn import GCRN, ChebGraph
@@ -22,9 +22,10 @@ def test_the_layer_gives_the_cpus_outputs_and_gradients(cell, nodes):
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("precision", ["32", "bf16"])
-def test_a_model_trained_on_the_gpu_scores_the_same_on_the_cpu(readings, precision):
-    model = quick_train(readings, {"train.device": "cuda", "train.precision": precision}, target="temp")
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_every_model_trains_on_the_gpu_and_scores_the_same_on_the_cpu(variant, readings):
+    on_gpu = {"train.device": "cuda", "train.precision": "auto"}
+    model = quick_train(readings, VARIANTS[variant] | on_gpu, target="temp")
     on_cpu = stforecast.backtest(model.run_folder, readings).scores["temp"]["model"]["mae"]
     assert on_cpu == pytest.approx(model.metrics["test"]["mae"], rel=1e-4)
-    assert np.array_equal(model.predict(readings).temp, stforecast.predict(model.run_folder, readings).temp)
+    assert model.predict(readings).equals(stforecast.predict(model.run_folder, readings))

@@ -6,9 +6,10 @@ import torch
 from helpers import examples_of, long_table, read
 
 from stforecast import ForecastError
+from stforecast.config.settings import Settings
 from stforecast.evaluation.scores import Scores
-from stforecast.inference.baselines import Baselines
-from stforecast.models.batch import Batch, Inputs
+from stforecast.models.baselines import persistence, seasonal
+from stforecast.models.batch import Batch, Prediction
 from stforecast.training.task import ForecastTask
 
 NAN = np.nan
@@ -69,26 +70,30 @@ def test_coverage_and_width_count_only_observed_readings():
     assert (scores.summary("x")["coverage"], scores.summary("x")["width"]) == (pytest.approx(1 / 3), 4)
 
 
-def test_pinball_loss_is_masked():
-    forecast = torch.tensor([1.0, 2, 6]).expand(1, 1, 2, 1, 3)
-    task = ForecastTask(torch.nn.Identity(), (0.1, 0.5, 0.9), first_spread=10).eval()
-    task.network.forward = lambda inputs: forecast
-    step = task.step(Batch(Inputs(None, None, None), torch.tensor([4, NAN]).reshape(1, 1, 2, 1)))
-    assert step.loss.item() == pytest.approx((0.1 * 3 + 0.5 * 2 + 0.1 * 2) / 3)
+def test_pinball_loss_is_masked_and_takes_the_backbones_penalty():
+    prediction = Prediction(torch.tensor([1.0, 2, 6]).expand(1, 1, 2, 1, 3), penalty=7)
+    task = ForecastTask(lambda *_: prediction, (0.1, 0.5, 0.9), first_spread=10, settings=Settings()).eval()
+    step = task.step(Batch(None, torch.tensor([4, NAN]).reshape(1, 1, 2, 1)))
+    assert step.loss.item() == pytest.approx((0.1 * 3 + 0.5 * 2 + 0.1 * 2) / 3 + 7)
     assert step.totals["mae"] == (20, 1)
+
+
+def in_units(baseline, windows, origins):
+    return windows.statistics.scaler.restore(baseline(windows.inputs(np.array(origins))).numpy()[..., None])
 
 
 def test_persistence_repeats_the_last_reading_however_old():
     values = np.arange(400.0)[:, None] * [1, 1]
     values[300:350, 1] = NAN
-    baselines = Baselines(examples_of(long_table("AB", x=values), {"forecast.horizon": 2}).windows)
-    first, second = (baselines.forecast(np.array(origins))["persistence"] for origins in ([320, 340], [349, 360]))
-    assert np.concatenate([first, second])[:, 1, :, 0, 0].tolist() == [[320, 299], [340, 299], [349, 299], [360, 360]]
+    windows = examples_of(long_table("AB", x=values), {"forecast.horizon": 2}).windows
+    origins = np.arange(290, 360)
+    expected = np.column_stack([origins, np.where((origins >= 300) & (origins < 350), 299, origins)])
+    assert in_units(persistence, windows, origins)[:, 1, :, 0, 0] == pytest.approx(expected)
 
 
 def test_the_seasonal_baseline_is_the_training_mean_at_that_hour():
     random = np.random.default_rng(0)
     values = np.tile(np.arange(24.0), 20)[:, None] + random.normal(0, 0.1, (480, 1))
     windows = examples_of(long_table("A", "1h", x=values), {"forecast.horizon": 24}).windows
-    seasonal = Baselines(windows).forecast(np.array([431]))["seasonal"].ravel()
-    assert seasonal == pytest.approx(values[:336].reshape(14, 24).mean(axis=0), abs=0.01)
+    expected = values[:336].reshape(14, 24).mean(axis=0)
+    assert in_units(seasonal, windows, [431]).ravel() == pytest.approx(expected, abs=0.01)

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, long_table, quick_train, weather
+from helpers import QUICK, long_table, poison_the_head, quick_train, weather
 from mlflow import MlflowClient
 
 import stforecast
 from stforecast import ForecastError, InputError
 from stforecast.data.samples.freeway import simulate_freeway
-from stforecast.models.network import Network
+from stforecast.models.head import DirectHead
 
 CONFIGS = Path(__file__).parent.parent / "configs"
 
@@ -68,8 +68,7 @@ def test_training_leaves_the_callers_random_state_alone(readings):
 
 
 def test_a_network_that_returns_nan_fails_the_run(readings, monkeypatch, tmp_path):
-    forward = Network.forward
-    monkeypatch.setattr(Network, "forward", lambda self, inputs: forward(self, inputs) * torch.nan)
+    poison_the_head(monkeypatch)
     with pytest.raises(ForecastError, match="not finite"):
         quick_train(readings, out=tmp_path)
     assert latest_run().info.status == "FAILED"
@@ -78,8 +77,8 @@ def test_a_network_that_returns_nan_fails_the_run(readings, monkeypatch, tmp_pat
 
 @pytest.mark.parametrize(("signal", "raised"), [(2, KeyboardInterrupt), (15, SystemExit)])
 def test_a_signal_marks_the_run_as_killed(readings, monkeypatch, signal, raised):
-    forward = Network.forward
-    monkeypatch.setattr(Network, "forward", lambda *given: os.kill(os.getpid(), signal) or forward(*given))
+    forward = DirectHead.forward
+    monkeypatch.setattr(DirectHead, "forward", lambda *given: os.kill(os.getpid(), signal) or forward(*given))
     with pytest.raises(raised) as caught:
         quick_train(readings)
     assert getattr(caught.value, "code", 143) == 143

@@ -36,7 +36,7 @@ def train(
     target: Annotated[list[str] | None, Option(help="A variable to forecast. Repeatable. Default: all.")] = None,
     horizon: Annotated[str | None, Option(help="How far ahead: 90min, 1h, 2d or a number of steps.")] = None,
     history: Annotated[str | None, Option(help="How far back the model looks.")] = None,
-    model: Annotated[str | None, Option(help="gcrn2-gru (the default), gcrn2-lstm or gcrn2-rnn.")] = None,
+    model: Annotated[str | None, Option(help="One of 'stforecast models'. Default: gcrn2-gru.")] = None,
     seed: Annotated[int | None, Option(help="Seeds the weights and the order of samples.")] = None,
     out: Annotated[Path | None, Option(help="A new folder for the run. Default: one under runs/.")] = None,
     assignments: Assignments = None,
@@ -86,6 +86,15 @@ def backtest(
     rolling = Backtest(forecaster, panel, start, stride)
     write_tables(rolling.frames(), out)
     print_scores("Backtest", rolling.board.summary(), forecaster.schema, data, sys.stdout if out else sys.stderr)
+
+
+@app.command()
+def models() -> None:
+    """List the models that --model takes."""
+    from stforecast.config.model_names import MODELS
+
+    for name, kind in MODELS.items():
+        print(f"{name:<18}{kind.about}")
 
 
 @app.command()

@@ -12,9 +12,9 @@ import numpy as np
 
 from stforecast.config.durations import format_duration
 from stforecast.config.settings import SAMPLE_PREFIX
-from stforecast.inference.baselines import Baselines
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.schema import Schema
+from stforecast.models.baselines import BASELINES
 
 _LEADS_SHOWN = 6
 
@@ -24,7 +24,8 @@ def print_run(forecaster: Forecaster, files: Sequence[str]) -> None:
     split = "test" if "test" in splits else "validation"
     print_scores(split.capitalize(), splits[split], forecaster.schema, files, sys.stdout)
     for target, scores in splits["validation"].items():
-        if better := [name for name in Baselines.names if scores[name]["mae"] <= scores["model"]["mae"]]:
+        rivals = [name for name in BASELINES if name != forecaster.schema.model.name]
+        if better := [name for name in rivals if scores[name]["mae"] <= scores["model"]["mae"]]:
             print(f"On validation, the model does not beat {' or '.join(better)} for {target!r}.")
     folder, *shown = map(_from_here, [str(forecaster.run_folder), *files])
     print(f"\nSaved in {folder}. To see the run: {shlex.join([*_program(), 'ui'])}")
@@ -40,7 +41,7 @@ def print_scores(title: str, summary: dict[str, Any], schema: Schema, files: Seq
             print(f"\n{title}: no unseen reading of {target!r} to score.", file=stream)
             continue
         unit = f" in {repr(schema.units[target])[1:-1]}" if target in schema.units else ""
-        rows = [["lead", schema.model.name, *Baselines.names]]
+        rows = [["lead", schema.model.name, *BASELINES]]
         decimals = max(3 - math.floor(math.log10(model["mae"] or 1)), 0)
         for lead in leads.tolist():
             errors = [scores["mae_by_lead"][lead - 1] for scores in everyone.values()]
@@ -48,7 +49,7 @@ def print_scores(title: str, summary: dict[str, Any], schema: Schema, files: Seq
         rows.append(["all", *(f"{scores['mae']:.{decimals}f}" for scores in everyone.values())])
         print(f"\n{title} MAE for {target!r}{sample}{unit}", file=stream)
         for row in rows:
-            print(f"{row[0]:>8}" + "".join(f"{cell:>14}" for cell in row[1:]), file=stream)
+            print(f"{row[0]:>8}" + "".join(f"{cell:>16}" for cell in row[1:]), file=stream)
         print(_verdict(everyone, schema.quantiles), file=stream)
 
 

@@ -6,12 +6,11 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from stforecast.config.durations import parse_duration
+from stforecast.config.model_names import CUSTOM, MODELS
 from stforecast.errors import suggestion
 
 SAMPLE_PREFIX = "sample:"
 DEFAULT_SAMPLE = f"{SAMPLE_PREFIX}vlinder"
-
-ModelName = Literal["gcrn2-gru", "gcrn2-lstm", "gcrn2-rnn"]
 
 
 def _as_list(value: Any) -> Any:
@@ -99,11 +98,34 @@ class ForecastSettings(Section):
 
 
 class ModelSettings(Section):
-    name: ModelName = "gcrn2-gru"
+    name: str = "gcrn2-gru"
     hidden: int = Field(default=32, ge=1, le=2048)
     cheb_terms: int = Field(default=3, ge=1, le=32)
     patches: int = Field(default=4, ge=1)
     dropout: float = Field(default=0.15, ge=0, lt=1)
+    hops: int = Field(default=2, ge=0, le=32)
+    layers: int = Field(default=1, ge=1, le=16)
+    peepholes: bool = False
+    flatten: bool = False
+    embedding: Literal["rich", "plain"] = "rich"
+    decoder: Literal["direct", "recurrent"] = "direct"
+
+    @field_validator("name")
+    @classmethod
+    def _is_model(cls, name: str) -> str:
+        if name == "conv-lstm":
+            raise ValueError("conv-lstm needs a grid, and tables have none. Use gcrn2-lstm, its twin for graphs.")
+        if name not in MODELS and name != CUSTOM:
+            raise ValueError(f"{name!r} is no model. {suggestion(name, MODELS)} 'stforecast models' lists them.")
+        return name
+
+    @model_validator(mode="after")
+    def _can_decode(self) -> Self:
+        if self.decoder == "recurrent" and not (self.name in MODELS and MODELS[self.name].recurrent):
+            raise ValueError(
+                f"{self.name} has no recurrent state for a decoder to start from. Use model.decoder=direct."
+            )
+        return self
 
 
 class TrainSettings(Section):
@@ -112,6 +134,11 @@ class TrainSettings(Section):
     batch_size: int = Field(default=16, ge=1)
     learning_rate: float = Field(default=4e-3, gt=0)
     weight_decay: float = Field(default=0.05, ge=0)
+    optimizer: Literal["adamw", "rmsprop"] = "adamw"
+    schedule: Literal["cosine", "constant"] = "cosine"
+    average_weights: bool = True
+    sensor_dropout: float = Field(default=0.03, ge=0, lt=1)
+    scheduled_sampling: float = Field(default=0.5, ge=0, le=1)
     patience: int = Field(default=5, ge=1)
     precision: Literal["auto", "32", "bf16"] = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"

@@ -17,6 +17,10 @@ def distance_graph(nodes: tuple[str, ...], pairs: np.ndarray, distances: np.ndar
     return Graph.from_pairs(nodes, pairs, np.maximum(np.exp(-((distances / width) ** 2)), _LIGHTEST))
 
 
+def listed_graph(nodes: tuple[str, ...], pairs: np.ndarray, amounts: np.ndarray, are_distances: bool) -> Graph:
+    return (distance_graph if are_distances else Graph.from_pairs)(nodes, pairs, amounts)
+
+
 def nearest_pairs(points: np.ndarray, geographic: bool, neighbours: int) -> tuple[np.ndarray, np.ndarray]:
     """Each placed node's nearest others [2, edge], and how far they are: great-circle km for degrees."""
     placed = np.flatnonzero(~np.isnan(points).any(axis=1))

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from stforecast.config.durations import format_duration
+from stforecast.config.model_names import CUSTOM
 from stforecast.config.resolving import amend_reading
 from stforecast.data.panel import Panel
 from stforecast.data.tables import Source
@@ -21,8 +22,10 @@ from stforecast.inference.forecast import Forecast
 from stforecast.inference.schema import Schema
 from stforecast.inference.statistics import Statistics
 from stforecast.inference.windows import Windows
+from stforecast.interop.signals import from_signal, is_signal
+from stforecast.models.backbones import BackboneFactory
 from stforecast.models.batch import Inputs, Sizes
-from stforecast.models.network import Network
+from stforecast.models.network import build_network
 from stforecast.nn import ChebGraph
 
 if TYPE_CHECKING:
@@ -36,15 +39,29 @@ _NODE_WINDOWS_AT_ONCE = 8192
 class Forecaster:
     """Needs neither the training data nor pickle. Test scores, backtests and `predict` all go through `forecast`."""
 
-    def __init__(self, schema: Schema, statistics: Statistics, graph: Graph, lambda_max: float | None = None) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        statistics: Statistics,
+        graph: Graph,
+        lambda_max: float | None = None,
+        backbone: BackboneFactory | None = None,
+    ) -> None:
         """The network starts untrained."""
+        if (schema.model.name == CUSTOM) != (backbone is not None):
+            raise InputError(
+                "This model has a backbone of its user's own, whose code is not saved. Pass it from Python: "
+                "stforecast.train(..., model=MyBackbone) or stforecast.load(folder, backbone=MyBackbone)."
+                if backbone is None
+                else f"This model is a {schema.model.name}, so it takes no backbone."
+            )
         self.schema, self.statistics, self.graph = schema, statistics, graph
         edges, weights = torch.from_numpy(graph.edges), torch.from_numpy(graph.weights)
         laplacian = ChebGraph(edges, weights, len(graph.nodes), lambda_max).float()
         self.lambda_max = laplacian.lambda_max
         counts = (len(schema.nodes), len(schema.variables), len(schema.targets), statistics.calendar.channels)
         sizes = Sizes(*counts, schema.history, schema.horizon, len(schema.quantiles))
-        self.network = Network(schema.model, sizes, laplacian)
+        self.network = build_network(schema.model, sizes, schema.quantiles, laplacian, backbone)
         self.run_folder: Path | None = None  # set by `train`, like `metrics`
         self.metrics: dict[str, Any] = {}
 
@@ -57,7 +74,7 @@ class Forecaster:
             some = origins[start : start + at_once]
             inputs = windows.inputs(some)
             with torch.inference_mode(), torch.autocast(device.type, enabled=False):
-                scaled = self.network(Inputs(*(part.to(device) for part in inputs))).cpu().numpy()
+                scaled = self.network(Inputs(*(part.to(device) for part in inputs))).quantiles.cpu().numpy()
             values = self.statistics.scaler.restore(np.sort(scaled, axis=-1))
             if not np.isfinite(values).all():
                 raise ForecastError("The network's forecast is not finite. Look for absurd readings, or train again.")
@@ -71,6 +88,7 @@ class Forecaster:
 
     def read(self, data: Source | Sequence[Source], settings: Mapping[str, Any] | None = None) -> Panel:
         """Read fresh data as the training data was read, but for `settings` such as {"data.timezone": "UTC"}."""
+        data = from_signal(data).readings if is_signal(data) else data
         return self.schema.read(data, amend_reading(self.schema.reading, settings or {}))
 
     def forecast_at(self, panel: Panel, at: object = None) -> Forecast:
@@ -104,9 +122,9 @@ class Forecaster:
         storage.write(Path(folder), parts)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, backbone: BackboneFactory | None = None) -> Self:
         with storage.reading(folder) as parts, torch.random.fork_rng(devices=[]):
-            forecaster = cls(parts.schema, parts.statistics, parts.graph, parts.lambda_max)
+            forecaster = cls(parts.schema, parts.statistics, parts.graph, parts.lambda_max, backbone)
             forecaster.network.load_state_dict(parts.weights)
         return forecaster
 

@@ -21,6 +21,13 @@ class Windows:
             times = times.tz_convert(schema.zone)
         self._cells = statistics.calendar.cells(times)
         self._calendar = statistics.calendar.features(times)
+        # The latest reading before every `history`-th step. Each window holds such a step, so no search goes further.
+        self._carried = np.full(
+            (len(panel) // schema.history + 1, len(schema.nodes), len(schema.targets)), np.nan, np.float32
+        )
+        for block in range(1, len(self._carried)):
+            stretch = self.readings(slice((block - 1) * schema.history, block * schema.history))
+            self._carried[block] = _latest(stretch[None], self._carried[None, block - 1])[0]
 
     def steps(self, origins: np.ndarray) -> np.ndarray:
         """[origin, history + horizon]."""
@@ -34,9 +41,21 @@ class Windows:
         return self.statistics.profile.usual(self._cells[steps], own)
 
     def inputs(self, origins: np.ndarray, own: np.ndarray | None = None) -> Inputs:
-        steps = self.steps(origins)
-        readings = self.statistics.scaler.scale(self.readings(steps[:, : self.schema.history]))
-        return Inputs(*map(torch.from_numpy, (readings, self.usual(steps, own), self._calendar[steps])))
+        steps, history, scale = self.steps(origins), self.schema.history, self.statistics.scaler.scale
+        readings = self.readings(steps[:, :history])
+        last = _latest(readings, self._carried[(origins + 1) // history])
+        return Inputs(
+            *map(torch.from_numpy, (scale(readings), self.usual(steps, own), self._calendar[steps], scale(last)))
+        )
+
+
+def _latest(readings: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """The targets' last reading in [window, step, node, variable], or else the `earlier` [window, node, target]."""
+    latest = readings[:, -1, :, : earlier.shape[-1]].copy()
+    window, node, target = np.nonzero(np.isnan(latest))
+    backwards = np.column_stack([readings[window, ::-1, node, target], earlier[window, node, target]])
+    latest[window, node, target] = backwards[np.arange(len(backwards)), np.isnan(backwards).argmin(axis=1)]
+    return latest
 
 
 class Examples:

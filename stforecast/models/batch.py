@@ -1,4 +1,4 @@
-"""What a network is given. All values are scaled, and targets are the first variables."""
+"""What a network is given, and what it returns. All values are scaled, and targets are the first variables."""
 
 from typing import NamedTuple
 
@@ -21,6 +21,12 @@ class Inputs(NamedTuple):
     readings: Tensor  # [batch, history, node, variable]; NaN is missing
     usual: Tensor  # [batch, history + horizon, node, target]: the seasonal profile
     calendar: Tensor  # [batch, history + horizon, feature]
+    last: Tensor  # [batch, node, target]: the latest reading, even if it is older than the history
+
+
+class Prediction(NamedTuple):
+    quantiles: Tensor  # [batch, horizon, node, target, quantile]; they may still cross
+    penalty: Tensor | float = 0.0  # added to the loss
 
 
 class Batch(NamedTuple):

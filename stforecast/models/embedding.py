@@ -13,18 +13,21 @@ NODE_CHANNELS = 16
 
 
 class Embedded(NamedTuple):
-    patches: Tensor  # [batch, patch, node, hidden], for the backbone
+    patches: Tensor  # [batch, steps, node, channels], for the backbone
     context: Tensor  # [batch, node, context_channels], for the head
     anchor: Tensor  # [batch, node, target]: the level that forecasts are changes from
+    last: Tensor  # [batch, node, target]: where a recurrent decoder starts
 
 
-class Embedding(nn.Module):
+class RichEmbedding(nn.Module):
     """Cuts the history into a few patches, so that the recurrence is short however long the history is."""
 
     def __init__(self, sizes: Sizes, hidden: int, patches: int) -> None:
         super().__init__()
         self.sizes = sizes
         self.patch_steps = math.ceil(sizes.history / patches)
+        self.steps, self.channels = math.ceil(sizes.history / self.patch_steps), hidden
+        self.ahead_channels = sizes.targets + sizes.calendar
         self.node = nn.Parameter(0.1 * torch.randn(sizes.nodes, NODE_CHANNELS))
         self.from_readings = nn.Linear(self.patch_steps * (3 * sizes.variables + sizes.targets), hidden)
         self.from_calendar = nn.Linear(sizes.calendar, hidden, bias=False)
@@ -56,4 +59,27 @@ class Embedding(nn.Module):
         batch, nodes = readings.shape[:2]
         clock = inputs.calendar[:, history - 1, None].expand(-1, nodes, -1)
         context = torch.cat([self.node.expand(batch, -1, -1), clock, window.flatten(2)], dim=-1)
-        return Embedded(patches, context, anchor.squeeze(-1))
+        return Embedded(patches, context, anchor.squeeze(-1), anchor.squeeze(-1))
+
+    def ahead(self, inputs: Inputs, anchor: Tensor) -> Tensor:
+        """What is known of each lead: [batch, horizon, node, ahead_channels]."""
+        clock = inputs.calendar[:, self.sizes.history :, None].expand(-1, -1, self.sizes.nodes, -1)
+        return torch.cat([inputs.usual[:, self.sizes.history :] - anchor[:, None], clock], dim=-1)
+
+
+class PlainEmbedding(nn.Module):
+    """The published models' input: the scaled readings, step by step, with a gap as the mean."""
+
+    context_channels = ahead_channels = 0
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.sizes, self.steps, self.channels = sizes, sizes.history, sizes.variables
+
+    def forward(self, inputs: Inputs) -> Embedded:
+        readings = inputs.readings.nan_to_num()
+        last = readings[:, -1, :, : self.sizes.targets]
+        return Embedded(readings, last[..., :0], torch.zeros_like(last), last)
+
+    def ahead(self, inputs: Inputs, anchor: Tensor) -> Tensor:
+        return inputs.usual[:, self.sizes.history :, :, :0]

@@ -1,44 +1,70 @@
-"""Put an embedding, a backbone and a head together."""
+"""Put an embedding, a backbone and a head or decoder together."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
 
 from torch import Tensor, nn
 
 from stforecast.config.settings import ModelSettings
-from stforecast.models.batch import Inputs, Sizes
-from stforecast.models.embedding import Embedding
+from stforecast.models.backbones import BACKBONES, BackboneFactory
+from stforecast.models.baselines import BASELINES, BaselineNetwork
+from stforecast.models.batch import Inputs, Prediction, Sizes
+from stforecast.models.decoder import RecurrentDecoder
+from stforecast.models.embedding import PlainEmbedding, RichEmbedding
 from stforecast.models.head import DirectHead
-from stforecast.nn import GCRN, ChebGraph
+from stforecast.models.recurrent import RecurrentBackbone
+from stforecast.models.spec import BackboneSpec
+from stforecast.nn import ChebGraph
 
 HEAD_WIDTH = 128
 
+Embedding = RichEmbedding | PlainEmbedding
 
-class GCRNBackbone(nn.Module):
-    def __init__(self, settings: ModelSettings, graph: ChebGraph, cell: str) -> None:
+
+def build_network(
+    settings: ModelSettings, sizes: Sizes, quantiles: Sequence[float], graph: ChebGraph, custom: BackboneFactory | None
+) -> nn.Module:
+    """Every network maps `Inputs`, and in training perhaps a teacher's targets, to a `Prediction`."""
+    if settings.name in BASELINES:
+        return BaselineNetwork(settings.name, sizes, quantiles)
+    backbone = custom or BACKBONES[settings.name]
+    is_rich = settings.embedding == "rich"
+    embedding = RichEmbedding(sizes, settings.hidden, settings.patches) if is_rich else PlainEmbedding(sizes)
+    spec = BackboneSpec(embedding.steps, embedding.channels, graph, settings)
+    if settings.decoder == "direct":
+        return DirectNetwork(embedding, backbone(spec), sizes, settings)
+    encoder = backbone(spec)
+    recurrence = backbone(spec._replace(steps=1, in_channels=sizes.targets + embedding.ahead_channels))
+    assert isinstance(encoder, RecurrentBackbone) and isinstance(recurrence, RecurrentBackbone)
+    return EncoderDecoder(
+        embedding, encoder, RecurrentDecoder(recurrence, sizes, settings.hidden, quantiles.index(0.5))
+    )
+
+
+class DirectNetwork(nn.Module):
+    def __init__(self, embedding: Embedding, backbone: nn.Module, sizes: Sizes, settings: ModelSettings) -> None:
         super().__init__()
-        self.graph = graph
-        self.layer = GCRN(settings.hidden, settings.hidden, settings.cheb_terms, cell)
+        self.embedding, self.backbone, self.hidden = embedding, backbone, settings.hidden
+        self.head = DirectHead(sizes, settings.hidden + embedding.context_channels, HEAD_WIDTH, settings.dropout)
 
-    def forward(self, patches: Tensor) -> Tensor:
-        """[batch, patch, node, hidden] → [batch, node, hidden]."""
-        _, state = self.layer(patches, self.graph)
-        return state[0]
+    def forward(self, inputs: Inputs, teacher: Tensor | None = None) -> Prediction:
+        patches, context, anchor, _ = self.embedding(inputs)
+        result = self.backbone(patches)
+        state, penalty = result if isinstance(result, tuple) else (result, 0.0)
+        if state.shape != (expected := (*anchor.shape[:2], self.hidden)):
+            raise ValueError(
+                f"the backbone must return [batch, node, hidden] = {list(expected)}, not {list(state.shape)}"
+            )
+        return Prediction(self.head(state, context, anchor), penalty)
 
 
-BACKBONES: dict[str, Callable[[ModelSettings, ChebGraph], nn.Module]] = {
-    f"gcrn2-{cell}": partial(GCRNBackbone, cell=cell) for cell in ("gru", "lstm", "rnn")
-}
-
-
-class Network(nn.Module):
-    def __init__(self, settings: ModelSettings, sizes: Sizes, graph: ChebGraph) -> None:
+class EncoderDecoder(nn.Module):
+    def __init__(self, embedding: Embedding, backbone: RecurrentBackbone, decoder: RecurrentDecoder) -> None:
         super().__init__()
-        self.embedding = Embedding(sizes, settings.hidden, settings.patches)
-        self.backbone = BACKBONES[settings.name](settings, graph)
-        self.head = DirectHead(sizes, settings.hidden + self.embedding.context_channels, HEAD_WIDTH, settings.dropout)
+        self.embedding, self.backbone, self.decoder = embedding, backbone, decoder
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        """Scaled quantiles [batch, horizon, node, target, quantile], which may still cross."""
-        patches, context, anchor = self.embedding(inputs)
-        return self.head(self.backbone(patches), context, anchor)
+    def forward(self, inputs: Inputs, teacher: Tensor | None = None) -> Prediction:
+        patches, _, anchor, last = self.embedding(inputs)
+        _, state = self.backbone.run(patches, None)
+        teacher = None if teacher is None else teacher - anchor[:, None]
+        changes = self.decoder(state, last - anchor, self.embedding.ahead(inputs, anchor), teacher)
+        return Prediction(anchor[:, None, :, :, None] + changes)

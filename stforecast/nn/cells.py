@@ -1,7 +1,8 @@
 """The gate arithmetic of recurrent cells, written once for any linear operator.
 
-An operator is a basis, such as the Chebyshev terms T_k(L̃) h, followed by one matrix product for all gates. The
-input arrives with its basis applied, because that is done for all steps at once.
+An operator is a basis followed by one matrix product for all gates. The basis is h itself for a dense cell, the terms
+T_k(L̃) h for a Chebyshev one, and the shifted copies of h for a 2-D convolution. The input arrives with its basis
+applied, because that is done for all steps at once.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,9 +17,9 @@ State = tuple[Tensor, ...]  # (h, c) for the LSTM, and (h,) otherwise
 class Gates(nn.Module):
     """W_x * x + W_h * h + b. The weight's columns are the terms of x, and then the terms of h."""
 
-    def __init__(self, input_width: int, hidden_width: int, out_channels: int) -> None:
+    def __init__(self, in_channels: int, hidden: int, terms: int, gates: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(input_width + hidden_width, out_channels)
+        self.linear = nn.Linear(terms * (in_channels + hidden), gates * hidden)
 
     def forward(self, x: Sequence[Tensor], h: Tensor | None, basis: Basis) -> Tensor:
         """An `h` of None is zero, and its products are skipped."""
@@ -28,43 +29,79 @@ class Gates(nn.Module):
 
 
 class LSTMCell(nn.Module):
-    def __init__(self, input_width: int, hidden: int, terms: int) -> None:
+    def __init__(self, in_channels: int, hidden: int, terms: int, peepholes: Sequence[int] | None = None) -> None:
+        """`peepholes` is the shape of each of w_ci, w_cf and w_co."""
         super().__init__()
-        self.gates = Gates(input_width, terms * hidden, 4 * hidden)
+        self.gates = Gates(in_channels, hidden, terms, 4)
+        self.peepholes = None if peepholes is None else nn.Parameter(torch.zeros(3, *peepholes))
 
     def forward(self, x: Sequence[Tensor], state: State | None, basis: Basis) -> State:
         h, c = state or (None, None)
         i, f, candidate, o = self.gates(x, h, basis).chunk(4, dim=-1)
-        written = i.sigmoid() * _tanh(candidate)
+        if self.peepholes is not None and c is not None:
+            i, f = i + self.peepholes[0] * c, f + self.peepholes[1] * c
+        # On the CPU, tanh of a slice is slower than a copy and a contiguous tanh together.
+        written = i.sigmoid() * candidate.contiguous().tanh()
         c = written if c is None else torch.addcmul(written, f.sigmoid(), c)
+        if self.peepholes is not None:
+            o = o + self.peepholes[2] * c
         return o.sigmoid() * c.tanh(), c
 
 
 class GRUCell(nn.Module):
-    def __init__(self, input_width: int, hidden: int, terms: int) -> None:
+    def __init__(self, in_channels: int, hidden: int, terms: int) -> None:
         super().__init__()
-        self.gates = Gates(input_width, terms * hidden, 2 * hidden)
-        self.candidate = Gates(input_width, terms * hidden, hidden)  # its input, r ⊙ h, has to wait for the gates
+        self.gates = Gates(in_channels, hidden, terms, 2)
+        self.candidate = Gates(in_channels, hidden, terms, 1)  # its input, r ⊙ h, has to wait for the gates
 
     def forward(self, x: Sequence[Tensor], state: State | None, basis: Basis) -> State:
         (h,) = state or (None,)
         z, r = self.gates(x, h, basis).sigmoid().chunk(2, dim=-1)
         candidate = self.candidate(x, None if h is None else r * h, basis).tanh()
-        return (torch.addcmul(candidate, z, -candidate if h is None else h - candidate),)  # z ⊙ h + (1 − z) ⊙ candidate
+        # z ⊙ h + (1 − z) ⊙ candidate
+        return (torch.addcmul(candidate, z, -candidate if h is None else h - candidate),)
 
 
 class RNNCell(nn.Module):
-    def __init__(self, input_width: int, hidden: int, terms: int) -> None:
+    def __init__(self, in_channels: int, hidden: int, terms: int) -> None:
         super().__init__()
-        self.gates = Gates(input_width, terms * hidden, hidden)
+        self.gates = Gates(in_channels, hidden, terms, 1)
 
     def forward(self, x: Sequence[Tensor], state: State | None, basis: Basis) -> State:
         return (self.gates(x, state[0] if state else None, basis).tanh(),)
 
 
-def _tanh(gate: Tensor) -> Tensor:
-    # torch's CPU tanh is slower on a slice than a copy and a contiguous tanh together.
-    return gate.contiguous().tanh()
+CELLS: dict[str, Callable[..., nn.Module]] = {"lstm": LSTMCell, "gru": GRUCell, "rnn": RNNCell}
 
 
-CELLS: dict[str, type[LSTMCell | GRUCell | RNNCell]] = {"lstm": LSTMCell, "gru": GRUCell, "rnn": RNNCell}
+class CellStack(nn.ModuleList):
+    """Layers of one kind of cell, run over a sequence. Its state is its layers' states in a row, the lowest first."""
+
+    def __init__(
+        self, cell: str, in_channels: int, hidden: int, terms: int, layers: int, peepholes: Sequence[int] | None
+    ) -> None:
+        if cell not in CELLS:
+            raise ValueError(f"cell must be one of {', '.join(CELLS)}, not {cell!r}")
+        if peepholes and cell != "lstm":
+            raise ValueError("only the LSTM has peepholes")
+        if min(terms, layers) < 1:
+            raise ValueError("there must be at least 1 term and 1 layer")
+        options = {"peepholes": peepholes} if peepholes else {}
+        widths = [in_channels] + [hidden] * (layers - 1)
+        super().__init__(CELLS[cell](width, hidden, terms, **options) for width in widths)
+
+    def forward(self, x: Tensor, basis: Basis, state: State | None) -> tuple[Tensor, State]:
+        """x [any, time, ..., in_channels] → the top layer's h [any, time, ..., hidden], and the last state."""
+        parts = len(state or ()) // len(self)
+        last: State = ()
+        for index, cell in enumerate(self):
+            current, outputs = (state or ())[index * parts : (index + 1) * parts], []
+            for x_terms in zip(*(term.unbind(dim=1) for term in basis(x)), strict=True):
+                current = cell(x_terms, current, basis)
+                outputs.append(current[0])
+            x, last = torch.stack(outputs, dim=1), last + current
+        return x, last
+
+
+def identity_basis(h: Tensor) -> list[Tensor]:
+    return [h]

@@ -1,40 +1,93 @@
-"""The graph convolutional recurrent network (Seo, Defferrard, Vandergheynst and Bresson, 2016)."""
+"""Graph convolutional recurrent networks (Seo, Defferrard, Vandergheynst and Bresson, 2016).
+
+Each takes x [batch, time, node, in_channels] and an optional state, and returns its outputs and its last state. A
+state is (h, c) for the LSTM and (h,) otherwise, repeated for each layer. None starts from zero.
+"""
 
 from functools import partial
 
-import torch
 from torch import Tensor, nn
 
-from stforecast.nn.cells import CELLS, State
-from stforecast.nn.chebyshev import ChebGraph
+from stforecast.nn.cells import Basis, CellStack, State, identity_basis
+from stforecast.nn.filters import ChebConv
+from stforecast.nn.graphs import ChebGraph
+from stforecast.nn.ungraphed import FCLSTM
 
 
 class GCRN(nn.Module):
     """Model 2: a recurrent cell whose every matrix product is a Chebyshev convolution."""
 
-    def __init__(self, in_channels: int, hidden: int, cheb_terms: int, cell: str = "lstm") -> None:
+    def __init__(
+        self,
+        in_channels: int,
+        hidden: int,
+        cheb_terms: int,
+        cell: str = "lstm",
+        peepholes: bool = False,
+        layers: int = 1,
+    ) -> None:
         super().__init__()
-        if cell not in CELLS:
-            raise ValueError(f"cell must be one of {', '.join(CELLS)}, not {cell!r}")
         self.cheb_terms = cheb_terms
-        self.cell = CELLS[cell](cheb_terms * in_channels, hidden, cheb_terms)
+        self.cells = CellStack(cell, in_channels, hidden, cheb_terms, layers, (hidden,) if peepholes else None)
 
     def forward(self, x: Tensor, graph: ChebGraph, state: State | None = None) -> tuple[Tensor, State]:
-        """x [batch, time, node, in_channels] → outputs [batch, time, node, hidden], and the last state.
-
-        A state is (h, c) for the LSTM and (h,) otherwise, each [batch, node, hidden]. None starts from zero.
-        """
-        if x.dim() != 4 or x.shape[2] != graph.num_nodes or not x.shape[1]:
-            raise ValueError(f"x must be [batch, time, {graph.num_nodes} nodes, channels], not {list(x.shape)}")
-        current = None if state is None else _swap_batch_and_node(state)
-        outputs = []
-        basis = partial(graph.chebyshev, terms=self.cheb_terms)
-        for x_terms in zip(*(term.unbind(dim=1) for term in basis(x.permute(2, 1, 0, 3).contiguous())), strict=True):
-            current = self.cell(x_terms, current, basis)
-            outputs.append(current[0])
-        assert current is not None
-        return torch.stack(outputs).permute(2, 0, 1, 3), _swap_batch_and_node(current)
+        """Outputs are [batch, time, node, hidden], and each part of a state is [batch, node, hidden]."""
+        return _run_by_node(self.cells, _nodes_first(x, graph), partial(graph.chebyshev, terms=self.cheb_terms), state)
 
 
-def _swap_batch_and_node(state: State) -> State:
-    return tuple(part.transpose(0, 1) for part in state)
+class GCRN1(nn.Module):
+    """Model 1: one Chebyshev convolution of the input, then an ordinary cell with a state for each node."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden: int,
+        cheb_terms: int,
+        cell: str = "lstm",
+        peepholes: bool = False,
+        layers: int = 1,
+        num_nodes: int | None = None,
+    ) -> None:
+        super().__init__()
+        if peepholes and num_nodes is None:
+            raise ValueError("Model 1 has peepholes for each node, so it needs num_nodes")
+        self.convolution = ChebConv(in_channels, in_channels, cheb_terms, bias=False)
+        shape = (num_nodes, 1, hidden) if peepholes and num_nodes else None
+        self.cells = CellStack(cell, in_channels, hidden, 1, layers, shape)
+
+    def forward(self, x: Tensor, graph: ChebGraph, state: State | None = None) -> tuple[Tensor, State]:
+        """Shapes are those of Model 2."""
+        return _run_by_node(self.cells, self.convolution(_nodes_first(x, graph), graph), identity_basis, state)
+
+
+class FlatGCRN1(nn.Module):
+    """Model 1 as its authors revised it: the convolved input, as one vector, feeds one ordinary cell."""
+
+    def __init__(
+        self,
+        num_nodes: int,
+        in_channels: int,
+        hidden: int,
+        cheb_terms: int,
+        cell: str = "lstm",
+        peepholes: bool = False,
+        layers: int = 1,
+    ) -> None:
+        super().__init__()
+        self.convolution = ChebConv(in_channels, in_channels, cheb_terms, bias=False)
+        self.flat = FCLSTM(num_nodes, in_channels, hidden, cell, peepholes, layers)
+
+    def forward(self, x: Tensor, graph: ChebGraph, state: State | None = None) -> tuple[Tensor, State]:
+        """Outputs are [batch, time, hidden], and each part of a state is [batch, hidden]."""
+        return self.flat(self.convolution(_nodes_first(x, graph), graph).transpose(0, 2), state)
+
+
+def _nodes_first(x: Tensor, graph: ChebGraph) -> Tensor:
+    if x.dim() != 4 or x.shape[2] != graph.num_nodes or not x.shape[1]:
+        raise ValueError(f"x must be [batch, time, {graph.num_nodes} nodes, channels], not {list(x.shape)}")
+    return x.transpose(0, 2).contiguous()
+
+
+def _run_by_node(cells: CellStack, x: Tensor, basis: Basis, state: State | None) -> tuple[Tensor, State]:
+    outputs, state = cells(x, basis, tuple(part.transpose(0, 1) for part in state or ()))
+    return outputs.transpose(0, 2), tuple(part.transpose(0, 1) for part in state or ())

@@ -26,6 +26,7 @@ class TaskModule(LightningModule):
         self._totals: dict[str, Tensor] = {}
 
     def training_step(self, batch: Any, batch_index: int) -> Tensor:
+        self.task.progress = self.global_step / self.steps
         return self._counted("train", self.task.step(batch))
 
     def validation_step(self, batch: Any, batch_index: int) -> None:
@@ -44,9 +45,14 @@ class TaskModule(LightningModule):
         self.report(means, self.global_step)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimizer = torch.optim.AdamW(
-            self.parameters(), self.settings.learning_rate, weight_decay=self.settings.weight_decay, fused=True
-        )
+        rate, decay = self.settings.learning_rate, self.settings.weight_decay
+        optimizer: torch.optim.Optimizer
+        if self.settings.optimizer == "rmsprop":
+            optimizer = torch.optim.RMSprop(self.parameters(), rate, alpha=0.9, weight_decay=decay)
+        else:
+            optimizer = torch.optim.AdamW(self.parameters(), rate, weight_decay=decay, fused=True)
+        if self.settings.schedule == "constant":
+            return optimizer
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, self._warm_up_then_cosine)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from stforecast.config.settings import Settings
 from stforecast.models.batch import Batch
-
-_SILENCED_SHARE = 0.03
 
 
 class Step(NamedTuple):
@@ -17,6 +16,8 @@ class Step(NamedTuple):
 
 
 class Task(nn.Module):
+    progress = 0.0  # the share of training that is done, which the trainer keeps up to date
+
     def step(self, batch: Any) -> Step:
         raise NotImplementedError
 
@@ -26,8 +27,10 @@ class ForecastTask(Task):
 
     levels: Tensor
 
-    def __init__(self, network: nn.Module, quantiles: Sequence[float], first_spread: float) -> None:
+    def __init__(self, network: nn.Module, quantiles: Sequence[float], first_spread: float, settings: Settings) -> None:
         super().__init__()
+        self.sensor_dropout = settings.train.sensor_dropout
+        self.teaching_share = settings.train.scheduled_sampling if settings.model.decoder == "recurrent" else 0
         self.network = network
         self.median = list(quantiles).index(0.5)
         self.first_spread = first_spread  # puts the first target's error back in its units
@@ -37,13 +40,21 @@ class ForecastTask(Task):
         inputs, targets = batch
         if self.training:  # silence a few sensors, so that the network learns to forecast an absent one
             windows, _, nodes, _ = inputs.readings.shape
-            silenced = torch.rand(windows, 1, nodes, 1, device=targets.device) < _SILENCED_SHARE
+            silenced = torch.rand(windows, 1, nodes, 1, device=targets.device) < self.sensor_dropout
             inputs = inputs._replace(readings=inputs.readings.masked_fill(silenced, torch.nan))
         observed = ~targets.isnan()
-        errors = (targets.nan_to_num()[..., None] - self.network(inputs)) * observed[..., None]
+        quantiles, penalty = self.network(inputs, self._teacher(targets))
+        errors = (targets.nan_to_num()[..., None] - quantiles) * observed[..., None]
         # max(q·e, (q − 1)·e), in a form that takes fewer passes
         pinball = (errors.abs().sum() / 2 + (errors * (self.levels - 0.5)).sum()) / len(self.levels)
         count = observed.sum()
         first_error = errors.detach()[..., 0, self.median].abs().sum() * self.first_spread
         totals = {"loss": (pinball.detach(), count), "mae": (first_error, observed[..., 0].sum())}
-        return Step(pinball / count.clamp(min=1), totals)
+        return Step(pinball / count.clamp(min=1) + penalty, totals)
+
+    def _teacher(self, targets: Tensor) -> Tensor | None:
+        """Scheduled sampling (Bengio et al., 2015): the chance of being fed the truth falls linearly from 1 to 0."""
+        if not self.training or self.progress >= self.teaching_share:
+            return None
+        draws = torch.rand(*targets.shape[:2], 1, 1, device=targets.device)
+        return targets.masked_fill(draws < self.progress / self.teaching_share, torch.nan)

@@ -9,7 +9,7 @@ from stforecast.data.edges import read_edges
 from stforecast.data.places import read_coordinates
 from stforecast.data.tables import Source, read_table
 from stforecast.errors import InputError, listing
-from stforecast.graphs.builders import correlation_graph, distance_graph, nearest_graph
+from stforecast.graphs.builders import correlation_graph, listed_graph, nearest_graph
 from stforecast.graphs.graph import Graph
 from stforecast.inference.windows import Examples
 
@@ -30,7 +30,7 @@ def build_graph(examples: Examples, nodes: Source | None, edges: Source | None, 
         if edges is None:
             raise InputError("graph.kind is edges, but there is no edge list. Give one with --edges.")
         pairs, amounts, are_distances = read_edges(read_table(edges, "edges"), panel.nodes, decimal)
-        given = (distance_graph if are_distances else Graph.from_pairs)(panel.nodes, pairs, amounts)
+        given = listed_graph(panel.nodes, pairs, amounts, are_distances)
         graph = given.symmetrised()
         one_way = "" if np.array_equal(graph.weights, given.weights) else ", made two-way by max(A, Aᵀ)"
         basis = f"the given {'distances' if are_distances else 'weights'}{one_way}"

@@ -10,25 +10,26 @@ from stforecast.data.tables import Source
 from stforecast.errors import InputError
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.storage import MANIFEST
+from stforecast.models.backbones import BackboneFactory
 from stforecast.workflows.run_folder import MODEL
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-def load(model: str | PathLike[str] | Forecaster) -> Forecaster:
-    """Open a run folder, a model folder or `runs:/ID/model`."""
+def load(model: str | PathLike[str] | Forecaster, backbone: BackboneFactory | None = None) -> Forecaster:
+    """Open a run folder, a model folder or `runs:/ID/model`. A `backbone` of your own must be given again."""
     if isinstance(model, Forecaster):
         return model
     if str(model).startswith("runs:/"):
         from stforecast.tracking.runs import download_model  # MLflow is slow to load
 
         with TemporaryDirectory() as scratch:
-            return load(download_model(str(model), Path(scratch)))
+            return load(download_model(str(model), Path(scratch)), backbone)
     path = Path(model).expanduser()
     for folder in (path, path / MODEL):
         if (folder / MANIFEST).is_file():
-            return Forecaster.load(folder)
+            return Forecaster.load(folder, backbone)
     raise InputError(f"{model}: there is no saved model here. Name the folder of a finished run, or its model folder.")
 
 

@@ -5,23 +5,24 @@ from typing import Any
 import numpy as np
 
 from stforecast.evaluation.scores import Scores
-from stforecast.inference.baselines import Baselines
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.windows import Examples, Windows
+from stforecast.models.baselines import BASELINES
 
 
 class Scoreboard:
     def __init__(self, windows: Windows) -> None:
         schema = self._schema = windows.schema
-        self._baselines = Baselines(windows)
+        self._windows = windows
         self._model = Scores(schema.horizon, schema.targets, schema.quantiles)
-        self._references = {name: Scores(schema.horizon, schema.targets) for name in Baselines.names}
+        self._references = {name: Scores(schema.horizon, schema.targets) for name in BASELINES}
 
     def add(self, forecast: Forecast, truth: np.ndarray) -> None:
         self._model.add(forecast.values, truth)
-        for name, values in self._baselines.forecast(forecast.origins).items():
-            self._references[name].add(values, truth)
+        inputs, scaler = self._windows.inputs(forecast.origins), self._windows.statistics.scaler
+        for name, baseline in BASELINES.items():
+            self._references[name].add(scaler.restore(baseline(inputs).numpy()[..., None]), truth)
 
     def summary(self) -> dict[str, Any]:
         """{target: {"model": scores, "persistence": scores, "seasonal": scores}}."""
@@ -47,7 +48,7 @@ def score_run(forecaster: Forecaster, examples: Examples) -> dict[str, Any]:
         "target": target,
         "validation": by_split["validation"][target]["model"],
         "test": headline["model"] if "test" in by_split else None,
-        "baselines": {name: headline[name] for name in Baselines.names},
+        "baselines": {name: headline[name] for name in BASELINES},
         "splits": by_split,
     }
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from stforecast.config.model_names import CUSTOM
 from stforecast.config.resolving import resolve, settings_from_flags
 from stforecast.config.settings import Settings
 from stforecast.data.samples import SAMPLES
@@ -15,6 +16,8 @@ from stforecast.data.tables import Source
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.windows import Examples
 from stforecast.inference.writing import replacing
+from stforecast.interop.signals import from_signal, is_signal
+from stforecast.models.backbones import BackboneFactory
 from stforecast.training.hardware import choose_device
 from stforecast.workflows import run_folder
 from stforecast.workflows.graphing import build_graph
@@ -32,24 +35,36 @@ def train(
     target: str | Sequence[str] | None = None,
     horizon: str | int | None = None,
     history: str | int | None = None,
-    model: str | None = None,
+    model: str | BackboneFactory | None = None,
     seed: int | None = None,
     out: str | PathLike[str] | None = None,
     config: str | PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Forecaster:
-    """Train on files or DataFrames, or on the built-in sample. The arguments are those of `stforecast train`.
+    """Train on files, DataFrames, a PyG Temporal signal or the built-in sample, as `stforecast train` does.
 
+    `model` is a name, or a backbone of your own: anything that makes a module from a `BackboneSpec`.
     `settings` takes dotted keys, like {"model.hidden": 64}. The result's `metrics` and `run_folder` tell of the run.
     """
+    if is_signal(data):
+        data, its_edges = from_signal(data)
+        edges = its_edges if edges is None and nodes is None else edges
+    backbone = model if callable(model) else None
     tables = {"data.files": data, "data.nodes": nodes, "data.edges": edges}
-    flags = settings_from_flags(*map(_recorded, tables.values()), target, horizon, history, model, seed)
+    flags = settings_from_flags(
+        *map(_recorded, tables.values()), target, horizon, history, CUSTOM if backbone else model, seed
+    )
     resolved = resolve(Path(config) if config else None, flags, settings or {})
     given = {key: table for key, table in tables.items() if table is not None and key not in (settings or {})}
-    return run_training(resolved, Path(out) if out else None, given)
+    return run_training(resolved, Path(out) if out else None, given, backbone)
 
 
-def run_training(settings: Settings, out: Path | None, tables: Mapping[str, Any] | None = None) -> Forecaster:
+def run_training(
+    settings: Settings,
+    out: Path | None,
+    tables: Mapping[str, Any] | None = None,
+    backbone: BackboneFactory | None = None,
+) -> Forecaster:
     """`tables` stand in for the paths under `data.files`, `data.nodes` and `data.edges`."""
     run_folder.refuse_if_taken(out)
     choose_device(settings.train)
@@ -62,7 +77,7 @@ def run_training(settings: Settings, out: Path | None, tables: Mapping[str, Any]
     graph = build_graph(examples, sources["data.nodes"], sources["data.edges"], settings)
     with torch.random.fork_rng(devices=range(min(torch.cuda.device_count(), 1))):
         torch.manual_seed(settings.train.seed)
-        forecaster = Forecaster(examples.windows.schema, examples.windows.statistics, graph)
+        forecaster = Forecaster(examples.windows.schema, examples.windows.statistics, graph, backbone=backbone)
         _fit_and_record(forecaster, examples, settings, out)
     return forecaster
 
@@ -83,7 +98,9 @@ def _fit_and_record(forecaster: Forecaster, examples: Examples, settings: Settin
     name = f"{settings.model.name} {schema.targets[0]} {Path(settings.data.files[0]).stem}"
     with tracked_run(store, name, {"run_folder": str(folder)}) as run:
         run.log_parameters(settings.flat() | facts)
-        task = ForecastTask(forecaster.network, schema.quantiles, float(forecaster.statistics.scaler.spread[0]))
+        task = ForecastTask(
+            forecaster.network, schema.quantiles, float(forecaster.statistics.scaler.spread[0]), settings
+        )
         data = WindowsDataModule(examples, settings.train.batch_size, settings.train.seed)
         best_step = fit(task, data, settings.train, folder / run_folder.CHECKPOINTS, run.log_metrics)
         forecaster.save(folder / run_folder.MODEL)

@@ -1,0 +1,37 @@
+"""The models that can be named, apart from their code so that listing them is quick."""
+
+from typing import NamedTuple
+
+CUSTOM = "custom"  # a backbone that was passed from Python
+
+
+class ModelKind(NamedTuple):
+    about: str
+    recurrent: bool = False  # so it can have the recurrent decoder
+
+
+_CELLS = {"gru": "GRU", "lstm": "LSTM", "rnn": "vanilla"}
+MODELS = {
+    **{
+        f"gcrn2-{cell}": ModelKind(f"GCRN Model 2: a {name} cell over Chebyshev convolutions", recurrent=True)
+        for cell, name in _CELLS.items()
+    },
+    **{
+        f"gcrn1-{cell}": ModelKind(f"GCRN Model 1: a Chebyshev convolution, then a {name} cell", recurrent=True)
+        for cell, name in _CELLS.items()
+    },
+    "gcn": ModelKind("Two graph convolutions (Kipf and Welling)"),
+    "dcnn": ModelKind("Diffusion-convolutional network (Atwood and Towsley)"),
+    "scarselli": ModelKind("Scarselli's graph neural network, iterated to its fixed point"),
+    "tree-lstm": ModelKind("Child-Sum Tree-LSTM over each node's strongest neighbours"),
+    "tree-lstm-nary": ModelKind("N-ary Tree-LSTM over each node's strongest neighbours"),
+    "fc-lstm": ModelKind("One LSTM over all nodes as one vector", recurrent=True),
+    "conv-lstm": ModelKind(
+        "ConvLSTM, for grids only: a layer in stforecast.nn, not trainable on tables", recurrent=True
+    ),
+    "persistence": ModelKind("The last reading, with learnt bands"),
+    "seasonal": ModelKind("The usual value for the time of day, with learnt bands"),
+    "pygt-gconv-lstm": ModelKind("PyG Temporal's GConvLSTM", recurrent=True),
+    "pygt-gconv-gru": ModelKind("PyG Temporal's GConvGRU", recurrent=True),
+    "pygt-tgcn": ModelKind("PyG Temporal's TGCN", recurrent=True),
+}

@@ -1,0 +1,80 @@
+"""Recurrent layers as backbones."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from stforecast.interop.cells import PygtRecurrence
+from stforecast.models.spec import BackboneSpec
+from stforecast.nn import FCLSTM, GCRN, GCRN1, ChebGraph, FlatGCRN1
+from stforecast.nn.cells import State
+
+# A cell over all nodes at once has weights for each node's every channel, so each node keeps only a few.
+_FLAT_CHANNELS = 2
+_FLAT_WIDENING = 4
+
+
+class RecurrentBackbone(nn.Module):
+    def __init__(self, layer: nn.Module, graph: ChebGraph) -> None:
+        super().__init__()
+        self.layer, self.graph = layer, graph
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.run(x, None)[0]
+
+    def run(self, x: Tensor, state: State | None) -> tuple[Tensor, State]:
+        """The last output [batch, node, hidden], and the state that a decoder carries on from."""
+        outputs, last = self.layer(x, self.graph, state)
+        return outputs[:, -1], last
+
+
+class FlatBackbone(RecurrentBackbone):
+    """One state for the whole network, which a dense layer spreads back over the nodes."""
+
+    def __init__(self, spec: BackboneSpec, cell: str, convolved: bool) -> None:
+        nodes, width, options = spec.graph.num_nodes, _FLAT_WIDENING * spec.hidden, _options(spec, cell)
+        channels = min(spec.in_channels, _FLAT_CHANNELS)
+        if convolved:
+            super().__init__(FlatGCRN1(nodes, channels, width, spec.settings.cheb_terms, **options), spec.graph)
+        else:
+            super().__init__(FCLSTM(nodes, channels, width, **options), spec.graph)
+        self.convolved = convolved
+        self.narrow = nn.Linear(spec.in_channels, channels) if channels < spec.in_channels else nn.Identity()
+        self.spread = nn.Linear(width, nodes * spec.hidden)
+
+    def run(self, x: Tensor, state: State | None) -> tuple[Tensor, State]:
+        outputs, last = self.layer(self.narrow(x), *[self.graph] * self.convolved, state)
+        return self.spread(outputs[:, -1]).unflatten(-1, (self.graph.num_nodes, -1)), last
+
+
+def gcrn2(spec: BackboneSpec, cell: str) -> nn.Module:
+    layer = GCRN(spec.in_channels, spec.hidden, spec.settings.cheb_terms, **_options(spec, cell))
+    return RecurrentBackbone(layer, spec.graph)
+
+
+def gcrn1(spec: BackboneSpec, cell: str) -> nn.Module:
+    if spec.settings.flatten and _may_mix_nodes(spec):
+        return FlatBackbone(spec, cell, convolved=True)
+    sizes = (spec.in_channels, spec.hidden, spec.settings.cheb_terms)
+    return RecurrentBackbone(GCRN1(*sizes, **_options(spec, cell), num_nodes=spec.graph.num_nodes), spec.graph)
+
+
+def flat_lstm(spec: BackboneSpec) -> nn.Module:
+    if _may_mix_nodes(spec):
+        return FlatBackbone(spec, "lstm", convolved=False)
+    # With one term, Model 2 is an ordinary LSTM at each node.
+    return RecurrentBackbone(GCRN(spec.in_channels, spec.hidden, 1, **_options(spec, "lstm")), spec.graph)
+
+
+def pygt(spec: BackboneSpec, cell: str) -> nn.Module:
+    layer = PygtRecurrence(cell, spec.in_channels, spec.hidden, spec.settings.cheb_terms, spec.settings.layers)
+    return RecurrentBackbone(layer, spec.graph)
+
+
+def _may_mix_nodes(spec: BackboneSpec) -> bool:
+    """`graph.kind=none` turns all exchange between nodes off, which one shared state would undo."""
+    return bool(len(spec.graph.edge_weight))
+
+
+def _options(spec: BackboneSpec, cell: str) -> dict[str, Any]:
+    return {"cell": cell, "peepholes": spec.settings.peepholes and cell == "lstm", "layers": spec.settings.layers}

@@ -1,0 +1,54 @@
+"""The GCRN's relatives without a graph: the same cells over a dense product and over a 2-D convolution."""
+
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from stforecast.nn.cells import CellStack, State, identity_basis
+
+
+class FCLSTM(nn.Module):
+    """One ordinary cell over all nodes' values as one vector."""
+
+    def __init__(
+        self,
+        num_nodes: int,
+        in_channels: int,
+        hidden: int,
+        cell: str = "lstm",
+        peepholes: bool = False,
+        layers: int = 1,
+    ) -> None:
+        super().__init__()
+        self.cells = CellStack(cell, num_nodes * in_channels, hidden, 1, layers, (hidden,) if peepholes else None)
+
+    def forward(self, x: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+        """[batch, time, node, in_channels] → [batch, time, hidden], and the last state."""
+        return self.cells(x.flatten(2), identity_basis, state)
+
+
+class ConvLSTM(nn.Module):
+    """Model 2 with a zero-padded 2-D convolution in place of the graph's (Shi et al., 2015)."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden: int,
+        kernel_size: int,
+        cell: str = "lstm",
+        peepholes: bool = False,
+        layers: int = 1,
+    ) -> None:
+        super().__init__()
+        if kernel_size % 2 == 0:
+            raise ValueError(f"kernel_size must be odd, not {kernel_size}")
+        self.kernel_size = kernel_size
+        self.cells = CellStack(cell, in_channels, hidden, kernel_size**2, layers, (hidden,) if peepholes else None)
+
+    def forward(self, x: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+        """[batch, time, height, width, in_channels] → [batch, time, height, width, hidden], and the last state."""
+        return self.cells(x, self._shifts, state)
+
+    def _shifts(self, image: Tensor) -> list[Tensor]:
+        height, width = image.shape[-3:-1]
+        padded, offsets = pad(image, (0, 0, *[self.kernel_size // 2] * 4)), range(self.kernel_size)
+        return [padded[..., row : row + height, column : column + width, :] for row in offsets for column in offsets]

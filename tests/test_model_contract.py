@@ -1,0 +1,184 @@
+"""What holds for every model."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import long_table, quick_train
+from literal import chain
+
+import stforecast
+from stforecast import InputError
+from stforecast.config.model_names import MODELS
+from stforecast.config.resolving import resolve
+from stforecast.models.baselines import BASELINES
+from stforecast.models.batch import Batch, Inputs, Sizes
+from stforecast.models.network import build_network
+from stforecast.nn import ChebGraph
+from stforecast.training.task import ForecastTask
+
+PAPER = Path(__file__).parent.parent / "configs" / "paper.yaml"
+VARIANTS = {name: {"model.name": name} for name in MODELS if name != "conv-lstm"} | {
+    "paper": {key: value for key, value in resolve(PAPER).flat().items() if key.startswith("model.")},
+    "stacked decoder": {"model.decoder": "recurrent", "model.layers": 2},
+    "plain gcn": {"model.name": "gcn", "model.embedding": "plain"},
+    "gcrn1 peepholes": {"model.name": "gcrn1-lstm", "model.peepholes": True},
+    "flat gcrn1": {"model.name": "gcrn1-gru", "model.flatten": True, "model.decoder": "recurrent"},
+}
+if not find_spec("torch_geometric_temporal"):
+    VARIANTS = {name: variant for name, variant in VARIANTS.items() if not name.startswith("pygt")}
+NEURAL = [name for name in VARIANTS if name not in BASELINES]
+ON_GRAPHS = [name for name in NEURAL if name not in ("fc-lstm", "flat gcrn1")]
+QUANTILES = (0.1, 0.5, 0.9)
+EDGES = torch.tensor([[0, 0, 1, 2, 3, 0, 0], [1, 2, 2, 3, 4, 4, 3]])
+WEIGHTS = torch.tensor([0.5, 0.9, 0.3, 1.2, 0.7, 0.2, 0.6])
+
+
+def task_for(variant, edges=EDGES, weights=WEIGHTS, nodes=5, untrained=False):
+    torch.manual_seed(0)
+    plain = {"model.hidden": 8, "model.dropout": 0, "model.patches": 3, "train.sensor_dropout": 0}
+    settings = resolve(None, VARIANTS[variant], plain)
+    sizes = Sizes(nodes, variables=2, targets=1, calendar=2, history=5, horizon=2, quantiles=3)
+    network = build_network(settings.model, sizes, QUANTILES, ChebGraph(edges, weights, nodes), None)
+    for parameter in [] if untrained else network.parameters():  # a head of zeros would hide the backbone
+        torch.nn.init.normal_(parameter, std=0.2)
+    return ForecastTask(network, QUANTILES, 1, settings)
+
+
+def batch_for(nodes=5, windows=4):
+    torch.manual_seed(1)
+    readings, targets = torch.randn(windows, 5, nodes, 2), torch.randn(windows, 2, nodes, 1)
+    readings[0, :, 0] = readings[1, -1] = targets[0, 0] = torch.nan
+    inputs = Inputs(readings, torch.randn(windows, 7, nodes, 1), torch.randn(windows, 7, 2), readings[:, -1, :, :1])
+    return Batch(inputs, targets)
+
+
+def forecast(task, inputs):
+    with torch.no_grad():
+        return task.network.eval()(inputs).quantiles
+
+
+@pytest.mark.parametrize("variant", NEURAL)
+def test_it_can_fit_a_tiny_set(variant):
+    task, batch = task_for(variant, untrained=True), batch_for(windows=2)
+    task.progress = 1
+    optimizer, losses = torch.optim.Adam(task.parameters(), 0.01), []
+    while len(losses) < 600 and not (losses and losses[-1] < 0.1 * losses[0]):
+        optimizer.zero_grad()
+        loss = task.step(batch).loss
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    assert losses[-1] < 0.1 * losses[0]
+
+
+@pytest.mark.parametrize("variant", [*ON_GRAPHS, *BASELINES])
+def test_relabelling_the_nodes_relabels_the_forecast(variant):
+    order = torch.tensor([3, 0, 4, 2, 1])  # the old number of each new node
+    task, relabelled, inputs = (
+        task_for(variant),
+        task_for(variant, order.argsort()[EDGES].flip(1), WEIGHTS.flip(0)),
+        batch_for().inputs,
+    )
+    for name, parameter in relabelled.named_parameters():
+        if name.endswith("embedding.node") or (name.endswith("peepholes") and parameter.dim() == 4):
+            parameter.data = parameter.data.index_select(0 if parameter.dim() == 2 else 1, order)
+    moved = Inputs(inputs.readings[:, :, order], inputs.usual[:, :, order], inputs.calendar, inputs.last[:, order])
+    torch.testing.assert_close(forecast(relabelled, moved), forecast(task, inputs)[:, :, order], atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_forecast_does_not_depend_on_the_rest_of_its_batch(variant):
+    task, inputs = task_for(variant), batch_for().inputs
+    alone = [forecast(task, Inputs(*(part[[window]] for part in inputs))) for window in range(4)]
+    torch.testing.assert_close(torch.cat(alone), forecast(task, inputs), atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("variant", NEURAL)
+@pytest.mark.parametrize("linked", [True, False])
+def test_a_neighbour_is_heard_exactly_when_there_is_a_graph(variant, linked):
+    task, inputs = task_for(variant, EDGES[:, : 7 * linked], WEIGHTS[: 7 * linked]), batch_for().inputs
+    louder = inputs._replace(readings=inputs.readings + 3 * (torch.arange(5) == 1)[:, None])
+    assert forecast(task, louder)[:, :, 0].equal(forecast(task, inputs)[:, :, 0]) != linked
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(
+    ("edges", "weight", "nodes"),
+    [(chain(5), 1, 5), (chain(3), 1, 5), (chain(1), 1, 4), (chain(5), 1e6, 5), (chain(1), 1, 1)],
+    ids=["one-way chain", "isolated nodes", "no edges", "huge weights", "one node"],
+)
+def test_awkward_graphs_give_finite_gradients(variant, edges, weight, nodes):
+    task = task_for(variant, edges, torch.full([edges.shape[1]], float(weight)), nodes)
+    loss = task.step(batch_for(nodes)).loss
+    loss.backward()
+    gradients = torch.cat([parameter.grad.flatten() for parameter in task.parameters() if parameter.grad is not None])
+    assert loss.isfinite() and gradients.isfinite().all() and gradients.any()
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_it_trains_in_bf16_and_saving_changes_nothing(variant, readings):
+    model = quick_train(readings, VARIANTS[variant] | {"model.hidden": 8, "train.steps": 5, "train.precision": "bf16"})
+    assert stforecast.predict(model.run_folder, readings).equals(model.predict(readings))
+
+
+@pytest.mark.parametrize("name", BASELINES)
+def test_a_baseline_as_a_model_has_the_baselines_error_and_learns_its_band(name):
+    noise = long_table("ABCDEFGHIJ", x=np.random.default_rng(0).normal(size=(2000, 10)))
+    metrics = quick_train(noise, {"train.steps": 300, "train.learning_rate": 0.03}, model=name).metrics
+    assert metrics["test"]["mae"] == pytest.approx(metrics["baselines"][name]["mae"])
+    assert metrics["test"]["coverage"] == pytest.approx(0.9, abs=0.02)
+
+
+def test_the_decoder_is_fed_the_truth_less_and_less_and_never_when_scored():
+    task, batch = task_for("paper"), batch_for(windows=2000)
+    teachers = []
+    task.network.register_forward_pre_hook(lambda _, given: teachers.append(given[1]))
+    for training, progress in [(True, 0), (True, 0.125), (True, 0.5), (False, 0)]:
+        task.train(training).progress = progress
+        task.step(batch)
+    shares = [0 if teacher is None else teacher.isfinite().float().mean().item() for teacher in teachers]
+    assert shares == pytest.approx([1, 0.75, 0, 0], abs=0.03)
+
+
+def test_a_teachers_target_reaches_only_later_leads():
+    network, (inputs, targets) = task_for("paper").network, batch_for()
+    free, taught = network(inputs).quantiles, network(inputs, targets).quantiles
+    assert taught[:, 0].equal(free[:, 0])
+    assert not taught[:, 1].allclose(free[:, 1])
+
+
+def test_the_paper_config_trains_only_two_cells_and_a_read_out(readings):
+    model = stforecast.train(readings, config=PAPER, target="temp", settings={"train.steps": 5})
+    lstms = sum(4 * 32 * (3 * (channels + 32) + 1) + 3 * 32 for channels in (3, 1))
+    assert sum(parameter.numel() for parameter in model.network.parameters()) == lstms + 33
+
+
+class Mean(torch.nn.Module):
+    def __init__(self, spec):
+        super().__init__()
+        self.linear = torch.nn.Linear(spec.in_channels, spec.hidden)
+
+    def forward(self, x):
+        return self.linear(x.mean(dim=1))
+
+
+def test_a_backbone_of_ones_own_is_saved_without_its_code(readings):
+    model = quick_train(readings, model=Mean)
+    assert stforecast.load(model.run_folder, backbone=Mean).predict(readings).equals(model.predict(readings))
+    with pytest.raises(InputError, match="backbone=MyBackbone"):
+        stforecast.load(model.run_folder)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model.name": "conv-lstm"}, "needs a grid"),
+        ({"model.name": "gcn", "model.decoder": "recurrent"}, "no recurrent"),
+    ],
+)
+def test_a_model_that_does_not_apply_says_why(settings, message):
+    with pytest.raises(InputError, match=message):
+        resolve(None, settings)
