@@ -80,6 +80,7 @@ def test_an_absent_node_is_forecast_from_its_neighbours_and_a_new_one_is_named(m
         (lambda table: table[table.time.dt.minute == 0], "step is 1h, but the model was trained on a step of 5min"),
         (lambda table: table.assign(time=table.time.min() + (table.time - table.time.min()) / 5), "step is 1min"),
         (lambda table: table.drop(columns="pressure"), "needs 'pressure'"),
+        (lambda table: table.assign(pressure=np.nan), "needs 'pressure'"),
         (lambda table: table.assign(node=table.node + "x"), "none of its nodes"),
         (lambda table: table.assign(time=table.time.dt.tz_localize("UTC")), "have a zone"),
     ],
@@ -101,7 +102,7 @@ def test_the_floor_gives_way_when_readings_turn_negative(model, readings):
 
 def test_a_summer_of_temperatures_does_not_rule_out_frost():
     summer = np.random.default_rng(0).uniform(10, 30, (300, 1))
-    scaler = examples_of(long_table("A", speed=summer, temperature=summer)).windows.statistics.scaler
+    scaler = examples_of(long_table("A", attempts=summer, temperature=summer)).windows.statistics.scaler
     assert scaler.never_negative.tolist() == [True, False]
 
 
@@ -180,3 +181,9 @@ def test_saving_never_overwrites(model, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="never overwritten"):
         model.save(tmp_path)
+
+
+def test_a_model_accepts_data_that_is_sparser_than_the_step_it_was_given():
+    table = weather()
+    model = quick_train(table, {"data.step": "150s"})
+    assert model.predict(table).origin == table.time.max().to_datetime64()

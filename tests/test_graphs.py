@@ -52,6 +52,19 @@ def test_a_node_table_is_joined_by_id(tmp_path):
     assert weights_of(tmp_path / "nodes.csv") == weights_of(places())
 
 
+def test_row_numbers_are_not_taken_for_ids():
+    data = weather(("1", "2", "3"), 300)
+    named = places(id=[3, 1, 2])
+    numbered = named.rename(columns={"id": "logger"}).assign(**{"": [1, 2, 3]}).iloc[:, ::-1]
+    assert weights_of(numbered, data=data) == weights_of(named, data=data)
+    with pytest.raises(InputError, match="could each be the node ids"):
+        weights_of(numbered.rename(columns={"": "rank"}), data=data)
+
+
+def test_with_edges_a_node_table_needs_no_coordinates():
+    assert len(weights_of(places()[["id"]], pd.DataFrame({"source": ["10"], "target": ["NA"]}))) == 2
+
+
 def test_edges_are_joined_by_id_and_made_two_way(caplog):
     edges = pd.DataFrame({"to": ["10", "007", "NA", "NA"], "from": ["007", "10", "NA", "7"], "weight": [2, 5, 1, 1]})
     assert weights_of(edges=edges) == {("007", "10"): 5, ("10", "007"): 5}

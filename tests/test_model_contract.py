@@ -127,7 +127,7 @@ def test_it_trains_in_bf16_and_saving_changes_nothing(variant, readings):
 @pytest.mark.parametrize("name", BASELINES)
 def test_a_baseline_as_a_model_has_the_baselines_error_and_learns_its_band(name):
     noise = long_table("ABCDEFGHIJ", x=np.random.default_rng(0).normal(size=(2000, 10)))
-    metrics = quick_train(noise, {"train.steps": 300, "train.learning_rate": 0.03}, model=name).metrics
+    metrics = quick_train(noise, {"train.steps": 300}, model=name).metrics
     assert metrics["test"]["mae"] == pytest.approx(metrics["baselines"][name]["mae"])
     assert metrics["test"]["coverage"] == pytest.approx(0.9, abs=0.02)
 

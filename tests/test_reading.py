@@ -146,3 +146,22 @@ def test_rows_that_differ_by_an_unknown_column_are_not_averaged():
     with pytest.raises(InputError, match=r"data\.node"):
         read(table)
     assert read(table, node="LOOP").nodes == ("1", "2", "3")
+
+
+def test_a_point_that_could_mark_thousands_is_asked_about(tmp_path):
+    path = write(tmp_path, "Zeit;A;B\n2024-01-01;1.054;972\n2024-01-02;1.022;1.100\n")
+    with pytest.raises(InputError, match=r"data\.decimal"):
+        read(path)
+    assert read(path, decimal=",").values.ravel().tolist() == [1054, 972, 1022, 1100]
+
+
+@pytest.mark.parametrize("name", ["id", "device_id"])
+def test_the_node_is_the_column_that_tells_the_rows_apart(name):
+    table = long_table([1, 2, 3], x=np.arange(60).reshape(20, 3)).rename(columns={"node": name})
+    panel = read(table.assign(city=["Gent", "Gent", "Geel"] * 20))
+    assert (panel.nodes, panel.variables) == (("1", "2", "3"), ("x",))
+
+
+def test_list_and_byte_columns_are_left_out(tmp_path):
+    long_table("AB", x=[[1, 2], [3, 4]]).assign(tags=[["a", "b"]] * 4, raw=b"\xff").to_parquet(tmp_path / "x.parquet")
+    assert read(tmp_path / "x.parquet").variables == ("x",)

@@ -45,6 +45,7 @@ def test_the_samples_job_applies_only_to_the_sample():
         ("forecast.quantiles=[5, 95]", "between 0 and 1"),
         ("split.test=0.95", "nothing to train on"),
         ("model.hidden", "key=value"),
+        ("data.missing=0,-999", "in brackets"),
     ],
 )
 def test_a_mistake_is_explained(assignment, message):

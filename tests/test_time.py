@@ -113,3 +113,67 @@ def test_empty_windows_are_skipped_and_do_not_swallow_a_split():
     for period in examples.splits:
         batch = examples.batch(examples.origins(period))
         assert not any(part.isnan().flatten(1).all(dim=1).any() for part in (batch.targets, batch.inputs.readings))
+
+
+@pytest.mark.parametrize("late", ["12:01", "12:25", "12:40"])
+def test_a_reading_from_after_a_step_never_lands_in_it(late):
+    table = series(
+        [*pd.date_range("2024-01-01", periods=24, freq="1h"), pd.Timestamp(f"2024-01-01 {late}")], [0] * 24 + [8]
+    )
+    assert read(table).values[12:14].ravel().tolist() == [0, 4]
+
+
+def test_one_staggered_logger_does_not_shift_the_clock():
+    table = long_table("ABCD", "1h", x=np.ones((20, 4)))
+    table.loc[table.node == "D", "time"] += pd.Timedelta("30min")
+    assert read(table, step="1h").clock.start == pd.Timestamp("2024-03-01")
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y-%m-%d %H:%M:%S UTC+01:00",
+        "%a %b %d %Y %H:%M:%S GMT+0100 (Central European Standard Time)",
+        "%m/%d/%Y %I:%M:%S %p +01:00",
+        "%Y%m%dT%H%M%S+0100",
+        "%d-%b-%y %H:%M+01",
+    ],
+)
+def test_offsets_keep_their_sign(spelling):
+    panel = read(series(pd.date_range("2024-01-20", periods=3, freq="1h").strftime(spelling)))
+    assert panel.clock.start.isoformat() == "2024-01-20T00:00:00+01:00"
+
+
+def test_a_zone_that_is_not_understood_is_not_dropped():
+    with pytest.raises(InputError, match="zone"):
+        read(series(pd.date_range("2024-01-20", periods=3, freq="1h").strftime("%a %b %d %H:%M:%S +0100 %Y")))
+
+
+def test_fractions_of_epoch_seconds():
+    assert read(series(["1704067200.25", "1704067200.5", "1704067200.75"])).clock.step == pd.Timedelta("250ms")
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_date_at_midnight_takes_its_time_from_another_column(as_text):
+    times = pd.date_range("2024-01-01", periods=72, freq="1h")
+    dates = times.normalize().strftime("%F %T") if as_text else times.normalize()
+    assert read(pd.DataFrame({"Datum": dates, "Tijd": times.time, "A": range(72)})).values.ravel().tolist() == list(
+        range(72)
+    )
+
+
+def test_a_column_of_sunrises_is_not_the_time_of_day():
+    table = pd.DataFrame({"date": pd.date_range("2024-01-01", periods=50).astype(str), "A": 1})
+    assert read(table.assign(sunrise=[f"07:{59 - day:02}" for day in range(50)])).clock.step == pd.Timedelta("1D")
+
+
+def test_local_midnights_with_offsets_need_their_zone():
+    table = series(pd.date_range("2024-01-01", periods=300, tz="Europe/Berlin").astype(str))
+    with pytest.raises(InputError, match=r"data\.timezone"):
+        read(table)
+    assert read(table, timezone="Europe/Berlin").clock.time(299).isoformat() == "2024-10-26T00:00:00+02:00"
+
+
+def test_a_nearly_empty_clock_is_refused():
+    with pytest.raises(InputError, match="four digits"):
+        read(series(pd.date_range("2024-01-01", periods=600, freq="1h").strftime("%y-%m-%d %H:%M")))

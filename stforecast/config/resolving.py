@@ -54,6 +54,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise InputError(f"--set {assignment}: write it as key=value, like --set model.hidden=64.")
+        if key == "data.missing" and "," in value and not value.startswith("["):
+            raise InputError(f'--set {assignment}: write a list in brackets, like --set "{key}=[{value}]".')
         try:
             parsed[key] = YAML(typ="base").load(value) if value.startswith("[") else None if value == "null" else value
         except YAMLError:

@@ -65,18 +65,19 @@ def usual_step(stamps: pd.DatetimeIndex, nodes: np.ndarray) -> pd.Timedelta | No
     return pd.Timedelta(exact, unit="us")
 
 
-def fit_clock(stamps: pd.DatetimeIndex, step: pd.Timedelta) -> Clock:
-    """A clock of this step that ticks where most stamps are: on the hour, say, or at ten to."""
-    midnight = stamps.min().replace(hour=0, minute=0, second=0, microsecond=0, nanosecond=0)
+def fit_clock(stamps: pd.DatetimeIndex, rows: np.ndarray, step: pd.Timedelta) -> Clock:
+    """A clock of this step that ticks where most `rows` are, counted for each stamp: on the hour, say, or at ten to."""
+    midnight = stamps.min().normalize()
     phases = Clock(midnight, step).positions(stamps) % 1
     step_us = step // pd.Timedelta(microseconds=1)
-    phase_us, share = _commonest(np.rint(phases * step_us).astype(np.int64))
+    phase_us, share = _commonest(np.rint(phases * step_us).astype(np.int64), rows)
     if share <= 0.5:  # jitter: take the centre, to a twelfth of a step, and prefer the round time
-        twelfths = np.angle(np.exp(2j * np.pi * phases).mean()) / (2 * np.pi) * 12
-        phase_us = 0 if abs(twelfths) < 1.5 else round(twelfths) * step_us // 12
+        twelfths = np.angle(rows @ np.exp(2j * np.pi * phases)) / (2 * np.pi) * 12
+        phase_us = 0 if abs(twelfths) < 1 else round(twelfths) * step_us // 12
     return Clock(midnight + pd.Timedelta(phase_us, unit="us"), step)
 
 
-def _commonest(values: np.ndarray) -> tuple[int, float]:
-    distinct, counts = np.unique(values, return_counts=True)
-    return int(distinct[counts.argmax()]), counts.max() / len(values)
+def _commonest(values: np.ndarray, weights: np.ndarray | None = None) -> tuple[int, float]:
+    codes, distinct = pd.factorize(values, sort=True)
+    counts = np.bincount(codes, weights)
+    return int(distinct[counts.argmax()]), counts.max() / counts.sum()

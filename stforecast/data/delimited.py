@@ -20,8 +20,8 @@ _SNIFFED_CHARACTERS = 8000
 _HEADER_WITHIN_LINES = 200
 
 
-def read_delimited(path: Path) -> tuple[list[str], pd.DataFrame]:
-    """Return the header, and the cells under it indexed by line number."""
+def read_delimited(path: Path) -> tuple[list[str], pd.DataFrame, str]:
+    """Return the header, the cells under it indexed by line number, and the separator."""
     text = str(charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
     if not text or text.isspace():
         raise InputError(f"{path}: the file is empty or is not text. Export it again as CSV.")
@@ -36,7 +36,7 @@ def read_delimited(path: Path) -> tuple[list[str], pd.DataFrame]:
     header_bytes = len("".join(lines[:header_line]).encode())
     body = pa.py_buffer(text.encode())[header_bytes:]
     del text
-    return (rows[header_line - 1] + [""] * width)[:width], _cells(path, body, separator, width, header_line)
+    return (rows[header_line - 1] + [""] * width)[:width], _cells(path, body, separator, width, header_line), separator
 
 
 def _find_header(path: Path, rows: list[list[str]]) -> tuple[int, int]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from stforecast.config.settings import DataSettings
 from stforecast.data.tables import Table, as_label, match_name, plain_name
-from stforecast.data.times import TIME_OF_DAY, looks_like_times
+from stforecast.data.times import MIDNIGHT, TIME_OF_DAY, looks_like_times
 from stforecast.errors import InputError, listing
 
 NODE_NAMES = (
@@ -18,6 +18,8 @@ NODE_NAMES = (
 LATITUDE_NAMES = ("latitude", "lat")
 LONGITUDE_NAMES = ("longitude", "lon", "lng", "long")
 _TIME_NAMES = ("timestamp", "datetime", "time", "date", "validtime", "ds", "epoch")
+_HOUR_NAMES = ("time", "hour", "timeofday")
+_ID_NAME = re.compile(r"[\W_](?i:id)$|[a-z]I[dD]$")
 _VARIABLE_NAMES = ("variable", "parameter", "measure", "metric", "element")
 _COUNTER = re.compile(r"unnamed\d*|index|idx|id|row|rowid|rownumber|record|recordid|year|month|day|hour|minute|weekday")
 _FLAG = re.compile(r"(?:^|[\W_])(?:qc|qn|qa|flags?)(?:$|[\W_\d])|^quality$|quality[\W_]?(?:flag|code)", re.IGNORECASE)
@@ -55,7 +57,12 @@ def find_layout(table: Table, settings: DataSettings) -> Layout:
 def _is_measure(column: str, wide: bool) -> bool:
     # In a wide table a bare QC is a node, such as Quebec, and only A_qc is a flag.
     is_flag = _FLAG.search(column) and not (wide and len(column) == 2)
-    return bool(column) and not (is_flag or _COUNTER.fullmatch(plain_name(column)) or plain_name(column) in _STATIC)
+    is_id = _ID_NAME.search(column) and not wide
+    return not (is_flag or is_id or is_counter(column) or plain_name(column) in _STATIC)
+
+
+def is_counter(column: str) -> bool:
+    return not column or bool(_COUNTER.fullmatch(plain_name(column)))
 
 
 def _time_columns(table: Table, settings: DataSettings) -> tuple[str, str | None]:
@@ -76,8 +83,15 @@ def _time_columns(table: Table, settings: DataSettings) -> tuple[str, str | None
         time = named[0] if dated is None else dated
     if looks_like_times(pd.Series([time])):
         raise InputError(f"{table.name}: the table starts with {time!r}. Add a header row that names every column.")
-    date_only = _share_matching(frame[time], r"[^:]*") == 1
-    return time, times_of_day[0] if times_of_day and date_only else None
+    if _share_matching(frame[time], rf"[^:]*(?:{MIDNIGHT})?") < 1:
+        return time, None
+    hours = (column for column in times_of_day if plain_name(column) in _HOUR_NAMES or _crossed(frame[[time, column]]))
+    return time, next(hours, None)
+
+
+def _crossed(pair: pd.DataFrame) -> bool:
+    """Whether most dates come with most of the times, as a clock's do and a column of sunrises does not."""
+    return len(pair.drop_duplicates()) > pair.nunique().prod() / 2
 
 
 def _node_column(table: Table, settings: DataSettings, others: list[str], stamps: pd.DataFrame) -> str | None:
@@ -86,20 +100,24 @@ def _node_column(table: Table, settings: DataSettings, others: list[str], stamps
     frame = table.frame
     named = [column for name in NODE_NAMES if (column := table.find([name])) in others]
     distinct_stamps = stamps.iloc[:, 0].nunique() if stamps.shape[1] == 1 else len(stamps.drop_duplicates())
-    stamps_repeat = distinct_stamps <= 0.75 * len(frame)
-    for column in named:  # an id that differs on every row counts rows, not nodes
-        if frame[column].nunique() <= max(len(frame) / 2, 1) and (
-            stamps_repeat or plain_name(column) != "id" or frame[column].nunique() == 1 or _is_text(frame[column])
-        ):
-            return column
-    if not stamps_repeat:
-        return None
-    text = [column for column in others if _is_text(frame[column]) and plain_name(column) not in _VARIABLE_NAMES]
-    return max(text or named, key=lambda column: frame[column].nunique(), default=None)
+    if distinct_stamps > 0.75 * len(frame):
+        # An id that differs on nearly every row counts rows, not nodes.
+        return next((column for column in named if frame[column].nunique() <= max(len(frame) / 2, 1)), None)
+
+    variable = table.find(_VARIABLE_NAMES)
+    labels = [column for column in others if _ID_NAME.search(column) or _is_text(frame[column])]
+    candidates = [column for column in dict.fromkeys([*named, *labels]) if column != variable]
+    if len(candidates) < 2:
+        return next(iter(candidates), None)
+    # Of `city` and `id`, the node is the first that tells a time's rows apart.
+    keys = [*stamps, *[variable] * (variable is not None)]
+    repeats = {column: frame.duplicated([*keys, column]).mean() for column in candidates}
+    usable = [column for column in candidates if frame[column].nunique() < len(frame)] or candidates
+    return min(usable, key=lambda column: round(repeats[column], 2))
 
 
 def _is_text(cells: pd.Series) -> bool:
-    return _share_matching(cells, r"[-+−\d., eE]*|(?i:n/?a|nan|null)") < 0.5
+    return _share_matching(cells, rf"[-+−\d., eE]*|(?i:n/?a|nan|null)|{TIME_OF_DAY}") < 0.5
 
 
 def _share_matching(cells: pd.Series, pattern: str) -> float:

@@ -100,10 +100,15 @@ def _decimal_mark(table: Table, columns: Sequence[str]) -> str:
     with_commas = pd.concat(cells[cells.str.contains(",", regex=False)] for cells in columns_as_text)
     if mark := _better_mark(with_commas.to_numpy()):
         return mark
-    if len(unsettled := with_commas[with_commas.str.fullmatch(_NUMBER[","])]):
+    unsettled = with_commas[with_commas.str.fullmatch(_NUMBER[","])].tolist()
+    if table.separator == ";":  # the usual sign of a decimal comma, so 1.054 beside 972 may well be 1054
+        spellings = pd.Series(sample, dtype="str")
+        if spellings.str.fullmatch(r"[1-9]\d\d").any():
+            unsettled += spellings[spellings.str.fullmatch(r"-?\d+\.\d{3}")].tolist()
+    if unsettled:
         raise InputError(
-            f"{table.name}: the comma in {unsettled.iloc[0]!r} could mark decimals or thousands. "
-            "Add --set data.decimal=, for decimals or --set data.decimal=. for thousands."
+            f"{table.name}: the mark in {unsettled[0]!r} could be for decimals or thousands. "
+            "Say which the file's decimal mark is: --set data.decimal=, or --set data.decimal=."
         )
     return "."
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from stforecast.data.layout import LATITUDE_NAMES, LONGITUDE_NAMES, NODE_NAMES
+from stforecast.data.layout import LATITUDE_NAMES, LONGITUDE_NAMES, NODE_NAMES, is_counter
 from stforecast.data.numbers import NumberReader
 from stforecast.data.panel import Coordinates
 from stforecast.data.records import Records
@@ -54,17 +54,31 @@ def _degree_columns(table: Table) -> list[str]:
 
 
 def _id_column(table: Table, nodes: tuple[str, ...], coordinates: list[str]) -> tuple[str, np.ndarray]:
-    """The column that names the most nodes, and each row's node. A telling column name settles a tie."""
+    """The column that names the most nodes, and each row's node. Row numbers come last, as they match by luck."""
     named = [column for name in NODE_NAMES if (column := table.find([name]))]
-    candidates = [column for column in [*named, *table.frame] if column not in coordinates]
+    candidates = [column for column in dict.fromkeys([*named, *table.frame]) if column not in coordinates]
     positions = {column: match_ids([as_label(cell) for cell in table.frame[column]], nodes) for column in candidates}
-    best = max(positions, key=lambda column: len({*positions[column]} - {-1}), default=None)
-    if best is None or (positions[best] < 0).all():
+    ranks = {
+        column: (column in named or not _numbers_rows(table, column), len({*found} - {-1}), column in named)
+        for column, found in positions.items()
+        if (found >= 0).any()
+    }
+    if not ranks:
         raise InputError(
             f"{table.name}: no column holds the data's node ids, such as {listing(nodes[:3])}. "
             "Add one with the ids spelled as in the data."
         )
+    best, *rivals = (column for column, rank in ranks.items() if rank == max(ranks.values()))
+    if best not in named and any((positions[rival] != positions[best]).any() for rival in rivals):
+        raise InputError(
+            f"{table.name}: {listing([best, *rivals])} could each be the node ids. Call the right one node."
+        )
+    log.info("%s: node ids are in %r.", table.name, best)
     return best, positions[best]
+
+
+def _numbers_rows(table: Table, column: str) -> bool:
+    return is_counter(column) and (np.diff(pd.to_numeric(table.frame[column], errors="coerce")) == 1).all()
 
 
 def _places(

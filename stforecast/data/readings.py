@@ -21,7 +21,7 @@ from stforecast.errors import InputError
 log = logging.getLogger(__name__)
 
 MOST_CELLS = 2_000_000_000
-_MOST_STEPS_PER_ROW = 1000
+_SPARSEST = 100  # steps of the clock for each one that has a row
 _CONFLICT_SHARE = 0.2
 
 
@@ -52,7 +52,7 @@ def read_panel(
             )
     if wide:  # the rows of every file belong to one series
         records = [replace(part, nodes=part.nodes.rename_categories([""])) for part in records]
-    clock, positions, resampled = snap(records, source, settings.step, trained)
+    clock, positions, resampled = snap(records, source, settings, trained)
 
     frames, units = _named_columns(records) if not wide else ([part.values for part in records], {})
     values = pd.concat(frames, ignore_index=True)
@@ -60,7 +60,7 @@ def read_panel(
     owners = pd.api.types.union_categoricals([part.nodes for part in records], sort_categories=True)
     steps = np.concatenate(positions)
     shape = (int(steps.max()) + 1, len(owners.categories), values.shape[1])
-    _check_size(source, shape, len(steps), clock)
+    _check_size(source, shape, len(pd.unique(steps)), clock)
     rows = _one_row_a_slot(source, values.set_axis(steps * shape[1] + owners.codes), resampled)
     grid = np.full((shape[0] * shape[1], shape[2]), np.nan, np.float32)
     grid[rows.index] = rows.to_numpy()
@@ -111,12 +111,17 @@ def _wide_variable(records: list[Records], settings: DataSettings) -> str:
     return path.stem if len(records) == 1 and path.suffix else "value"
 
 
-def _check_size(source: str, shape: tuple[int, int, int], rows: int, clock: Clock) -> None:
+def _check_size(source: str, shape: tuple[int, int, int], filled_steps: int, clock: Clock) -> None:
     steps, cells = shape[0], shape[0] * shape[1] * shape[2]
-    if cells > MOST_CELLS or cells > _MOST_STEPS_PER_ROW * max(rows, 1000) * shape[2]:
+    if steps > _SPARSEST * max(filled_steps, 10):
         raise InputError(
-            f"{source}: {rows:,} rows would make {steps:,} steps of {format_duration(clock.step)} and {cells:,} "
-            "cells, which is too many or nearly all empty. Check the times, or set a longer data.step."
+            f"{source}: only {filled_steps:,} of the {steps:,} steps of {format_duration(clock.step)} from "
+            f"{clock.start} to {clock.time(steps - 1)} have a row. If those dates are wrong, write the years with "
+            "four digits; otherwise set a longer data.step."
+        )
+    if cells > MOST_CELLS:
+        raise InputError(
+            f"{source}: {cells:,} cells are more than the limit of {MOST_CELLS:,}. Set a longer data.step."
         )
 
 
@@ -131,8 +136,8 @@ def _one_row_a_slot(source: str, values: pd.DataFrame, resampled: bool) -> pd.Da
         if conflicts > max(_CONFLICT_SHARE * np.count_nonzero(counts), 5):
             raise InputError(
                 f"{source}: {conflicts:,} times have several different readings for one node. If a column tells the "
-                "rows apart, name it with --set data.node=NAME; keep the date and hour in one column; and put "
-                "different variables in the columns of one long table."
+                "rows apart, name it with --set data.node=NAME. If each file is one station, add "
+                "--set data.layout=long. Otherwise give one long table, with the date and hour in one column."
             )
         if repeated := int((counts > 1).sum()):
             log.warning(

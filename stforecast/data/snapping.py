@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stforecast.config.durations import format_duration, parse_duration
+from stforecast.config.settings import ReadSettings
 from stforecast.data.clock import DAY, Clock, fit_clock, usual_step
 from stforecast.data.records import Records
 from stforecast.errors import InputError
@@ -14,11 +15,12 @@ from stforecast.errors import InputError
 log = logging.getLogger(__name__)
 
 _STRAY_STEPS = 1000
-_OFF_CLOCK = 0.25  # of a step
+_JITTER = 0.1  # of a step, like the next
+_OFF_CLOCK = 0.25
 
 
 def snap(
-    records: list[Records], source: str, step_setting: str | None, trained: Clock | None
+    records: list[Records], source: str, settings: ReadSettings, trained: Clock | None
 ) -> tuple[Clock, list[np.ndarray], bool]:
     """Return the clock, each table's steps on it, and whether several readings are meant to share a step.
 
@@ -28,28 +30,41 @@ def snap(
     owners = pd.api.types.union_categoricals([part.nodes for part in records], sort_categories=True).codes
     codes, distinct = pd.factorize(times)
     native = usual_step(times, owners.astype(np.int64))
-    asked = pd.Timedelta(parse_duration(step_setting)) if step_setting else None
+    asked = pd.Timedelta(parse_duration(settings.step)) if settings.step else None
     step = _choose_step(source, native, asked, trained)
     _refuse_strays(records, times, distinct, step)
 
-    resampled = native is not None and native < step
     if trained:
-        clock = Clock(_in_zone_of(trained.start, times, source), step)
+        clock = Clock(_in_zone_of(trained, times, source), step)
     elif asked and native != step:
         clock = Clock(distinct.min().normalize(), step)
     else:
-        clock = fit_clock(distinct, step)
-    exact = clock.positions(distinct)
+        clock = fit_clock(distinct, np.bincount(codes), step)
+    exact = clock.positions(distinct)[codes]
+    resampled = native is not None and native < step
     if resampled:
-        # A step holds the readings up to its stamp, never later ones; half a native step allows for jitter.
-        steps = np.ceil(exact - min(native / step / 2, 0.1) - 1e-9)
         log.info("%s: readings are averaged over the %s up to each step.", source, format_duration(step))
     else:
-        steps = np.rint(exact)
-        _check_offsets(source, np.abs(exact - steps)[codes], step, insist=asked is not None)
-    positions = (steps - steps.min()).astype(np.int64)[codes]
-    clock = replace(clock, start=clock.time(int(steps.min())))
-    return clock, np.split(positions, np.cumsum([len(part.times) for part in records])[:-1]), resampled
+        _check_offsets(source, np.abs(exact - np.rint(exact)), clock, settings)
+    steps = _never_early(exact, owners, min(_JITTER, (native or step) / step / 2))
+    first = int(steps.min())
+    ends = np.cumsum([len(part.times) for part in records])
+    return replace(clock, start=clock.time(first)), np.split(steps - first, ends[:-1]), resampled
+
+
+def _never_early(exact: np.ndarray, owners: np.ndarray, jitter: float) -> np.ndarray:
+    """A reading goes to the next step, so that no forecast uses one from after its origin.
+
+    The exception is a logger that is a little late: a node's first reading around a step belongs to that step.
+    """
+    steps = np.ceil(exact - 1e-9).astype(np.int64)
+    if (steps - exact >= 1 - jitter).any():
+        nearest = np.rint(exact).astype(np.int64)
+        near = np.flatnonzero(np.abs(exact - nearest) <= jitter)
+        earliest = pd.Series(exact[near]).groupby([owners[near], nearest[near]], sort=False).transform("min")
+        first = near[exact[near] == earliest.to_numpy()]
+        steps[first] = nearest[first]
+    return steps
 
 
 def _common_times(records: list[Records]) -> pd.DatetimeIndex:
@@ -74,7 +89,7 @@ def _choose_step(
         if not asked and 28 * DAY < step <= 366 * DAY and step % (7 * DAY):
             raise InputError(f"{source}: months and years are not steps of one length. Give daily or weekly readings.")
         return step
-    if native is not None and native != trained.step and not (native < trained.step and asked == trained.step):
+    if native is not None and trained.step not in (native, asked):
         mend = f"Add --set data.step={format_duration(trained.step)} to average them."
         raise InputError(
             f"{source}: its step is {format_duration(native)}, but the model was trained on a step of "
@@ -83,7 +98,8 @@ def _choose_step(
     return trained.step
 
 
-def _in_zone_of(start: pd.Timestamp, times: pd.DatetimeIndex, source: str) -> pd.Timestamp:
+def _in_zone_of(trained: Clock, times: pd.DatetimeIndex, source: str) -> pd.Timestamp:
+    start = trained.start
     if start.tz is not None and times.tz is None:
         raise InputError(
             f"{source}: its times have no zone, but the model's had ({start.tz}). "
@@ -94,7 +110,9 @@ def _in_zone_of(start: pd.Timestamp, times: pd.DatetimeIndex, source: str) -> pd
             f"{source}: its times have a zone, but the model's had none. "
             "Give local times without offsets, as in training."
         )
-    return start if start.tz is None else start.tz_convert(times.tz)
+    # Whole days follow the wall clock, which a bare offset would get wrong for half of the year.
+    keeps_own_zone = start.tz is None or (not trained.step % DAY and "/" not in str(times.tz))
+    return start if keeps_own_zone else start.tz_convert(times.tz)
 
 
 def _refuse_strays(
@@ -102,7 +120,7 @@ def _refuse_strays(
 ) -> None:
     """One stamp in 1970 would otherwise make a clock of millions of empty steps."""
     ordered = distinct.sort_values()
-    margin = max(len(ordered) // 100, 1) if len(ordered) > 2 else 0
+    margin = max(len(ordered) // 20, 1) if len(ordered) > 2 else 0
     first, last = ordered[margin], ordered[-1 - margin]
     reach = max(last - first, _STRAY_STEPS * step)
     stray = (times - first < -reach) | (times - last > reach)
@@ -116,11 +134,18 @@ def _refuse_strays(
         row -= len(part.times)
 
 
-def _check_offsets(source: str, offsets: np.ndarray, step: pd.Timedelta, insist: bool) -> None:
-    if not insist and (offsets > _OFF_CLOCK).mean() > 0.2:
+def _check_offsets(source: str, offsets: np.ndarray, clock: Clock, settings: ReadSettings) -> None:
+    step = format_duration(clock.step)
+    may_shift = clock.zone and not settings.timezone and not clock.step % DAY
+    if may_shift and np.isclose(offsets, pd.Timedelta(hours=1) / clock.step).mean() > 0.02:
         raise InputError(
-            f"{source}: many times fall between the steps of the {format_duration(step)} clock. "
-            f"Choose a step to put them on, like --set data.step={format_duration(step)}."
+            f"{source}: its days start an hour apart in summer and winter, so their offsets are not enough. "
+            "Name the zone, like --set data.timezone=Europe/Berlin."
+        )
+    if not settings.step and (offsets > _OFF_CLOCK).mean() > 0.2:
+        raise InputError(
+            f"{source}: many times fall between the steps of the {step} clock. "
+            f"Choose a step to put them on, like --set data.step={step}."
         )
     if moved := np.count_nonzero(offsets > 1e-6):
-        log.warning("%s: moved %d stamps to the nearest step.", source, moved)
+        log.warning("%s: moved %d stamps onto the %s clock.", source, moved, step)

@@ -1,6 +1,7 @@
 """Tables from CSV, Parquet or a DataFrame, with what a message needs to point at a cell."""
 
 import glob
+import logging
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -18,7 +19,9 @@ import pyarrow.parquet
 from stforecast.config.settings import SAMPLE_PREFIX
 from stforecast.data.delimited import read_delimited
 from stforecast.data.samples import sample_named
-from stforecast.errors import InputError, suggestion
+from stforecast.errors import InputError, listing, suggestion
+
+log = logging.getLogger(__name__)
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 
@@ -31,10 +34,11 @@ _OTHER_FORMATS = {".xlsx", ".xls", ".nc", ".zarr", ".grib", ".h5", ".npz", ".pkl
 class Table:
     name: str
     frame: pd.DataFrame  # indexed by line or row number; a text file's cells are all text
-    row_word: str = "row"
+    separator: str | None = None  # of a text file
 
     def fault(self, position: int, column: str, problem: str) -> InputError:
-        return InputError(f"{self.name}, {self.row_word} {self.frame.index[position]}, column {column!r}: {problem}")
+        row = f"{'line' if self.separator else 'row'} {self.frame.index[position]}"
+        return InputError(f"{self.name}, {row}, column {column!r}: {problem}")
 
     def cell(self, position: int, column: str) -> str:
         return repr(str(self.frame[column].iloc[position])[:60])
@@ -118,8 +122,8 @@ def read_table(source: Source, part: str = "readings") -> Table:
         if path.suffix.lower() in _PARQUET:
             with path.open("rb") as file:
                 return _from_frame(str(path), pyarrow.parquet.read_table(file).to_pandas(date_as_object=False))
-        header, cells = read_delimited(path)
-        return _labelled(str(path), cells, header, cells != "", "line")
+        header, cells, separator = read_delimited(path)
+        return _labelled(str(path), cells, header, cells != "", separator)
     except (OSError, pa.ArrowException) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read ({reason}). Check the path, or export the file again.") from None
@@ -140,11 +144,20 @@ def _from_frame(name: str, frame: pd.DataFrame) -> Table:
         raise InputError(f"{name}: its columns have several levels. Stack the nodes into a column of their own.")
     if any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index):
         frame = frame.reset_index(allow_duplicates=True)
-    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
-    return _labelled(name, frame, list(frame.columns), frame.notna(), "row")
+    nested = np.array([cells.dtype == object and _is_nested(cells.dropna()) for _, cells in frame.items()], bool)
+    if nested.any():
+        log.warning("%s: left out %s, whose cells are lists or bytes.", name, listing(frame.columns[nested]))
+    frame = frame.loc[:, ~nested].set_axis(pd.RangeIndex(1, len(frame) + 1))
+    return _labelled(name, frame, list(frame.columns), frame.notna(), None)
 
 
-def _labelled(name: str, frame: pd.DataFrame, header: Sequence[object], filled: pd.DataFrame, row_word: str) -> Table:
+def _is_nested(cells: pd.Series) -> bool:
+    return bool(len(cells)) and (isinstance(cells.iloc[0], bytes) or pd.api.types.is_list_like(cells.iloc[0]))
+
+
+def _labelled(
+    name: str, frame: pd.DataFrame, header: Sequence[object], filled: pd.DataFrame, separator: str | None
+) -> Table:
     """Name the columns, and drop empty rows and the empty columns that trailing separators leave."""
     labels = [as_label(label) for label in header]
     kept = [bool(label) or used for label, used in zip(labels, filled.any().to_numpy(), strict=True)]
@@ -154,4 +167,4 @@ def _labelled(name: str, frame: pd.DataFrame, header: Sequence[object], filled: 
         raise InputError(f"{name}: two columns are called {twice!r}. The table needs one header row of distinct names.")
     if frame.empty:
         raise InputError(f"{name}: the table has a header but no rows. Export it again.")
-    return Table(name, frame, row_word)
+    return Table(name, frame, separator)

@@ -1,8 +1,9 @@
 """Columns of text, numbers or dates as time stamps."""
 
 import logging
-import re
 import warnings
+from contextlib import suppress
+from datetime import timezone
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,13 @@ from stforecast.errors import InputError
 log = logging.getLogger(__name__)
 
 TIME_OF_DAY = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
-_YEAR_LAST = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d\d)\b,?(.*)$"
-_OFFSET = r":\d\d(?:\.\d+)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+_YEAR_LAST = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4})\b,?(.*)$"
+_SHORT_YEAR = r"^(\d\d?[./-]\d\d?[./-]|\d\d?[- ][A-Za-z]{3}[- ])(\d\d)\b"
+_TIME_AND_OFFSET = (
+    r"^(.*(?:\d:\d\d|T\d{2,6})(?:\.\d+)?(?: ?[AaPp][Mm])?) ?"
+    r"(?:Z|UTC|GMT|(?:UTC|GMT)? ?([+-])(\d\d?):?(\d\d)?)(?: \(.*\))?$"
+)
+MIDNIGHT = r"[ T]0?0:00(?::00(?:\.0+)?)?"
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _EPOCH_UNITS = {9: "s", 10: "s", 12: "ms", 13: "ms", 16: "us", 19: "ns"}
 _EXAMPLE = "2024-03-31 08:05"
@@ -32,7 +38,13 @@ def looks_like_times(cells: pd.Series) -> bool:
         return True
     if pd.api.types.is_numeric_dtype(cells):
         return False
-    dated = cells.head(20).astype("str").str.contains(r"\d+[./-]\d+[./-]\d+|[A-Za-z]{3}.* \d{4}|^(?:19|20)\d{6,12}$")
+    dated = (
+        cells.head(20)
+        .astype("str")
+        .str.contains(
+            r"\d+[./-]\d+[./-]\d+|[A-Za-z]{3}.* \d{4}|^\d\d?-[A-Za-z]{3}-\d\d|^\d{8}T\d\d|^(?:19|20)\d{6,12}$"
+        )
+    )
     return bool(dated.mean() > 0.5)
 
 
@@ -46,11 +58,10 @@ def read_stamps(table: Table, column: str, time_of_day: str | None, dayfirst: bo
     else:
         text = cells.astype("str").fillna("")
         if time_of_day:
-            text = text + " " + table.frame[time_of_day].astype("str").fillna("?")
+            dates = text.str.replace(f"{MIDNIGHT}$", "", regex=True)
+            text = dates + " " + table.frame[time_of_day].astype("str").fillna("?")
         codes, spellings = pd.factorize(text)
-        distinct, dayfirst = _parse(
-            spellings.str.replace(r"^(\d+)\.0$", r"\1", regex=True), dayfirst, f"{table.name}, column {column!r}"
-        )
+        distinct, dayfirst = _parse(spellings, dayfirst, f"{table.name}, column {column!r}")
         times = distinct[codes]
     if times.hasnans:
         row = int(times.isna().argmax())
@@ -90,16 +101,14 @@ def parse_time(flag: str, when: object, zone: str | None) -> pd.Timestamp:
 
 
 def _parse(spellings: pd.Index, dayfirst: bool | None, place: str) -> Stamps:
-    if spellings.str.fullmatch(r"\d+").mean() > 0.5:
-        return Stamps(_from_digits(spellings), None)
-    parts = (
-        spellings.str.extract(_YEAR_LAST) if spellings[:50].str.match(_YEAR_LAST.replace("(.*)$", "")).any() else None
-    )
-    if parts is None:
+    if spellings.str.fullmatch(r"\d+(?:\.\d+)?").mean() > 0.5:
+        return Stamps(_from_digits(spellings.str.removesuffix(".0")), None)
+    if spellings[:50].str.match(_SHORT_YEAR).any():
+        spellings = spellings.str.replace(_SHORT_YEAR, lambda date: date[1] + _full_year(date[2]), regex=True)
+    if not spellings[:50].str.match(_YEAR_LAST).any():
         return Stamps(_from_text(spellings, place), None)
 
-    first, second, year, rest = (parts[index] for index in range(4))
-    year = year.where(year.str.len() == 4, np.where(year < "69", "20", "19") + year)
+    first, second, year, rest = (column for _, column in spellings.str.extract(_YEAR_LAST).items())
     readings = {}
     for order, day, month in ((True, first, second), (False, second, first)):
         iso = (year + "-" + month + "-" + day + rest).where(month.astype(float) <= 12, "")
@@ -120,9 +129,13 @@ def _parse(spellings: pd.Index, dayfirst: bool | None, place: str) -> Stamps:
     return Stamps(readings[dayfirst], dayfirst)
 
 
+def _full_year(digits: str) -> str:
+    return ("20" if digits < "69" else "19") + digits
+
+
 def _from_digits(spellings: pd.Index) -> pd.DatetimeIndex:
     """Stamps like 2024033108, or time since 1970. Any other number is no time."""
-    digits = int(np.median(spellings.str.len()))
+    digits = int(np.median(spellings.str.replace(r"\..*", "", regex=True).str.len()))
     if digits in _COMPACT:
         times = pd.to_datetime(spellings, format=_COMPACT[digits], errors="coerce")
         if ((times.year >= 1800) & (times.year < 2200)).mean() > 0.9:
@@ -135,26 +148,38 @@ def _from_digits(spellings: pd.Index) -> pd.DatetimeIndex:
 
 
 def _from_text(spellings: pd.Index, place: str) -> pd.DatetimeIndex:
-    # Without a year, pandas would fill in today's; and it reads a bare number as a year.
-    spellings = spellings.where(spellings.str.contains(r"\d{4}") & ~spellings.str.fullmatch(r"[\d]*[.,]?\d*"))
-    times = pd.to_datetime(spellings, format="ISO8601", errors="coerce", utc=True)
-    if times.hasnans:
-        with warnings.catch_warnings(action="ignore"):
-            others = pd.to_datetime(spellings.where(times.isna()), format="mixed", errors="coerce", utc=True)
-        times = times.where(times.notna(), others)
-    read = spellings[times.notna()]
-    has_offset = read.str.contains(_OFFSET.replace("(Z", "(?:Z"))
+    """Offsets are taken off first: pandas refuses mixed ones, and reads GMT+0100 with its sign reversed."""
+    has_offset = spellings.str.match(_TIME_AND_OFFSET)
     if not has_offset.any():
-        return times.tz_localize(None)
-    if not has_offset.all():
+        return _wall_times(spellings, place)
+    text, sign, hours, minutes = (column for _, column in spellings.str.extract(_TIME_AND_OFFSET).items())
+    wall = _wall_times(pd.Index(text.where(has_offset, spellings.to_numpy())), place)
+    if (lacking := wall.notna() & ~has_offset).any():
         raise InputError(
-            f"{place}: {read[has_offset][0]!r} has a UTC offset and {read[~has_offset][0]!r} has none. "
+            f"{place}: {spellings[has_offset][0]!r} has a UTC offset and {spellings[lacking][0]!r} has none. "
             "Give all of the times one, or none."
         )
-    offsets = {re.sub(r"Z|UTC|GMT", "+00:00", offset) for offset in read.str.extract(_OFFSET, expand=False).unique()}
-    if len(offsets) > 1:
-        return times
-    return times.tz_convert(pd.Timestamp(f"2000-01-01T00:00{offsets.pop()}").tz)
+    east = 60 * pd.to_numeric(hours).fillna(0) + pd.to_numeric(minutes).fillna(0)
+    offsets = pd.to_timedelta(np.where(east < 24 * 60, np.where(sign == "-", -east, east), np.nan), unit="min")
+    times = (wall - offsets).tz_localize("UTC")
+    distinct = offsets[times.notna()].unique()
+    return times.tz_convert(timezone(distinct[0].to_pytimedelta())) if len(distinct) == 1 else times
+
+
+def _wall_times(spellings: pd.Index, place: str) -> pd.DatetimeIndex:
+    # Without a year, pandas would fill in today's; and it reads a bare number as a year.
+    spellings = spellings.where(spellings.str.contains(r"\d{4}") & ~spellings.str.fullmatch(r"\d*[.,]?\d*"))
+    with suppress(ValueError, TypeError), warnings.catch_warnings(action="ignore"):
+        times = pd.to_datetime(spellings, format="ISO8601", errors="coerce")
+        if times.hasnans:
+            times = times.where(
+                times.notna(), pd.to_datetime(spellings.where(times.isna()), format="mixed", errors="coerce")
+            )
+        if isinstance(times, pd.DatetimeIndex) and times.tz is None:
+            return times
+    raise InputError(
+        f"{place}: the zone in times like {spellings[0]!r} is not understood. End them like {_EXAMPLE}+01:00."
+    )
 
 
 def _is_regular(times: pd.DatetimeIndex) -> bool:

@@ -110,8 +110,14 @@ class Forecaster:
                 f"{panel.source}: the {history} steps up to {clock.time(origin)} have no reading. Choose another time."
             )
         windows = Windows(panel, self.schema, self.statistics)
-        silent = np.isnan(windows.readings(recent)[:, :, : len(self.schema.targets)]).all(axis=0).any(axis=1)
-        if silent.any():
+        unheard = np.isnan(windows.readings(recent)).all(axis=0)
+        if (blank := unheard.all(axis=0)).any():
+            log.warning(
+                "%s: no recent reading of %s at any node.",
+                panel.source,
+                listing(np.array(self.schema.variables)[blank]),
+            )
+        if (silent := unheard[:, : len(self.schema.targets)].any(axis=1)).any():
             names = listing(np.array(self.schema.nodes)[silent])
             log.warning("%s: absent or frozen, so forecast from neighbours and usual values: %s.", panel.source, names)
         return next(self.forecast(windows, np.array([origin])))
@@ -119,7 +125,7 @@ class Forecaster:
     def save(self, folder: str | PathLike[str]) -> None:
         """Write a self-contained model folder. Nothing that exists is overwritten."""
         parts = storage.Parts(self.schema, self.statistics, self.graph, self.lambda_max, self.network.state_dict())
-        storage.write(Path(folder), parts)
+        storage.write(Path(folder).expanduser(), parts)
 
     @classmethod
     def load(cls, folder: Path, backbone: BackboneFactory | None = None) -> Self:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 # A summer of readings says nothing about frost.
-_MAY_TURN_NEGATIVE = re.compile(r"temp|dew", re.IGNORECASE)
+_MAY_TURN_NEGATIVE = re.compile(r"temperat|(?<![a-z])(?:air|soil)?(?:temp|dew)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

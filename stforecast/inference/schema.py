@@ -52,7 +52,11 @@ class Schema(BaseModel):
             panel = replace(panel, variables=self.variables)
         if len(panel.nodes) == len(self.nodes) == 1 and not understood.named_nodes:
             panel = replace(panel, nodes=self.nodes)
-        return self.align(panel)
+        panel = self.align(panel)
+        if (blank := np.isnan(panel.values).all(axis=(0, 1))).any():
+            names = listing(np.array(self.variables)[blank])
+            raise InputError(f"{panel.source}: the model needs {names}, but there is no reading of it. Fill it in.")
+        return panel
 
     def align(self, panel: Panel) -> Panel:
         """Match by name, never by position. A node that the panel lacks is all NaN."""

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from stforecast.models.batch import Inputs, Prediction, Sizes
 
+_MARGIN_PACE = 10  # lone parameters have far to go at a learning rate that suits a network
+
 
 def seasonal(inputs: Inputs) -> Tensor:
     return inputs.usual[:, inputs.readings.shape[1] :]
@@ -29,8 +31,8 @@ class BaselineNetwork(nn.Module):
     def __init__(self, name: str, sizes: Sizes, quantiles: Sequence[float]) -> None:
         super().__init__()
         self.median = BASELINES[name]
-        self.margins = nn.Parameter(torch.full((sizes.horizon, 1, sizes.targets, sizes.quantiles), 0.3))
+        self.log_margins = nn.Parameter(torch.zeros(sizes.horizon, 1, sizes.targets, sizes.quantiles))
         self.register_buffer("sides", (torch.tensor(quantiles) - 0.5).sign(), persistent=False)
 
     def forward(self, inputs: Inputs, teacher: Tensor | None = None) -> Prediction:
-        return Prediction(self.median(inputs)[..., None] + self.sides * self.margins.abs())
+        return Prediction(self.median(inputs)[..., None] + self.sides * (_MARGIN_PACE * self.log_margins).exp())

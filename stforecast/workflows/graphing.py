@@ -22,9 +22,9 @@ def build_graph(examples: Examples, nodes: Source | None, edges: Source | None, 
     kind = settings.graph.kind
     if kind == "none":
         return Graph.without_edges(panel.nodes)
-    places = panel.coordinates if nodes is None else read_coordinates(read_table(nodes, "nodes"), panel.nodes, decimal)
+    node_table = None if nodes is None else read_table(nodes, "nodes")
     if kind == "auto":
-        kind = "edges" if edges is not None else "nearest" if places else "correlation"
+        kind = "edges" if edges is not None else "nearest" if node_table or panel.coordinates else "correlation"
 
     if kind == "edges":
         if edges is None:
@@ -35,6 +35,7 @@ def build_graph(examples: Examples, nodes: Source | None, edges: Source | None, 
         one_way = "" if np.array_equal(graph.weights, given.weights) else ", made two-way by max(A, Aᵀ)"
         basis = f"the given {'distances' if are_distances else 'weights'}{one_way}"
     elif kind == "nearest":
+        places = read_coordinates(node_table, panel.nodes, decimal) if node_table else panel.coordinates
         if places is None:
             raise InputError("graph.kind is nearest, but there are no coordinates. Give a node table with --nodes.")
         graph = nearest_graph(panel.nodes, places.points, places.geographic, neighbours)

@@ -54,9 +54,9 @@ def train(
     flags = settings_from_flags(
         *map(_recorded, tables.values()), target, horizon, history, CUSTOM if backbone else model, seed
     )
-    resolved = resolve(Path(config) if config else None, flags, settings or {})
+    resolved = resolve(Path(config).expanduser() if config else None, flags, settings or {})
     given = {key: table for key, table in tables.items() if table is not None and key not in (settings or {})}
-    return run_training(resolved, Path(out) if out else None, given, backbone)
+    return run_training(resolved, Path(out).expanduser() if out else None, given, backbone)
 
 
 def run_training(
