@@ -20,6 +20,7 @@ from stforecast.config.settings import DataSettings
 from stforecast.data.readings import read_panel
 from stforecast.data.samples.freeway import simulate_freeway
 from stforecast.graphs.builders import nearest_graph
+from stforecast.interop.cells import PygtRecurrence
 from stforecast.nn import GCRN, ChebGraph
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -32,6 +33,7 @@ class PlainDenseLSTM(nn.Module):
         super().__init__()
         self.laplacian, self.hidden, self.terms = laplacian, hidden, terms
         self.linear = nn.Linear(terms * (channels + hidden), 4 * hidden)
+        self.peepholes = nn.Parameter(torch.zeros(3, hidden))
 
     def forward(self, x: Tensor) -> Tensor:
         h = c = x.new_zeros(x.shape[2], x.shape[0], self.hidden)
@@ -42,8 +44,8 @@ class PlainDenseLSTM(nn.Module):
                 product = (self.laplacian @ terms[-1].flatten(1)).view_as(terms[0])
                 terms.append(product if len(terms) == 1 else 2 * product - terms[-2])
             i, f, candidate, o = self.linear(torch.cat(terms, dim=-1)).chunk(4, dim=-1)
-            c = f.sigmoid() * c + i.sigmoid() * candidate.tanh()
-            h = o.sigmoid() * c.tanh()
+            c = (f + self.peepholes[1] * c).sigmoid() * c + (i + self.peepholes[0] * c).sigmoid() * candidate.tanh()
+            h = (o + self.peepholes[2] * c).sigmoid() * c.tanh()
             outputs.append(h)
         return torch.stack(outputs)
 
@@ -69,9 +71,11 @@ def time_layer(nodes: int, batch: int) -> None:
     links = nearest_graph(tuple(map(str, range(nodes))), points, geographic=False, neighbours=10)
     graph = ChebGraph(torch.from_numpy(links.edges), torch.from_numpy(links.weights).float(), nodes).to(DEVICE)
     x = torch.randn(batch, 12, nodes, 2, device=DEVICE)
-    ours = GCRN(2, 64, 3, "lstm").to(DEVICE)
+    ours = GCRN(2, 64, 3, "lstm", peepholes=True).to(DEVICE)
     plain = PlainDenseLSTM(graph(torch.eye(nodes, device=DEVICE)), 2, 64, 3).to(DEVICE)
     rivals = {"ours": lambda: ours(x, graph)[0].sum().backward(), "plain dense": lambda: plain(x).sum().backward()}
+    theirs = PygtRecurrence("gconv-lstm", 2, 64, 3, layers=1).to(DEVICE)
+    rivals["PyG Temporal"] = lambda: theirs(x, graph)[0].sum().backward()
     race(f"LSTM layer, {nodes:,} nodes, batch {batch}", dict(rivals))
 
 

@@ -39,12 +39,12 @@ class LSTMCell(nn.Module):
         h, c = state or (None, None)
         i, f, candidate, o = self.gates(x, h, basis).chunk(4, dim=-1)
         if self.peepholes is not None and c is not None:
-            i, f = i + self.peepholes[0] * c, f + self.peepholes[1] * c
+            i, f = i.addcmul(self.peepholes[0], c), f.addcmul(self.peepholes[1], c)
         # On the CPU, tanh of a slice is slower than a copy and a contiguous tanh together.
         written = i.sigmoid() * candidate.contiguous().tanh()
         c = written if c is None else torch.addcmul(written, f.sigmoid(), c)
         if self.peepholes is not None:
-            o = o + self.peepholes[2] * c
+            o = o.addcmul(self.peepholes[2], c)
         return o.sigmoid() * c.tanh(), c
 
 

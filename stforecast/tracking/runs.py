@@ -23,6 +23,7 @@ from stforecast.tracking.store import database_file, tracking_uri
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 
 _LONGEST_PARAMETER = 6000
+_OPEN_ON_RUNS = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its pages for GenAI traces
 
 
 class Run:
@@ -63,7 +64,8 @@ def connect() -> tuple[MlflowClient, str]:
                 experiment = client.get_experiment_by_name(name)
             if experiment:
                 return client, experiment.experiment_id
-            return client, client.create_experiment(name, database.with_name("mlruns").as_uri() if database else None)
+            artifacts = database.with_name("mlruns").as_uri() if database else None
+            return client, client.create_experiment(name, artifacts, _OPEN_ON_RUNS)
     except Exception as error:  # each kind of store raises its own
         place = database or "MLFLOW_TRACKING_URI"
         raise InputError(
