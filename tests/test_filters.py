@@ -67,6 +67,12 @@ def test_k_terms_reach_exactly_k_minus_one_hops(kind, terms):
     assert influence.abs().sum(dim=1).nonzero().max() == terms - 1
 
 
+@pytest.mark.parametrize("layer", [GCNConv(1, 1), DCNN(1, 1, 2)])
+def test_a_layer_refuses_another_layers_matrix(layer):
+    with pytest.raises(TypeError, match="not a ChebGraph"):
+        layer(torch.ones(3, 1), ChebGraph(chain(3), None, 3))
+
+
 def test_the_order_of_edges_does_not_matter():
     index, weights = random_graph(20, 50)
     order, x = torch.randperm(50), torch.randn(20, 3)

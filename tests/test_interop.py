@@ -1,3 +1,4 @@
+import pickle
 import sys
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from helpers import quick_train, read, weather
 from literal import adjacency, assert_same_function, chain, random_graph
 
+import stforecast
 from stforecast import InputError
 from stforecast.interop import from_signal, importing, layer_from_pygt, to_signal
 from stforecast.nn import ChebGraph
@@ -68,7 +70,7 @@ def test_a_table_comes_back_from_a_signal_also_when_sliced():
     assert signal[0].y.equal(signal[1].x)
     readings, edges = from_signal(signal)
     assert (read(readings).fingerprint(), edges.values.tolist()) == (read(table).fingerprint(), EDGES.values.tolist())
-    later = from_signal(pygt.temporal_signal_split(signal, 0.5)[1]).readings
+    later = from_signal(pygt.temporal_signal_split(pickle.loads(pickle.dumps(signal)), 0.5)[1]).readings
     assert read(later).fingerprint() == read(table[3 * 24 :]).fingerprint()
 
 
@@ -96,6 +98,17 @@ def test_a_signal_trains_and_predicts_like_its_table(readings):
     ours, theirs = quick_train(readings, edges=EDGES, target="temp"), quick_train(signal, target="temp")
     assert theirs.predict(signal).equals(ours.predict(readings))
     assert to_signal(readings, ours.graph).edge_index.tolist() == [[0, 1, 1, 2], [1, 0, 2, 1]]
+
+
+def test_made_up_times_have_no_say_in_a_forecast(model):
+    weekly = (np.arange(300) % 7 == 0)[:, None, None] + np.random.default_rng(0).normal(0, 0.1, (300, 3, 1))
+    signal = signal_of(weekly[:-1], weekly[1:, :, 0])
+    earlier, later = pygt.temporal_signal_split(signal, 0.8)
+    undated = quick_train(earlier)
+    np.testing.assert_array_equal(undated.predict(later).x0, undated.predict(signal).x0)
+    assert stforecast.backtest(undated, later).scores["x0"]["model"]["count"] == (61 - 11 - 3) * 3 * 3
+    with pytest.raises(InputError, match="needs times"):
+        model.predict(signal)
 
 
 def test_without_the_library_the_install_line_is_given(monkeypatch, readings):

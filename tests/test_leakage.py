@@ -46,16 +46,17 @@ def test_scaling_comes_from_the_training_period_alone():
     assert (scaler.mean[0], scaler.spread[0]) == pytest.approx((349.5, np.sqrt((700**2 - 1) / 12)))
 
 
-def test_a_training_target_is_left_out_of_its_own_usual_value():
+@pytest.mark.parametrize("horizon", [12, 300], ids=["within a day", "longer than a day"])
+def test_a_training_target_leaves_no_trace_in_its_windows_usual_values(horizon):
     usual = []
-    for reading in (0, 500):
-        table = weather("A", steps=2000)
+    for reading in (0, 50):
+        table = weather("A", steps=4000)
         table.loc[400, "temp"] = reading
-        examples = examples_of(table, {"data.targets": "temp", "forecast.history": 12})
+        examples = examples_of(table, {"data.targets": "temp", "forecast.history": 300, "forecast.horizon": horizon})
         assert examples.windows.statistics.calendar.slots == 288
-        scaled = examples.batch(np.array([399])).inputs.usual[0, 12].numpy()
-        usual.append(examples.windows.statistics.scaler.restore(scaled[..., None]).item())
-    assert usual[1] == pytest.approx(usual[0], abs=0.01)
+        scaled = examples.batch(np.array([399, 390])).inputs.usual.numpy()
+        usual.append(examples.windows.statistics.scaler.restore(scaled[..., None]))
+    assert usual[1] == pytest.approx(usual[0], abs=1e-3)
 
 
 def test_a_backtest_inside_the_training_period_says_so_and_is_not_scored(model, readings, caplog):

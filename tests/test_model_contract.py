@@ -16,7 +16,7 @@ from stforecast.config.resolving import resolve
 from stforecast.models.baselines import BASELINES
 from stforecast.models.batch import Batch, Inputs, Sizes
 from stforecast.models.network import build_network
-from stforecast.nn import ChebGraph
+from stforecast.nn import ChebGraph, SpectralConv
 from stforecast.training.task import ForecastTask
 
 PAPER = Path(__file__).parent.parent / "configs" / "paper.yaml"
@@ -159,10 +159,11 @@ def test_the_paper_config_trains_only_two_cells_and_a_read_out(readings):
 class Mean(torch.nn.Module):
     def __init__(self, spec):
         super().__init__()
-        self.linear = torch.nn.Linear(spec.in_channels, spec.hidden)
+        self.graph, self.filter = spec.graph, SpectralConv(spec.in_channels, spec.hidden, spec.graph.num_nodes)
+        self.not_a_weight = torch.randn(spec.hidden)
 
     def forward(self, x):
-        return self.linear(x.mean(dim=1))
+        return self.filter(x.mean(dim=1).transpose(0, 1), self.graph).transpose(0, 1) * self.not_a_weight
 
 
 def test_a_backbone_of_ones_own_is_saved_without_its_code(readings):
@@ -170,6 +171,15 @@ def test_a_backbone_of_ones_own_is_saved_without_its_code(readings):
     assert stforecast.load(model.run_folder, backbone=Mean).predict(readings).equals(model.predict(readings))
     with pytest.raises(InputError, match="backbone=MyBackbone"):
         stforecast.load(model.run_folder)
+    with pytest.raises(InputError, match="another backbone"):
+        stforecast.load(model.run_folder, backbone=lambda spec: torch.nn.Identity())
+
+
+@pytest.mark.parametrize("result", [lambda x: None, lambda x: x, lambda x: (x[:, -1], x)])
+def test_a_backbone_that_returns_the_wrong_thing_is_told_so(readings, result):
+    wrong = type("Wrong", (Mean,), {"forward": lambda self, x: result(x)})
+    with pytest.raises(InputError, match=r"must return \[batch, node, hidden\] = \[16, 3, 8\]"):
+        quick_train(readings, model=wrong)
 
 
 @pytest.mark.parametrize(

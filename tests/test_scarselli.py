@@ -38,7 +38,8 @@ def test_outputs_and_implicit_gradients_match_a_long_unrolling():
     literal = layer.output(torch.cat([unrolled(layer, labels, edge_labels, scale), labels], dim=-1))
     assert_same_function(layer(labels, EDGES, edge_labels, scale)[0], literal, labels, edge_labels, layer)
     layer.max_iterations = 5
-    assert not layer(labels, EDGES, edge_labels, scale)[0].allclose(literal, atol=1e-6)
+    with pytest.warns(RuntimeWarning, match="max_iterations"):
+        assert not layer(labels, EDGES, edge_labels, scale)[0].allclose(literal, atol=1e-6)
 
 
 def test_the_penalty_is_on_the_jacobians_norm():
@@ -54,6 +55,7 @@ def test_the_penalty_is_on_the_jacobians_norm():
     assert layer(labels, EDGES, edge_labels, scale)[1] == 0
 
 
+@pytest.mark.filterwarnings("ignore:ScarselliGNN reached")
 def test_memory_does_not_grow_with_the_iterations():
     saved, calls = {}, {}
     for iterations in (5, 200):

@@ -41,6 +41,7 @@ class ReadSettings(Section):
     dayfirst: bool | None = None
     decimal: Literal[".", ","] | None = None
     missing: Texts = ()
+    dated: bool = True
 
     @field_validator("step")
     @classmethod

@@ -21,9 +21,9 @@ class Calendar(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    slots: int  # in a day
-    day_kinds: DayKinds
-    yearly: bool
+    slots: int = 1  # in a day
+    day_kinds: DayKinds = "alike"
+    yearly: bool = False
 
     @classmethod
     def candidates(cls, step: pd.Timedelta, steps: int) -> list["Calendar"]:

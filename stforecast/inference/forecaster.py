@@ -22,7 +22,7 @@ from stforecast.inference.forecast import Forecast
 from stforecast.inference.schema import Schema
 from stforecast.inference.statistics import Statistics
 from stforecast.inference.windows import Windows
-from stforecast.interop.signals import from_signal, is_signal
+from stforecast.interop.signals import from_signal, has_times, is_signal
 from stforecast.models.backbones import BackboneFactory
 from stforecast.models.batch import Inputs, Sizes
 from stforecast.models.network import build_network
@@ -61,7 +61,12 @@ class Forecaster:
         self.lambda_max = laplacian.lambda_max
         counts = (len(schema.nodes), len(schema.variables), len(schema.targets), statistics.calendar.channels)
         sizes = Sizes(*counts, schema.history, schema.horizon, len(schema.quantiles))
-        self.network = build_network(schema.model, sizes, schema.quantiles, laplacian, backbone)
+        # Seeded on loading too, for a user's backbone that draws a constant which is not among its weights.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(schema.seed)
+            self.network = build_network(schema.model, sizes, schema.quantiles, laplacian, backbone)
+        if sparse := [name for name, part in self.network.state_dict().items() if part.layout != torch.strided]:
+            raise InputError(f"{listing(sparse)} is sparse and cannot be saved. Register it with persistent=False.")
         self.run_folder: Path | None = None  # set by `train`, like `metrics`
         self.metrics: dict[str, Any] = {}
 
@@ -88,7 +93,12 @@ class Forecaster:
 
     def read(self, data: Source | Sequence[Source], settings: Mapping[str, Any] | None = None) -> Panel:
         """Read fresh data as the training data was read, but for `settings` such as {"data.timezone": "UTC"}."""
-        data = from_signal(data).readings if is_signal(data) else data
+        if is_signal(data):
+            if self.schema.reading.dated and not has_times(data):
+                raise InputError(
+                    "The model needs times, which this signal lacks. Use from_signal(signal, start, step)."
+                )
+            data = from_signal(data).readings
         return self.schema.read(data, amend_reading(self.schema.reading, settings or {}))
 
     def forecast_at(self, panel: Panel, at: object = None) -> Forecast:
@@ -129,9 +139,13 @@ class Forecaster:
 
     @classmethod
     def load(cls, folder: Path, backbone: BackboneFactory | None = None) -> Self:
-        with storage.reading(folder) as parts, torch.random.fork_rng(devices=[]):
-            forecaster = cls(parts.schema, parts.statistics, parts.graph, parts.lambda_max, backbone)
+        parts = storage.read(folder)
+        forecaster = cls(parts.schema, parts.statistics, parts.graph, parts.lambda_max, backbone)
+        try:
             forecaster.network.load_state_dict(parts.weights)
+        except RuntimeError as error:
+            reason = " ".join(str(error).split())
+            raise InputError(f"{folder}: the weights are of another backbone. Pass the one it had. {reason}") from None
         return forecaster
 
     def _floors(self, inputs: Inputs) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import torch
 
 from stforecast.inference.calendar import Calendar
 
@@ -31,30 +32,49 @@ class Profile:
         return cls(totals, counts)
 
     def usual(self, cells: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
-        """Cells [..., 2] → [..., node, target].
+        """Cells [window, step, 2] → [window, step, node, target].
 
-        In the training period, pass the readings at those times as `own` to leave them out: otherwise the usual
-        value would give the target away.
+        In the training period, pass each window's readings as `own` to leave them all out. Leaving out only a step's
+        own reading is not enough: a window that spans a day would still give its targets away.
         """
         kinds, slots = cells[..., 0], cells[..., 1]
-        base, slope = self._lines[own is not None]
-        usual = base[kinds, slots]
         if own is None:
-            return usual
-        return np.where(np.isnan(own), self.usual(cells), usual - slope[kinds, slots] * own)
+            return self._means[kinds, slots]
+        left_out = np.stack([np.nan_to_num(own), ~np.isnan(own)], axis=2)
+        by_node, by_slot, by_cell = self._levels
+        return _pulled_mean(
+            by_node - left_out.sum(axis=1, keepdims=True),
+            by_slot[slots] - _sum_of_equals(left_out, slots),
+            by_cell[kinds, slots] - _sum_of_equals(left_out, slots * len(by_cell) + kinds),
+        )
 
     @cached_property
-    def _lines(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """With none and with one reading left out, the usual value as base − slope × that reading."""
-        lines = []
-        for left_out in (0, 1):
-            base, slope = np.zeros(1, np.float32), np.zeros(1, np.float32)
-            for pooled in ((0, 1), (0,), ()):
-                weight = np.maximum(self.counts.sum(pooled, keepdims=True) - left_out, 0) + _PULL
-                base = (self.totals.sum(pooled, keepdims=True) + _PULL * base) / weight
-                slope = (1 + _PULL * slope) / weight
-            lines.append((base, slope))
-        return lines
+    def _levels(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Totals and counts, [..., 2, node, target], for each node, each slot and each cell."""
+        by_cell = np.stack([self.totals, self.counts], axis=2)
+        return by_cell.sum(axis=(0, 1)), by_cell.sum(axis=0), by_cell
+
+    @cached_property
+    def _means(self) -> np.ndarray:
+        return _pulled_mean(*self._levels)
+
+
+def _pulled_mean(*levels: np.ndarray) -> np.ndarray:
+    """The mean at the last level, with each level pulled a little towards the one before."""
+    mean = np.zeros(1, np.float32)
+    for level in levels:
+        mean = (level[..., 0, :, :] + _PULL * mean) / (level[..., 1, :, :] + _PULL)
+    return mean
+
+
+def _sum_of_equals(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """For each [window, step], the sum of `values` over the window's steps with the same key."""
+    groups, distinct = pd.factorize((keys + np.arange(len(keys))[:, None] * (keys.max() + 1)).ravel())
+    if len(distinct) == keys.size:
+        return values
+    members, rows = torch.from_numpy(groups), torch.from_numpy(values).flatten(0, 1)
+    sums = rows.new_zeros(len(distinct), *rows.shape[1:]).index_add(0, members, rows)
+    return sums.index_select(0, members).numpy().reshape(values.shape)
 
 
 def choose_calendar(values: np.ndarray, times: pd.DatetimeIndex, step: pd.Timedelta) -> Calendar:
@@ -62,7 +82,8 @@ def choose_calendar(values: np.ndarray, times: pd.DatetimeIndex, step: pd.Timede
     values = values[:, :: values.size // _CELLS_COMPARED + 1]
     best, least = None, np.inf
     for calendar in Calendar.candidates(step, len(values)):
-        errors = values - Profile.fit(values, times, calendar).usual(calendar.cells(times), own=values)
+        usual = Profile.fit(values, times, calendar).usual(calendar.cells(times)[:, None], own=values[:, None])
+        errors = values - usual[:, 0]
         if calendar.slots > 1:  # a warm weekend is luck; a weekend without a rush hour is a pattern
             by_day = pd.DataFrame(errors.reshape(len(errors), -1)).groupby(times.tz_localize(None).normalize())
             errors = errors.reshape(len(errors), -1) - by_day.transform("mean").to_numpy()

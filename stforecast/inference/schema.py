@@ -34,6 +34,7 @@ class Schema(BaseModel):
     quantiles: tuple[float, ...]
     reading: ReadSettings
     model: ModelSettings
+    seed: int
 
     @property
     def variables(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from stforecast.config.settings import DataSettings
 from stforecast.data.frozen import FrozenRule
 from stforecast.data.panel import Panel
 from stforecast.errors import InputError, listing
@@ -21,10 +22,10 @@ class Statistics:
     profile: Profile
 
     @classmethod
-    def fit(cls, training: Panel, targets: int, mask_frozen: bool) -> Self:
+    def fit(cls, training: Panel, targets: int, settings: DataSettings) -> Self:
         """`training` is the training period and nothing else; its first variables are the targets."""
         values, step = training.values, training.clock.step
-        frozen = FrozenRule.fit(values, step) if mask_frozen else FrozenRule.disabled(*values.shape[1:])
+        frozen = FrozenRule.fit(values, step) if settings.mask_frozen else FrozenRule.disabled(*values.shape[1:])
         values = np.where(frozen.mask(values, whole=True), np.nan, values)
         if empty := [name for index, name in enumerate(training.variables) if np.isnan(values[:, :, index]).all()]:
             raise InputError(
@@ -34,7 +35,7 @@ class Statistics:
         scaler = Scaler.fit(values, training.variables)
         scaled = scaler.scale(values[:, :, :targets])
         times = training.clock.times(np.arange(len(training)))
-        calendar = choose_calendar(scaled, times, step)
+        calendar = choose_calendar(scaled, times, step) if settings.dated else Calendar()
         return cls(frozen, scaler, calendar, Profile.fit(scaled, times, calendar))
 
     def truth(self, panel: Panel, period: range, targets: int) -> np.ndarray:

@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,7 +37,8 @@ class Parts(NamedTuple):
 def write(folder: Path, parts: Parts) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists and is never overwritten. Save the model to a new folder.")
-    arrays = {f"network.{name}": weight.cpu().numpy() for name, weight in parts.weights.items()}
+    weights = {name: part.float() if part.dtype == torch.bfloat16 else part for name, part in parts.weights.items()}
+    arrays = {f"network.{name}": weight.numpy(force=True) for name, weight in weights.items()}
     arrays |= {"graph.edges": parts.graph.edges, "graph.weights": parts.graph.weights}
     for group in ("frozen", "scaler", "profile"):
         fitted = getattr(parts.statistics, group)
@@ -46,27 +46,29 @@ def write(folder: Path, parts: Parts) -> None:
     content = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
     manifest = {
         "format": FORMAT,
-        "arrays_sha256": hashlib.sha256(content).hexdigest(),
         "lambda_max": parts.lambda_max,
         "calendar": parts.statistics.calendar.model_dump(mode="json"),
         "schema": parts.schema.model_dump(mode="json"),
     }
+    manifest["sha256"] = _checksum(manifest, content)
     with replacing(folder) as draft:
         draft.mkdir()
         (draft / ARRAYS).write_bytes(content)
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
 
 
-@contextmanager
-def reading(folder: Path) -> Iterator[Parts]:
-    """Yield a saved model's parts. A failure to use them, too, is reported as damage to the folder."""
+def read(folder: Path) -> Parts:
     try:
-        yield _read(folder)
+        return _read(folder)
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+    except (OSError, ValueError, KeyError, TypeError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"{folder}: the saved model is damaged ({reason}). Copy it again, or train again.") from error
+
+
+def _checksum(manifest: dict[str, Any], arrays: bytes) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode() + arrays).hexdigest()
 
 
 def _read(folder: Path) -> Parts:
@@ -77,8 +79,8 @@ def _read(folder: Path) -> Parts:
             "Upgrade stforecast."
         )
     content = (folder / ARRAYS).read_bytes()
-    if hashlib.sha256(content).hexdigest() != manifest["arrays_sha256"]:
-        raise ValueError(f"{ARRAYS} fails its checksum")
+    if manifest.pop("sha256") != _checksum(manifest, content):
+        raise ValueError("its files fail their checksum")
     groups: dict[str, dict[str, Any]] = {}
     for key, array in safetensors.numpy.load(content).items():
         group, name = key.split(".", 1)

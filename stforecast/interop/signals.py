@@ -34,8 +34,17 @@ def is_signal(data: object) -> bool:
     return hasattr(type(data), "_set_snapshot_count")
 
 
+def has_times(signal: object) -> bool:
+    return hasattr(signal, "labels")
+
+
 def from_signal(signal: Any, start: str = "2000-01-01", step: str = "1D") -> Tables:
-    """Recover the series behind a StaticGraphTemporalSignal. `start` and `step` date one that has no times.
+    """Recover the series behind a StaticGraphTemporalSignal. `start` and `step` date one that has no times."""
+    return read_signal(signal, start, step)[0]
+
+
+def read_signal(signal: Any, start: str = "2000-01-01", step: str = "1D") -> tuple[Tables, str | None]:
+    """Also return the variable that the signal's targets are about, if they single one out.
 
     Features that are sliding windows are unrolled. Targets that are no feature's next value become the variable `y`,
     one step after their features, so that forecasting it one step ahead is the signal's own task.
@@ -52,20 +61,20 @@ def from_signal(signal: Any, start: str = "2000-01-01", step: str = "1D") -> Tab
             raise InputError("The signal's windows do not advance one step at a time, so they are not one series.")
         values = np.concatenate([values[0, ..., :-1].transpose(2, 0, 1), values[..., -1]])
     variables = labels.variables if labels else tuple(f"x{index}" for index in range(values.shape[2]))
-    values, variables = _with_targets(values, variables, signal.targets, bool(labels))
+    values, variables, wanted = _with_targets(values, variables, signal.targets)
 
     if labels:
-        times, nodes = labels.times, labels.nodes
+        times, nodes = labels.times[: len(values)], labels.nodes
     else:
         log.info("The signal has no times, so it is dated from %s in steps of %s.", start, step)
         times, nodes = pd.date_range(start, periods=len(values), freq=step), tuple(map(str, range(values.shape[1])))
     index = pd.MultiIndex.from_product([times, nodes], names=["time", "node"])
     readings = pd.DataFrame(values.reshape(len(index), -1), index, list(variables)).reset_index()
     if signal.edge_index is None or not np.size(signal.edge_index):
-        return Tables(readings, None)
+        return Tables(readings, None), wanted
     source, target = np.array(nodes)[np.asarray(signal.edge_index)]
     weight = 1.0 if signal.edge_weight is None else np.asarray(signal.edge_weight)
-    return Tables(readings, pd.DataFrame({"source": source, "target": target, "weight": weight}))
+    return Tables(readings, pd.DataFrame({"source": source, "target": target, "weight": weight})), wanted
 
 
 def to_signal(data: Source | Sequence[Source], graph: Graph | Source | None = None, **reading: Any) -> Any:
@@ -94,21 +103,26 @@ def _slides(windows: np.ndarray) -> bool:
 
 
 def _with_targets(
-    values: np.ndarray, variables: tuple[str, ...], targets: Sequence[np.ndarray | None], labelled: bool
-) -> tuple[np.ndarray, tuple[str, ...]]:
+    values: np.ndarray, variables: tuple[str, ...], targets: Sequence[np.ndarray | None]
+) -> tuple[np.ndarray, tuple[str, ...], str | None]:
     if targets[0] is None:
-        return values, variables
+        return values, variables, None
     stacked = np.asarray(targets, np.float32).reshape(len(targets), values.shape[1], -1)
     following = values[len(values) - len(targets) + 1 :]
-    if labelled or np.array_equal(stacked[:-1], following, equal_nan=True):  # the last ones are a whole further step
-        return np.concatenate([values, stacked[-1:]]), variables
+    if np.array_equal(stacked[:-1], following, equal_nan=True):  # the last ones are a whole further step
+        return np.concatenate([values, stacked[-1:]]), variables, None
     first = stacked[:-1, :, 0]
-    if any(np.array_equal(first, following[..., index], equal_nan=True) for index in range(len(variables))):
-        return values, variables
+    for index, variable in enumerate(variables):
+        if np.array_equal(first, following[..., index], equal_nan=True):
+            return values, variables, variable
     if stacked.shape[2] > 1:
         raise InputError("The signal has several targets a node that are not its features' next values. Keep one.")
     y = np.concatenate([np.full((len(values) - len(first), values.shape[1]), np.nan, np.float32), first])
-    return np.dstack([values, y]), (*variables, "y")
+    return np.dstack([values, y]), (*variables, "y"), "y"
+
+
+def _empty_signal() -> Any:
+    return object.__new__(_labelled_signal())
 
 
 @cache
@@ -117,6 +131,9 @@ def _labelled_signal() -> type:
         """Keeps its labels through `temporal_signal_split`, so that nodes are never matched by position."""
 
         labels: _Labels
+
+        def __reduce__(self) -> tuple[Any, ...]:  # pickle cannot find a class that is made on demand
+            return _empty_signal, (), vars(self)
 
         def __getitem__(self, index: int | slice) -> Any:
             if not isinstance(index, slice):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from stforecast.config.settings import ModelSettings
+from stforecast.errors import InputError
 from stforecast.models.backbones import BACKBONES, BackboneFactory
 from stforecast.models.baselines import BASELINES, BaselineNetwork
 from stforecast.models.batch import Inputs, Prediction, Sizes
@@ -50,9 +51,13 @@ class DirectNetwork(nn.Module):
         patches, context, anchor, _ = self.embedding(inputs)
         result = self.backbone(patches)
         state, penalty = result if isinstance(result, tuple) else (result, 0.0)
-        if state.shape != (expected := (*anchor.shape[:2], self.hidden)):
-            raise ValueError(
-                f"the backbone must return [batch, node, hidden] = {list(expected)}, not {list(state.shape)}"
+        expected = (*anchor.shape[:2], self.hidden)
+        is_penalty = isinstance(penalty, int | float) or getattr(penalty, "shape", None) == ()
+        if getattr(state, "shape", None) != expected or not is_penalty:
+            got = [list(part.shape) if isinstance(part, Tensor) else type(part).__name__ for part in (state, penalty)]
+            raise InputError(
+                f"A backbone must return [batch, node, hidden] = {list(expected)}, alone or with a scalar penalty. "
+                f"This one gave {got if isinstance(result, tuple) else got[0]}."
             )
         return Prediction(self.head(state, context, anchor), penalty)
 

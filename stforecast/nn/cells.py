@@ -19,12 +19,13 @@ class Gates(nn.Module):
 
     def __init__(self, in_channels: int, hidden: int, terms: int, gates: int) -> None:
         super().__init__()
+        self.input_width = terms * in_channels
         self.linear = nn.Linear(terms * (in_channels + hidden), gates * hidden)
 
     def forward(self, x: Sequence[Tensor], h: Tensor | None, basis: Basis) -> Tensor:
         """An `h` of None is zero, and its products are skipped."""
         terms = torch.cat([*x, *(() if h is None else basis(h))], dim=-1)
-        weight = self.linear.weight[:, : terms.shape[-1]] if h is None else self.linear.weight
+        weight = self.linear.weight[:, : self.input_width] if h is None else self.linear.weight
         return nn.functional.linear(terms, weight, self.linear.bias)
 
 

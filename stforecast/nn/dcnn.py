@@ -32,6 +32,7 @@ class DCNN(nn.Module):
         return self._read(self._diffuse(torch.cat([x, edge_features]), graph)[len(x) :])
 
     def _diffuse(self, x: Tensor, graph: DiffusionGraph) -> Tensor:
+        DiffusionGraph.require(graph)
         powers = [x]
         for _ in range(self.hops):
             powers.append(graph(powers[-1]))

@@ -56,5 +56,6 @@ class GCNConv(nn.Module):
         self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
 
     def forward(self, x: Tensor, graph: GCNGraph) -> Tensor:
+        GCNGraph.require(graph)
         filtered = graph(self.linear(x))
         return filtered if self.bias is None else filtered + self.bias

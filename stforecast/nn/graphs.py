@@ -21,7 +21,6 @@ class ChebGraph(SparseMatrix):
 
     edge_index: Tensor
     edge_weight: Tensor
-    _eigenvectors: Tensor | None
 
     def __init__(
         self, edge_index: Tensor, edge_weight: Tensor | None, num_nodes: int, lambda_max: float | None = None
@@ -38,8 +37,9 @@ class ChebGraph(SparseMatrix):
         apart = given_edges[0] != given_edges[1]
         given = _coalesced(given_edges[:, apart], given_weights[apart], num_nodes)
         self.was_symmetric = given.indices().equal(edges) and given.values().allclose(weights, rtol=1e-6, atol=0)
-        for name, buffer in {"edge_index": edges, "edge_weight": weights, "_eigenvectors": None}.items():
-            self.register_buffer(name, buffer, persistent=False)
+        self.register_buffer("edge_index", edges, persistent=False)
+        self.register_buffer("edge_weight", weights, persistent=False)
+        self._eigenvectors: Tensor | None = None  # no buffer: one that appears late would break weight averaging
         _place_like(self, edge_index, edge_weight)
 
     def chebyshev(self, x: Tensor, terms: int) -> list[Tensor]:
@@ -59,9 +59,8 @@ class ChebGraph(SparseMatrix):
             raise ValueError(f"eigenvectors are limited to {_MOST_NODES_FOR_EIGENVECTORS} nodes; use ChebConv")
         if self._eigenvectors is None:
             with torch.inference_mode(False):  # or they could not be trained with later
-                vectors = torch.linalg.eigh(self.csr(False, torch.float64).to_dense()).eigenvectors
-                self._eigenvectors = vectors.to(self.values.dtype)
-        return self._eigenvectors
+                self._eigenvectors = torch.linalg.eigh(self.csr(False, torch.float64).cpu().to_dense()).eigenvectors
+        return self._eigenvectors.to(self.values)
 
 
 class GCNGraph(SparseMatrix):

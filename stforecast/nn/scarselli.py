@@ -1,11 +1,16 @@
 """The graph neural network of Scarselli, Gori, Tsoi, Hagenbuchner and Monfardini (2009)."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+
+_UNSETTLED = (
+    "ScarselliGNN reached max_iterations before its fixed point. Train with its penalty, or give an edge_scale."
+)
 
 
 class ScarselliGNN(nn.Module):
@@ -35,7 +40,7 @@ class ScarselliGNN(nn.Module):
         self.from_state = nn.Linear(state_channels, width, bias=False)
         self.to_state = nn.Linear(width, state_channels, bias=False)
         with torch.no_grad():
-            self.from_state.weight /= state_channels  # start as a contraction
+            self.from_state.weight /= state_channels  # a contraction from the start, at modest degrees
         wide = max(width, out_channels)
         self.output = nn.Sequential(
             nn.Linear(state_channels + label_channels, wide), nn.Tanh(), nn.Linear(wide, out_channels)
@@ -48,6 +53,8 @@ class ScarselliGNN(nn.Module):
 
         An edge (u, n) makes u a neighbour of n. `edge_labels` is [edge, channels]; `edge_scale` [edge] multiplies h_w.
         """
+        if (edge_labels is None) != (self.from_edge_label is None):
+            raise ValueError("edge_labels must be given exactly when the network has edge_channels")
         neighbours, owners = edge_index
         with torch.autocast(labels.device.type, enabled=False):  # half precision cannot meet the tolerance
             labels = labels.to(self.to_state.weight.dtype)
@@ -96,7 +103,8 @@ class ScarselliGNN(nn.Module):
             change, size = (part.abs().amax(dim=(0, 2), keepdim=True) for part in (following - x, following))
             x, moving = torch.where(moving, following, x), moving & (change > self.tolerance * size)
             if not moving.any():
-                break
+                return x
+        warnings.warn(_UNSETTLED, RuntimeWarning, stacklevel=2)
         return x
 
     def _penalty(self, hidden: Tensor, scale: Tensor, neighbours: Tensor, nodes: int) -> Tensor:

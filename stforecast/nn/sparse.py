@@ -48,6 +48,15 @@ class SparseMatrix(nn.Module):
         flat = flat.to(torch.promote_types(x.dtype, torch.float32))
         return _CSRProduct.apply(self, False, flat).to(x.dtype).view(x.shape)
 
+    @classmethod
+    def require(cls, graph: object) -> None:
+        """Any kind of matrix would multiply, and silently be another filter."""
+        if not isinstance(graph, cls):
+            name = cls.__name__
+            raise TypeError(
+                f"this layer needs a {name}(edge_index, edge_weight, num_nodes), not a {type(graph).__name__}"
+            )
+
     def csr(self, transposed: bool, dtype: torch.dtype) -> Tensor:
         parts = self.row_starts[int(transposed)], self.columns[int(transposed)], self.values[int(transposed)].to(dtype)
         with warnings.catch_warnings(action="ignore"):  # "CSR support is in beta"

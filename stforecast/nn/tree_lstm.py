@@ -65,6 +65,8 @@ class _TreeLSTM(nn.Module):
 
     def forward(self, x: Tensor, forest: Forest) -> Tensor:
         """x [node, ..., in_channels] → h [node, ..., hidden]."""
+        if len(x) != len(forest.order):
+            raise ValueError(f"x has {len(x)} rows, but the forest has {len(forest.order)} nodes")
         inputs = self.from_input(x.index_select(0, forest.order))
         done_h = done_c = inputs.new_zeros(1, *x.shape[1:-1], self.hidden)  # row 0 stands for a missing child
         levels = zip(inputs.split(forest.level_sizes), forest.child_rows.split(forest.level_sizes), strict=True)

@@ -36,7 +36,7 @@ def fit(task: Task, data: LightningDataModule, settings: TrainSettings, checkpoi
     bf16 = uses_bf16(settings, device)
     log.info("Training for up to %d steps on the %s in %s.", steps, device.upper(), "bf16" if bf16 else "float32")
     best = ModelCheckpoint(checkpoints, "best", MONITORED, save_on_train_epoch_end=False)
-    average = WeightAveraging(use_buffers=False, multi_avg_fn=get_ema_multi_avg_fn(1 - 1 / max(steps / 30, 1)))
+    average = WeightAveraging(device, use_buffers=False, multi_avg_fn=get_ema_multi_avg_fn(1 - 1 / max(steps / 30, 1)))
     stopping = EarlyStopping(MONITORED, patience=settings.patience, check_on_train_epoch_end=False)
 
     with _quiet_lightning(), ProgressBar(steps) as bar:

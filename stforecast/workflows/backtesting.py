@@ -47,6 +47,11 @@ class Backtest:
         self._forecaster, schema = forecaster, forecaster.schema
         seen = schema.clock.times(np.array([0, schema.seen_steps - 1]))
         self._seen = np.rint(panel.clock.positions(seen))
+        if not schema.reading.dated:
+            log.warning(
+                "These times are made up, so all origins are scored. Give only data that the model has not seen."
+            )
+            self._seen = np.full(2, np.inf)
         self._origins = self._choose_origins(panel, start, count_steps("--stride", str(stride), panel.clock.step))
         if in_sample := int(self._were_seen(self._origins).sum()):
             log.warning(

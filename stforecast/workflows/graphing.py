@@ -54,4 +54,4 @@ def _training_anomalies(examples: Examples) -> np.ndarray:
     """The first target less its usual value: the daily cycle alone would make all nodes look alike."""
     steps = np.arange(examples.splits.train.stop)
     scaled = examples.windows.statistics.scaler.scale(examples.truth(steps))
-    return (scaled - examples.windows.usual(steps, own=scaled))[:, :, 0]
+    return (scaled - examples.windows.usual(steps))[:, :, 0]

@@ -46,10 +46,11 @@ def prepare(data: Source | Sequence[Source], settings: Settings) -> Examples:
         # A fresh file may be too short to show the order of day and month.
         reading=reading_of(settings).model_copy(update={"dayfirst": understood.dayfirst}),
         model=settings.model,
+        seed=settings.train.seed,
     )
     panel = schema.align(panel)
     training = replace(panel, values=panel.values[: splits.train.stop])
-    statistics = Statistics.fit(training, len(targets), settings.data.mask_frozen)
+    statistics = Statistics.fit(training, len(targets), settings.data)
     examples = Examples(Windows(panel, schema, statistics), splits)
     for name, period in splits._asdict().items():
         if period and not len(examples.origins(period)):

@@ -13,10 +13,11 @@ from stforecast.config.resolving import resolve, settings_from_flags
 from stforecast.config.settings import Settings
 from stforecast.data.samples import SAMPLES
 from stforecast.data.tables import Source
+from stforecast.errors import InputError
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.windows import Examples
 from stforecast.inference.writing import replacing
-from stforecast.interop.signals import from_signal, is_signal
+from stforecast.interop.signals import has_times, is_signal, read_signal
 from stforecast.models.backbones import BackboneFactory
 from stforecast.training.hardware import choose_device
 from stforecast.workflows import run_folder
@@ -47,8 +48,11 @@ def train(
     `settings` takes dotted keys, like {"model.hidden": 64}. The result's `metrics` and `run_folder` tell of the run.
     """
     if is_signal(data):
-        data, its_edges = from_signal(data)
-        edges = its_edges if edges is None and nodes is None else edges
+        settings = {"data.dated": has_times(data), **(settings or {})}
+        (data, its_edges), its_target = read_signal(data)
+        edges, target = its_edges if edges is None and nodes is None else edges, target or its_target
+    if isinstance(model, torch.nn.Module):
+        raise InputError(f"Pass the backbone's class, not an instance: model={type(model).__name__}.")
     backbone = model if callable(model) else None
     tables = {"data.files": data, "data.nodes": nodes, "data.edges": edges}
     flags = settings_from_flags(
@@ -67,7 +71,7 @@ def run_training(
 ) -> Forecaster:
     """`tables` stand in for the paths under `data.files`, `data.nodes` and `data.edges`."""
     run_folder.refuse_if_taken(out)
-    choose_device(settings.train)
+    device = choose_device(settings.train)
     sources = settings.flat() | dict(tables or {})
     for name in SAMPLES.keys() & settings.data.files:
         log.info("%s holds %s.", name, SAMPLES[name].about)
@@ -75,9 +79,9 @@ def run_training(
             sources["data.edges"] = name
     examples = prepare(sources["data.files"], settings)
     graph = build_graph(examples, sources["data.nodes"], sources["data.edges"], settings)
-    with torch.random.fork_rng(devices=range(min(torch.cuda.device_count(), 1))):
+    forecaster = Forecaster(examples.windows.schema, examples.windows.statistics, graph, backbone=backbone)
+    with torch.random.fork_rng(devices=[0] if device == "cuda" else []):
         torch.manual_seed(settings.train.seed)
-        forecaster = Forecaster(examples.windows.schema, examples.windows.statistics, graph, backbone=backbone)
         _fit_and_record(forecaster, examples, settings, out)
     return forecaster
 
