@@ -23,7 +23,6 @@ from stforecast.tracking.store import database_file, tracking_uri
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 
 _LONGEST_PARAMETER = 6000
-_OPEN_ON_RUNS = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its pages for GenAI traces
 
 
 class Run:
@@ -65,7 +64,7 @@ def connect() -> tuple[MlflowClient, str]:
             if experiment:
                 return client, experiment.experiment_id
             artifacts = database.with_name("mlruns").as_uri() if database else None
-            return client, client.create_experiment(name, artifacts, _OPEN_ON_RUNS)
+            return client, client.create_experiment(name, artifacts)
     except Exception as error:  # each kind of store raises its own
         place = database or "MLFLOW_TRACKING_URI"
         raise InputError(
