@@ -110,7 +110,7 @@ def _node_column(table: Table, settings: DataSettings, others: list[str], stamps
     if len(candidates) < 2:
         return next(iter(candidates), None)
     # Of `city` and `id`, the node is the first that tells a time's rows apart.
-    keys = [*stamps, *[variable] * (variable is not None)]
+    keys = [*stamps, variable] if variable else list(stamps)
     repeats = {column: frame.duplicated([*keys, column]).mean() for column in candidates}
     usable = [column for column in candidates if frame[column].nunique() < len(frame)] or candidates
     return min(usable, key=lambda column: round(repeats[column], 2))

@@ -53,9 +53,8 @@ class Forecast:
                 arrays[name] = (("time", "node"), values[0, :, :, index], units)
         lead = ("time", np.arange(1, len(times)))
         coordinates = {"time": times[1:], "node": list(self.schema.nodes), "lead": lead, "origin": times[0]}
-        coordinates = {
-            name: values for name, values in coordinates.items() if name not in arrays
-        }  # lead is a metal too
+        # A variable may share a coordinate's name: lead is a metal too.
+        coordinates = {name: values for name, values in coordinates.items() if name not in arrays}
         return xr.Dataset(arrays, coordinates, {"timezone": self.clock.zone} if self.clock.zone else {})
 
     def _median_and_bands(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:

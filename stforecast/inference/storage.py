@@ -19,7 +19,7 @@ from stforecast.inference.profile import Profile
 from stforecast.inference.scaling import Scaler
 from stforecast.inference.schema import Schema
 from stforecast.inference.statistics import Statistics
-from stforecast.inference.writing import replacing
+from stforecast.inference.writing import is_taken, replacing
 
 FORMAT = 1
 MANIFEST = "forecaster.json"
@@ -35,7 +35,7 @@ class Parts(NamedTuple):
 
 
 def write(folder: Path, parts: Parts) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if is_taken(folder):
         raise InputError(f"{folder} exists and is never overwritten. Save the model to a new folder.")
     weights = {name: part.float() if part.dtype == torch.bfloat16 else part for name, part in parts.weights.items()}
     arrays = {f"network.{name}": weight.numpy(force=True) for name, weight in weights.items()}

@@ -33,6 +33,11 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
 
 
+def is_taken(folder: Path) -> bool:
+    """Whether writing a folder here would overwrite something. An empty one is free."""
+    return folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+
+
 def check_table_path(out: Path | None, inputs: Iterable[Path]) -> None:
     """Refuse a bad `--out` before the work is done."""
     if out is None:

@@ -43,7 +43,8 @@ class FlatBackbone(RecurrentBackbone):
         self.spread = nn.Linear(width, nodes * spec.hidden)
 
     def run(self, x: Tensor, state: State | None) -> tuple[Tensor, State]:
-        outputs, last = self.layer(self.narrow(x), *[self.graph] * self.convolved, state)
+        x = self.narrow(x)
+        outputs, last = self.layer(x, self.graph, state) if self.convolved else self.layer(x, state)
         return self.spread(outputs[:, -1]).unflatten(-1, (self.graph.num_nodes, -1)), last
 
 

@@ -54,7 +54,7 @@ def fit(task: Task, data: LightningDataModule, settings: TrainSettings, checkpoi
             val_check_interval=interval,
             check_val_every_n_epoch=None,
             num_sanity_val_steps=0,
-            callbacks=[*[average] * settings.average_weights, best, stopping, bar],
+            callbacks=[average, best, stopping, bar] if settings.average_weights else [best, stopping, bar],
             plugins=[LightningEnvironment()],  # one process, so there is no cluster to look for
             logger=False,
             enable_progress_bar=False,

@@ -10,12 +10,13 @@ from typing import Any
 from stforecast.config.resolving import to_yaml
 from stforecast.config.settings import Settings
 from stforecast.errors import InputError
+from stforecast.inference.writing import is_taken
 
 CONFIG, METRICS, MODEL, CHECKPOINTS = "config.yaml", "metrics.json", "model", "checkpoints"
 
 
 def refuse_if_taken(out: Path | None) -> None:
-    if out is not None and out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if out is not None and is_taken(out):
         raise _taken(out)
 
 

@@ -13,8 +13,7 @@ from stforecast.models.baselines import BASELINES
 
 class Scoreboard:
     def __init__(self, windows: Windows) -> None:
-        schema = self._schema = windows.schema
-        self._windows = windows
+        self._windows, schema = windows, windows.schema
         self._model = Scores(schema.horizon, schema.targets, schema.quantiles)
         self._references = {name: Scores(schema.horizon, schema.targets) for name in BASELINES}
 
@@ -29,7 +28,7 @@ class Scoreboard:
         everyone = {"model": self._model, **self._references}
         return {
             target: {name: scores.summary(target) for name, scores in everyone.items()}
-            for target in self._schema.targets
+            for target in self._windows.schema.targets
         }
 
 
