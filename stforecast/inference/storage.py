@@ -12,6 +12,7 @@ import safetensors.numpy
 import torch
 
 from stforecast.data.frozen import FrozenRule
+from stforecast.drafts import is_taken, replacing
 from stforecast.errors import InputError
 from stforecast.graphs.graph import Graph
 from stforecast.graphs.leaders import Leaders
@@ -21,7 +22,6 @@ from stforecast.inference.profile import Profile
 from stforecast.inference.scaling import Scaler
 from stforecast.inference.schema import Schema
 from stforecast.inference.statistics import Statistics
-from stforecast.inference.writing import is_taken, replacing
 
 FORMAT = 1
 MANIFEST = "forecaster.json"

@@ -1,16 +1,13 @@
-"""Write forecasts, and files that appear whole or not at all."""
+"""Write forecasts and other tables, in the format that a file's name asks for."""
 
 import json
-import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 import numpy as np
@@ -19,37 +16,12 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from stforecast.errors import InputError, WriteError
+from stforecast.drafts import is_taken, replacing
+from stforecast.errors import InputError
 from stforecast.inference.forecast import Forecast
 
-DRAFTS = ".draft-*"
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 _FORMULA = r"^(?![+-]?[\d.]+$)(?=[=+\-@\t\r])"
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft beside `path`, which takes its place only if the block succeeds and it has reached the disk."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = TemporaryDirectory(dir=path.parent, prefix=DRAFTS.removesuffix("*"))
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from None
-    try:
-        with scratch:
-            draft = Path(scratch.name, "draft")
-            yield draft
-            for written in filter(Path.is_file, Path(scratch.name).rglob("*")):
-                with written.open("rb+") as file:
-                    os.fsync(file.fileno())
-            draft.replace(path)
-    except OSError as error:
-        raise WriteError(f"{path}: could not be written ({error.strerror or error}).") from error
-
-
-def is_taken(folder: Path) -> bool:
-    """Whether writing a folder here would overwrite something. An empty one is free."""
-    return folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
 
 
 def check_forecast_path(out: Path | None, inputs: Iterable[Path]) -> None:

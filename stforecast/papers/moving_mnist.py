@@ -9,8 +9,8 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, pixel_shuffle, pixel_unshuffle
 
+from stforecast.drafts import replacing
 from stforecast.graphs.builders import grid_graph
-from stforecast.inference.writing import replacing
 from stforecast.nn import FCLSTM, GCRN, ChebGraph, ConvLSTM
 from stforecast.nn.cells import State
 from stforecast.papers.corpora.digits import FRAMES, moving_digits, read_digits

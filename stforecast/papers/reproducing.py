@@ -9,8 +9,8 @@ from uuid import uuid4
 
 import torch
 
+from stforecast.drafts import replacing
 from stforecast.errors import InputError, suggestion
-from stforecast.inference.writing import replacing
 from stforecast.papers import dcnn, gcn, moving_mnist, ptb, scarselli, sick, sst
 from stforecast.papers.lab import Lab
 from stforecast.papers.recipe import Figure

@@ -10,9 +10,9 @@ from matplotlib.ticker import MaxNLocator
 from stforecast.data.grid import Grid
 from stforecast.data.names import match_ids
 from stforecast.data.panel import Panel
+from stforecast.drafts import replacing
 from stforecast.errors import InputError, suggestion
 from stforecast.inference.forecast import Forecast
-from stforecast.inference.writing import replacing
 from stforecast.reports.canvas import QUIET, panels, rendered, styled, time_axis
 from stforecast.reports.curves import draw_forecast, draw_readings
 from stforecast.reports.maps import draw_field

@@ -10,12 +10,12 @@ import numpy as np
 
 from stforecast.config.settings import Settings
 from stforecast.data.clock import DAY
+from stforecast.drafts import replacing
 from stforecast.errors import InputError
 from stforecast.graphs.graph import Graph
 from stforecast.inference.examples import Examples
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.schema import Schema
-from stforecast.inference.writing import replacing
 
 _MOST_POINTS = 400
 _MOST_KEPT_CELLS = 5_000_000

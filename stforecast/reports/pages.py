@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from stforecast.inference.writing import replacing
+from stforecast.drafts import replacing
 from stforecast.reports import wording
 
 

@@ -9,8 +9,8 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from stforecast.drafts import replacing
 from stforecast.errors import InputError
-from stforecast.inference.writing import replacing
 from stforecast.tracking.store import database_file, experiment_name, tracking_uri
 from stforecast.tracking.ui import saved_view
 

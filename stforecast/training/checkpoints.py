@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stforecast.drafts import replacing
 from stforecast.errors import InputError, WriteError
-from stforecast.inference.writing import replacing
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import uuid4
 
 from stforecast.config.settings import Settings
+from stforecast.drafts import replacing
 from stforecast.errors import InputError
-from stforecast.inference.writing import replacing
 from stforecast.workflows import run_folder
 from stforecast.workflows.graphing import build_graph
 from stforecast.workflows.preparing import prepare

@@ -14,8 +14,9 @@ from stforecast.config.resolving import resolve_call, settings_from_flags
 from stforecast.config.searching import Member, plan_members
 from stforecast.config.settings import Settings
 from stforecast.data.sources import Source
+from stforecast.drafts import replacing
 from stforecast.errors import ForecastError
-from stforecast.inference.writing import replacing, write_tables
+from stforecast.inference.writing import write_tables
 from stforecast.reports.leaderboard import Leaderboard
 from stforecast.reports.wording import number
 from stforecast.tracking.store import nested_in

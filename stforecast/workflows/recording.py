@@ -13,10 +13,10 @@ from stforecast.config.model_names import CUSTOM
 from stforecast.config.resolving import resolve
 from stforecast.config.searching import model_label
 from stforecast.config.settings import Settings
+from stforecast.drafts import replacing
 from stforecast.inference.examples import Examples
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.schema import Schema
-from stforecast.inference.writing import replacing
 from stforecast.reports.evidence import RunRecord, Witness
 from stforecast.reports.wording import ahead, data_name, printable, skill
 from stforecast.workflows.run_folder import CONFIG, METRICS, MODEL

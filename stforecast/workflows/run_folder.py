@@ -14,8 +14,8 @@ from filelock import FileLock, Timeout
 
 from stforecast.config.resolving import RUN_CONFIG, resolve, to_yaml
 from stforecast.config.settings import Settings
+from stforecast.drafts import DRAFTS, replacing
 from stforecast.errors import InputError
-from stforecast.inference.writing import DRAFTS, replacing
 
 CONFIG, METRICS, MODEL, CHECKPOINTS = RUN_CONFIG, "metrics.json", "model", "checkpoints"
 _LOCK, _IDENTITY, _DONE = ".lock", f"{CHECKPOINTS}/run.json", f"{CHECKPOINTS}/.done"

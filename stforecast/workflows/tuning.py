@@ -18,8 +18,9 @@ from stforecast.config.resolving import resolve_call, settings_from_flags, to_ya
 from stforecast.config.searching import Space, Span, changed, search_space
 from stforecast.config.settings import Settings
 from stforecast.data.sources import Source
+from stforecast.drafts import replacing
 from stforecast.errors import ForecastError, InputError, WriteError
-from stforecast.inference.writing import replacing, write_tables
+from stforecast.inference.writing import write_tables
 from stforecast.tracking.store import nested_in
 from stforecast.training.hardware import choose_device
 from stforecast.workflows.campaign import Campaign, open_campaign
