@@ -172,10 +172,10 @@ class Mean(torch.nn.Module):
 def test_a_backbone_of_ones_own_is_saved_without_its_code(readings):
     model = quick_train(readings, model=Mean)
     assert stforecast.load(model.run_folder, backbone=Mean).predict(readings).equals(model.predict(readings))
-    with pytest.raises(InputError, match="backbone=MyBackbone"):
+    with pytest.raises(InputError, match="backbone=Mean"):
         stforecast.load(model.run_folder)
     with pytest.raises(InputError, match="another backbone"):
-        stforecast.load(model.run_folder, backbone=lambda spec: torch.nn.Identity())
+        stforecast.load(model.run_folder, backbone=type("Mean", (torch.nn.Identity,), {}))
 
 
 @pytest.mark.parametrize("result", [lambda x: None, lambda x: x, lambda x: (x[:, -1], x)])

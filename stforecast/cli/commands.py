@@ -9,19 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from stforecast.cli.campaigns import compare, tune
+from stforecast.cli.invoking import command_line, offering_to_resume
+from stforecast.cli.job import JobOptions, with_job_options
 from stforecast.cli.options import (
     Assignments,
+    BackbonePlace,
     Config,
     Data,
     DataOrSample,
-    Devices,
     Edges,
-    History,
-    Horizon,
     Model,
-    ModelName,
     Nodes,
-    Seed,
     Table,
     Targets,
 )
@@ -42,34 +40,24 @@ app = Typer(
 
 
 @app.command()
+@with_job_options
 def train(
-    data: DataOrSample = None,
-    config: Config = None,
-    nodes: Nodes = None,
-    edges: Edges = None,
-    target: Targets = None,
-    horizon: Horizon = None,
-    history: History = None,
-    model: ModelName = None,
-    seed: Seed = None,
-    devices: Devices = None,
+    job: JobOptions,
     out: Annotated[Path | None, Option(help="A new folder for the run. Default: one under runs/.")] = None,
     resume: Annotated[bool, Option("--resume", help="Carry on from the run's last checkpoint, if it has one.")] = False,
-    assignments: Assignments = None,
 ) -> None:
     """Train a model, score it beside the baselines, and track the run in MLflow."""
-    from stforecast.cli.invoking import offering_to_resume
-    from stforecast.config.resolving import config_to_resume, parse_assignments, resolve, settings_from_flags
+    from stforecast.config.resolving import config_to_resume
 
-    flags = settings_from_flags(data or None, nodes, edges, target or None, horizon, history, model, seed, devices)
-    config = config or (config_to_resume(out) if resume and not data else None)
-    settings = resolve(config, flags, parse_assignments(assignments or []))
+    job.config = job.config or (config_to_resume(out) if resume and not job.data else None)
+    settings, backbone = job.resolve()
+    place = job.model if backbone else None
 
-    with offering_to_resume():
+    with offering_to_resume(place):
         from stforecast.cli.printing import print_run
         from stforecast.workflows.training import run_training
 
-        print_run(run_training(settings, out, resume=resume), settings.data)
+        print_run(run_training(settings, out, backbone=backbone, resume=resume), settings.data, place)
 
 
 @app.command()
@@ -83,13 +71,9 @@ def inspect(
     assignments: Assignments = None,
 ) -> None:
     """Show the data's clock, gaps, faults and graph, and the command to train on it."""
-    from stforecast.config.resolving import parse_assignments, resolve, settings_from_flags
-
-    flags = settings_from_flags(data or None, nodes, edges, target or None)
-    settings = resolve(config, flags, parse_assignments(assignments or []))
+    settings, _ = JobOptions(data, config, nodes, edges, target, assignments=assignments).resolve()
 
     from stforecast.cli.inspection import print_inspection
-    from stforecast.cli.invoking import command_line
     from stforecast.workflows.inspecting import run_inspection
 
     found = run_inspection(settings)
@@ -118,6 +102,7 @@ def predict(
     out: Table = None,
     plot: Annotated[Path | None, Option(help="Also draw the forecast, in a .png, .svg or .pdf file.")] = None,
     plot_node: Annotated[list[str] | None, Option(help="A node to draw. Repeatable. Default: a dozen.")] = None,
+    backbone: BackbonePlace = None,
     assignments: Assignments = None,
 ) -> None:
     """Forecast the next steps from the latest readings."""
@@ -126,7 +111,7 @@ def predict(
 
     from stforecast.inference.writing import write_forecasts
 
-    forecaster, panel = _open(model, data, out, assignments)
+    forecaster, panel = _open(model, backbone, data, out, assignments)
     forecast = forecaster.forecast_at(panel, at)
     if plot:
         from stforecast.reports.coming import plot_forecast
@@ -142,6 +127,7 @@ def backtest(
     start: Annotated[str | None, Option(help="The first origin, in ISO 8601. Default: the first unseen one.")] = None,
     stride: Annotated[str, Option(help="The time between origins: 1h, or a number of steps.")] = "1",
     out: Table = None,
+    backbone: BackbonePlace = None,
     assignments: Assignments = None,
 ) -> None:
     """Forecast from rolling origins, and score the forecasts beside the baselines."""
@@ -149,7 +135,7 @@ def backtest(
     from stforecast.inference.writing import write_forecasts
     from stforecast.workflows.backtesting import Backtest
 
-    forecaster, panel = _open(model, data, out, assignments)
+    forecaster, panel = _open(model, backbone, data, out, assignments)
     rolling = Backtest(forecaster, panel, start, stride)
     write_forecasts(rolling.forecasts(), out, rolling=True)
     print_scores("Backtest", rolling.board.summary(), forecaster.schema, data, sys.stdout if out else sys.stderr)
@@ -180,6 +166,7 @@ def serve(
     host: Annotated[str, Option(help="The address to listen on. The default is for this machine only.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="The port. 0 takes any that is free.")] = 8000,
     max_mb: Annotated[float, Option(min=0.001, max=4000, help="The largest request, in megabytes.")] = 16,
+    backbone: BackbonePlace = None,
     assignments: Assignments = None,
 ) -> None:
     """Answer HTTP requests: recent readings in, a forecast out."""
@@ -188,7 +175,7 @@ def serve(
     from stforecast.serving.app import create_app, listen, run_server
     from stforecast.workflows.loading import load
 
-    answerer = Answerer(load(model), parse_assignments(assignments or []))
+    answerer = Answerer(load(model, backbone), parse_assignments(assignments or []))
     run_server(create_app(answerer, round(max_mb * 1e6)), listen(host, port))
 
 
@@ -209,12 +196,14 @@ def ui(port: Annotated[int, Option(min=1, max=65535, help="The port on 127.0.0.1
     serve_ui(port)
 
 
-def _open(model: str, data: list[str], out: Path | None, assignments: list[str] | None) -> tuple["Forecaster", "Panel"]:
+def _open(
+    model: str, backbone: str | None, data: list[str], out: Path | None, assignments: list[str] | None
+) -> tuple["Forecaster", "Panel"]:
     from stforecast.config.resolving import parse_assignments
     from stforecast.data.sources import expand_sources
     from stforecast.inference.writing import check_forecast_path
     from stforecast.workflows.loading import load
 
     check_forecast_path(out, map(Path, expand_sources(data)))
-    forecaster = load(model)
+    forecaster = load(model, backbone)
     return forecaster, forecaster.read(data, parse_assignments(assignments or []))

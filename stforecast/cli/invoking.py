@@ -20,13 +20,16 @@ def command_line(arguments: Sequence[str], options: Mapping[str, Sequence[object
 
 
 @contextmanager
-def offering_to_resume() -> Iterator[None]:
+def offering_to_resume(model: str | None) -> Iterator[None]:
+    """`model` is the place of a backbone of the user's own, which the run's config does not keep."""
     try:
         yield
     except Stopped as stop:
         if os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0":
-            given = [argument for argument in sys.argv[1:] if argument != "--resume"]
-            command = command_line([*(["train"] if stop.folder else given), "--resume"], {"out": [stop.folder]})
+            command = command_line(
+                [*(["train"] if stop.folder else _given()), "--resume"],
+                {"out": [stop.folder], "model": [stop.folder and model]},
+            )
             when = "" if stop.step is None else f" at step {stop.step}"
             print(f"Stopped{when}. To carry on: {command}", file=sys.stderr)
         raise
@@ -37,8 +40,13 @@ def offering_to_rerun() -> Iterator[None]:
     try:
         yield
     except Stopped:
-        print(f"Stopped. What is finished is kept. To carry on: {command_line(sys.argv[1:], {})}", file=sys.stderr)
+        command = command_line([*_given(), "--resume"], {})
+        print(f"Stopped. What is finished is kept. To carry on: {command}", file=sys.stderr)
         raise
+
+
+def _given() -> list[str]:
+    return [argument for argument in sys.argv[1:] if argument != "--resume"]
 
 
 def _program() -> list[str]:

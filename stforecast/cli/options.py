@@ -16,8 +16,7 @@ Edges = Annotated[str | None, Option(help="A table of source, target, and weight
 Targets = Annotated[list[str] | None, Option(help="A variable to forecast. Repeatable. Default: all.")]
 Table = Annotated[Path | None, Option(help="A .csv, .parquet, .nc or .zarr file. Default: CSV on standard output.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
-Horizon = Annotated[str | None, Option(help="How far ahead: 90min, 1h, 2d or a number of steps.")]
-History = Annotated[str | None, Option(help="How far back the model looks.")]
-ModelName = Annotated[str | None, Option(help="One of 'stforecast models'. Default: gcrn2-gru.")]
 Seed = Annotated[int | None, Option(help="Seeds the weights and the order of samples.")]
-Devices = Annotated[int | None, Option(help="How many GPUs, or else CPU processes, share each batch.")]
+BackbonePlace = Annotated[
+    str | None, Option(metavar="FILE.py:CLASS", help="The code of a model that has a backbone of your own.")
+]

@@ -19,7 +19,7 @@ from stforecast.workflows.recording import REPORT
 _LEADS_SHOWN = 4
 
 
-def print_run(forecaster: Forecaster, data: DataSettings) -> None:
+def print_run(forecaster: Forecaster, data: DataSettings, backbone: str | None) -> None:
     splits, files = forecaster.metrics["splits"], data.files
     split = "test" if "test" in splits else "validation"
     print_scores(split.capitalize(), splits[split], forecaster.schema, files, sys.stdout)
@@ -31,6 +31,7 @@ def print_run(forecaster: Forecaster, data: DataSettings) -> None:
     report = f", with its report in {Path(folder, REPORT)}" * Path(folder, REPORT).exists()
     print(f"\nSaved in {folder}{report}. To see the run: {command_line(['ui'], {})}")
     options: dict[str, list[object]] = {
+        "backbone": [backbone],
         "set": [data.start and f"data.start={data.start}"],
         "out": [forecaster.schema.grid and "forecast.nc"],
     }
@@ -53,8 +54,7 @@ def print_scores(title: str, summary: dict[str, Any], schema: Schema, files: Seq
             rows.append([format_duration(lead * schema.clock.step), *(f"{error:.{decimals}f}" for error in errors)])
         rows.append(["all", *(f"{scores['mae']:.{decimals}f}" for scores in everyone.values())])
         print(f"\n{title} MAE for {target!r}{sample}{unit}", file=stream)
-        for row in rows:
-            print(f"{row[0]:>8}" + "".join(f"{cell:>16}" for cell in row[1:]), file=stream)
+        print_table(rows, stream)
         print(_verdict(everyone, schema.quantiles), file=stream)
 
 
@@ -67,6 +67,12 @@ def _verdict(everyone: dict[str, Any], quantiles: Sequence[float]) -> str:
     if len(quantiles) > 1:
         sentences.append(f"The {quantiles[-1] - quantiles[0]:.0%} band held {model['coverage']:.1%} of the readings.")
     return " ".join(sentences)
+
+
+def print_table(rows: Sequence[Sequence[str]], stream: TextIO | None = None) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *others in rows:
+        print("  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]).rstrip(), file=stream)
 
 
 def from_here(path: str) -> str:

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from stforecast.cli.campaigns import print_table
 from stforecast.cli.invoking import command_line
 from stforecast.cli.options import Assignments, Seed
 from stforecast.errors import InputError
@@ -24,7 +23,7 @@ def reproduce(
     if not (find_spec("stforecast.papers") and find_spec("stforecast.papers.reproducing")):
         raise InputError("This copy has no stforecast/papers folder. Restore it to run the recipes.")
 
-    from stforecast.cli.printing import from_here
+    from stforecast.cli.printing import from_here, print_table
     from stforecast.config.resolving import parse_assignments
     from stforecast.papers import reproducing
 

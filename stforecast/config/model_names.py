@@ -1,8 +1,14 @@
 """The models that can be named, apart from their code so that listing them is quick."""
 
+import re
 from typing import NamedTuple
 
-CUSTOM = "custom"  # a backbone that was passed from Python
+DEFAULT_MODEL = "gcrn2-gru"
+CUSTOM_PREFIX = "custom-"  # before the class name of a backbone of the user's own
+
+
+def is_custom(name: str) -> bool:
+    return bool(re.fullmatch(rf"{CUSTOM_PREFIX}\w+", name))
 
 
 class ModelKind(NamedTuple):
@@ -10,14 +16,14 @@ class ModelKind(NamedTuple):
     recurrent: bool = False  # so it can have the recurrent decoder
 
 
-_CELLS = {"gru": "GRU", "lstm": "LSTM", "rnn": "vanilla"}
+_CELLS = {"gru": "a GRU", "lstm": "an LSTM", "rnn": "a vanilla"}
 MODELS = {
     **{
-        f"gcrn2-{cell}": ModelKind(f"GCRN Model 2: a {name} cell over Chebyshev convolutions", recurrent=True)
+        f"gcrn2-{cell}": ModelKind(f"GCRN Model 2: {name} cell over Chebyshev convolutions", recurrent=True)
         for cell, name in _CELLS.items()
     },
     **{
-        f"gcrn1-{cell}": ModelKind(f"GCRN Model 1: a Chebyshev convolution, then a {name} cell", recurrent=True)
+        f"gcrn1-{cell}": ModelKind(f"GCRN Model 1: a Chebyshev convolution, then {name} cell", recurrent=True)
         for cell, name in _CELLS.items()
     },
     "gcn": ModelKind("Two graph convolutions (Kipf and Welling)"),

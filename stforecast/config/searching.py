@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from stforecast.config.model_names import CUSTOM
+from stforecast.config.own_backbone import Backbone, name_and_backbone, require_backbone
 from stforecast.config.resolving import resolve
 from stforecast.config.settings import Settings
 from stforecast.errors import InputError
@@ -26,6 +26,7 @@ class Member(NamedTuple):
     label: str
     seed: int
     settings: Settings
+    backbone: Backbone | None
 
     @property
     def folder_name(self) -> str:
@@ -52,22 +53,36 @@ def model_label(settings: Settings) -> str:
     return settings.model.name + f":{NO_GRAPH}" * (settings.graph.kind == "none")
 
 
-def plan_members(settings: Settings, models: str | Sequence[str], seeds: int) -> list[Member]:
+def plan_members(
+    settings: Settings, models: str | Sequence[str | Backbone], seeds: int, backbone: Backbone | None = None
+) -> list[Member]:
     """Every model with the first seed comes first, so that a comparison cut short is still a fair one."""
-    names = [name.strip() for name in (models.split(",") if isinstance(models, str) else models) if name.strip()]
-    if not names or seeds < 1:
+    listed = models.split(",") if isinstance(models, str) else models if isinstance(models, Iterable) else [models]
+    entrants: dict[str, tuple[Settings, Backbone | None]] = {}
+    for model in filter(None, (model.strip() if isinstance(model, str) else model for model in listed)):
+        own, own_backbone = _entrant(settings, model, backbone)
+        if entrants.setdefault(label := model_label(own), (own, own_backbone))[1] is not own_backbone:
+            raise InputError(f"--models: two backbones would both be called {label}. Give each a name of its own.")
+    if not entrants or seeds < 1:
         raise InputError("A comparison needs a model and a seed at least, like --models gcrn2-gru,gcn --seeds 3.")
-    members = {}
-    for seed in range(settings.train.seed, settings.train.seed + seeds):
-        for name in names:
-            model, _, variant = (f"{settings.model.name}:{name}" if name == NO_GRAPH else name).partition(":")
-            if variant not in ("", NO_GRAPH) or model == CUSTOM:
-                raise InputError(f"--models: {name!r} is no model. Write a name like gcn, or like gcn:{NO_GRAPH}.")
-            own = changed(
-                settings, {"model.name": model, "train.seed": seed, **({"graph.kind": "none"} if variant else {})}
-            )
-            members[model_label(own), seed] = Member(model_label(own), seed, own)
-    return list(members.values())
+    return [
+        Member(label, seed, changed(own, {"train.seed": seed}), own_backbone)
+        for seed in range(settings.train.seed, settings.train.seed + seeds)
+        for label, (own, own_backbone) in entrants.items()
+    ]
+
+
+def _entrant(settings: Settings, model: str | Backbone, backbone: Backbone | None) -> tuple[Settings, Backbone | None]:
+    """A bare no-graph stands for the model of `settings`, whose `backbone` this is."""
+    if isinstance(model, str) and model.rpartition(":")[2] == NO_GRAPH:
+        settings, model = changed(settings, {"graph.kind": "none"}), model.rpartition(":")[0]
+    if model:
+        name, backbone = name_and_backbone(model)
+        if ":" in str(name):
+            raise InputError(f"--models: {name!r} is no model. Write it like gcn, gcn:{NO_GRAPH} or mine.py:Mine.")
+        settings = changed(settings, {"model.name": name})
+    require_backbone(settings.model.name, backbone)
+    return settings, backbone
 
 
 def search_space(settings: Settings, given: Mapping[str, Any], fixed: Collection[str]) -> Space:

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from stforecast.config.durations import parse_duration
-from stforecast.config.model_names import CUSTOM, MODELS
+from stforecast.config.model_names import DEFAULT_MODEL, MODELS, is_custom
 from stforecast.errors import suggestion
 
 SAMPLE_PREFIX = "sample:"
@@ -118,7 +118,7 @@ class ForecastSettings(Section):
 
 
 class ModelSettings(Section):
-    name: str = "gcrn2-gru"
+    name: str = DEFAULT_MODEL
     hidden: int = Field(default=32, ge=1, le=2048)
     head: int = Field(default=128, ge=1, le=4096)
     members: int | None = Field(default=None, ge=1, le=32)
@@ -137,7 +137,7 @@ class ModelSettings(Section):
     @field_validator("name")
     @classmethod
     def _is_model(cls, name: str) -> str:
-        if name not in MODELS and name != CUSTOM:
+        if name not in MODELS and not is_custom(name):
             raise ValueError(f"{name!r} is no model. {suggestion(name, MODELS)} 'stforecast models' lists them.")
         return name
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from stforecast.config.durations import format_duration
-from stforecast.config.model_names import CUSTOM
+from stforecast.config.own_backbone import require_backbone
 from stforecast.config.resolving import amend_reading
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
@@ -50,13 +50,7 @@ class Forecaster:
         backbone: BackboneFactory | None = None,
     ) -> None:
         """The network starts untrained."""
-        if (schema.model.name == CUSTOM) != (backbone is not None):
-            raise InputError(
-                "This model has a backbone of its user's own, whose code is not saved. Pass it from Python: "
-                "stforecast.train(..., model=MyBackbone) or stforecast.load(folder, backbone=MyBackbone)."
-                if backbone is None
-                else f"This model is a {schema.model.name}, so it takes no backbone."
-            )
+        require_backbone(schema.model.name, backbone)
         self.schema, self.statistics, self.graph, self.leaders = schema, statistics, graph, leaders
         self.calibration = Calibration.neutral(schema, schema.seen_steps)
         edges, weights = torch.from_numpy(graph.edges), torch.from_numpy(graph.weights)

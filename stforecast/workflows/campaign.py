@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -58,6 +58,15 @@ def open_campaign(
             record_data(run, settings, examples, fingerprint)
             del sourced, examples  # each training reads its own copy
             yield Campaign(folder, run, schema.targets[0])
+
+
+def refuse_if_trained(folders: Iterable[Path], name: str) -> None:
+    """For a backbone of the user's own: results from before an edit of its code would pass for new ones."""
+    if trained := [folder for folder in folders if any(folder.glob(f"{run_folder.CHECKPOINTS}/*.ckpt"))]:
+        raise InputError(
+            f"{trained[0]} holds an earlier training of {name}, whose code may have changed since. If it has not, "
+            "add --resume. If it has, give the class a new name, or choose another --out."
+        )
 
 
 def _digest(content: Any) -> str:

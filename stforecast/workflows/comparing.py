@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
+from stforecast.config.own_backbone import Backbone
 from stforecast.config.resolving import resolve_call, settings_from_flags
 from stforecast.config.searching import Member, plan_members
 from stforecast.config.settings import Settings
@@ -21,7 +22,7 @@ from stforecast.reports.leaderboard import Leaderboard
 from stforecast.reports.wording import number
 from stforecast.tracking.store import nested_in
 from stforecast.training.slots import plan_slots
-from stforecast.workflows.campaign import open_campaign
+from stforecast.workflows.campaign import open_campaign, refuse_if_trained
 from stforecast.workflows.crew import Job, run_jobs
 from stforecast.workflows.recording import EVIDENCE, at_no_cost, read_metrics, record_page
 from stforecast.workflows.reporting import MEMBERS, read_comparison
@@ -48,7 +49,7 @@ class Comparison(NamedTuple):
 def compare(
     data: Source | Sequence[Source] | None = None,
     *,
-    models: str | Sequence[str],
+    models: str | Sequence[str | Backbone],
     seeds: int = 3,
     nodes: Source | None = None,
     edges: Source | None = None,
@@ -59,6 +60,7 @@ def compare(
     devices: int | None = None,
     jobs: int | None = None,
     out: str | PathLike[str] | None = None,
+    resume: bool = False,
     config: str | PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Comparison:
@@ -66,7 +68,7 @@ def compare(
     flags = settings_from_flags(data, nodes, edges, target, horizon, history, None, seed, devices)
     resolved, tables = resolve_call(flags, config, settings)
     members = plan_members(resolved, models, seeds)
-    return run_comparison(resolved, members, Path(out).expanduser() if out else None, jobs, tables)
+    return run_comparison(resolved, members, Path(out).expanduser() if out else None, jobs, resume, tables)
 
 
 def run_comparison(
@@ -74,11 +76,15 @@ def run_comparison(
     members: Sequence[Member],
     out: Path | None,
     jobs: int | None = None,
+    resume: bool = False,
     tables: Mapping[str, Any] | None = None,
 ) -> Comparison:
     # More models and seeds may join later.
     with open_campaign("compare", settings, tables or {}, out, {"model.name": None, "train.seed": None}) as campaign:
         folder, run = campaign.folder, campaign.run
+        for member in members:
+            if member.backbone and not resume:
+                refuse_if_trained([folder / member.folder_name], member.label)
         run.set_tags({"models": ", ".join(dict.fromkeys(member.label for member in members))})
         with nested_in(run.id):
             causes = _train_members(members, folder, jobs, tables or {})
@@ -97,7 +103,13 @@ def _train_members(
 ) -> dict[str, str | None]:
     causes: dict[str, str | None] = dict.fromkeys(member.folder_name for member in members)
     waiting = [
-        Job(member.settings, folder / member.folder_name, folder / "logs" / f"{member.folder_name}.log", tables)
+        Job(
+            member.settings,
+            folder / member.folder_name,
+            folder / "logs" / f"{member.folder_name}.log",
+            tables,
+            member.backbone,
+        )
         for member in members
         if not RunFolder(folder / member.folder_name, "", is_new=False).is_done
     ]

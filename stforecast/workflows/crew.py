@@ -14,6 +14,9 @@ from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cloudpickle
+
+from stforecast.config.own_backbone import Backbone
 from stforecast.config.settings import Settings
 from stforecast.errors import ForecastError, InputError
 
@@ -25,6 +28,7 @@ class Job(NamedTuple):
     folder: Path
     log: Path
     tables: Mapping[str, Any]
+    backbone: Backbone | None = None
 
 
 class _Hand:
@@ -67,7 +71,7 @@ def run_jobs(jobs: Sequence[Job], slots: Sequence[Mapping[str, str]]) -> Generat
             return hand.dismiss()
         working[hand.line] = hand, waiting.popleft()
         with suppress(OSError):  # that it has ended shows when we listen
-            hand.line.send(working[hand.line][1])
+            hand.line.send_bytes(cloudpickle.dumps(working[hand.line][1]))  # which carries a script's classes too
         return None
 
     try:
@@ -115,7 +119,7 @@ def _train(job: Job) -> tuple[str | None, bool]:
             for stream in (sys.stdout, sys.stderr):
                 stream.flush()
                 os.dup2(log.fileno(), stream.fileno())
-        run_training(job.settings, job.folder, job.tables, resume=True)
+        run_training(job.settings, job.folder, job.tables, job.backbone, resume=True)
     except InputError as error:
         return str(error), False
     except Exception as error:

@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from stforecast.config.own_backbone import load_backbone
 from stforecast.data.sources import Source
 from stforecast.errors import InputError
 from stforecast.inference.forecaster import Forecaster
@@ -17,10 +18,11 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def load(model: str | PathLike[str] | Forecaster, backbone: BackboneFactory | None = None) -> Forecaster:
+def load(model: str | PathLike[str] | Forecaster, backbone: str | BackboneFactory | None = None) -> Forecaster:
     """Open a run folder, a model folder, or a `runs:/` or `models:/` URI. Give your own `backbone` again."""
     if isinstance(model, Forecaster):
         return model
+    backbone = None if backbone is None else load_backbone(backbone)
     if str(model).startswith(("runs:/", "models:/")):
         from stforecast.tracking.models import download_model  # MLflow is slow to load
 

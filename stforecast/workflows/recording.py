@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stforecast.config.model_names import CUSTOM
+from stforecast.config.model_names import is_custom
 from stforecast.config.resolving import resolve
 from stforecast.config.searching import model_label
 from stforecast.config.settings import Settings
@@ -68,7 +68,7 @@ def record_end(
     with replacing(folder / METRICS) as draft:
         draft.write_text(json.dumps(_without_nan(forecaster.metrics), indent=2) + "\n")
     run.log_curves(forecaster.metrics["history"])
-    if witness and forecaster.schema.model.name != CUSTOM:  # whose code we do not have
+    if witness and not is_custom(forecaster.schema.model.name):  # whose code we do not have
         log_model(run, folder / MODEL, forecaster.schema)
     else:
         run.log_path(folder / MODEL)

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from stforecast.config.model_names import CUSTOM
+from stforecast.config.own_backbone import name_and_backbone
 from stforecast.config.resolving import config_to_resume, resolve_call, settings_from_flags
 from stforecast.config.settings import Settings
 from stforecast.data.sources import Source
@@ -65,10 +65,7 @@ def train(
         settings = {"data.dated": has_times(data), **(settings or {})}
         (data, its_edges), its_target = read_signal(data)
         edges, target = its_edges if edges is None and nodes is None else edges, target or its_target
-    if isinstance(model, torch.nn.Module):
-        raise InputError(f"Pass the backbone's class, not an instance: model={type(model).__name__}.")
-    backbone = model if callable(model) else None
-    name = CUSTOM if backbone else model
+    name, backbone = name_and_backbone(model)
     flags = settings_from_flags(data, nodes, edges, target, horizon, history, name, seed, devices)
     config = config or (config_to_resume(out) if resume and data is None else None)
     resolved, tables = resolve_call(flags, config, settings)

@@ -14,6 +14,7 @@ import optuna
 import pandas as pd
 from optuna.trial import FrozenTrial, TrialState
 
+from stforecast.config.own_backbone import Backbone, name_and_backbone, require_backbone
 from stforecast.config.resolving import resolve_call, settings_from_flags, to_yaml
 from stforecast.config.searching import Space, Span, changed, search_space
 from stforecast.config.settings import Settings
@@ -23,7 +24,7 @@ from stforecast.errors import ForecastError, InputError, WriteError
 from stforecast.inference.writing import write_tables
 from stforecast.tracking.store import nested_in
 from stforecast.training.hardware import choose_device
-from stforecast.workflows.campaign import Campaign, open_campaign
+from stforecast.workflows.campaign import Campaign, open_campaign, refuse_if_trained
 from stforecast.workflows.training import run_training
 
 log = logging.getLogger(__name__)
@@ -51,35 +52,46 @@ def tune(
     target: str | Sequence[str] | None = None,
     horizon: str | int | None = None,
     history: str | int | None = None,
-    model: str | None = None,
+    model: str | Backbone | None = None,
     seed: int | None = None,
     devices: int | None = None,
     out: str | PathLike[str] | None = None,
+    resume: bool = False,
     config: str | PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Tuning:
     """As `stforecast tune` does. `search` is like {"model.hidden": [16, 32], "model.dropout": "0..0.4"}."""
-    flags = settings_from_flags(data, nodes, edges, target, horizon, history, model, seed, devices)
+    name, backbone = name_and_backbone(model)
+    flags = settings_from_flags(data, nodes, edges, target, horizon, history, name, seed, devices)
     resolved, tables = resolve_call(flags, config, settings)
     space = search_space(resolved, search or {}, fixed=settings or {})
-    return run_tuning(resolved, space, trials, Path(out).expanduser() if out else None, tables)
+    return run_tuning(resolved, space, trials, Path(out).expanduser() if out else None, backbone, resume, tables)
 
 
 def run_tuning(
-    settings: Settings, space: Space, trials: int, out: Path | None, tables: Mapping[str, Any] | None = None
+    settings: Settings,
+    space: Space,
+    trials: int,
+    out: Path | None,
+    backbone: Backbone | None = None,
+    resume: bool = False,
+    tables: Mapping[str, Any] | None = None,
 ) -> Tuning:
     """`trials` counts those of earlier calls too."""
     choose_device(settings.train)
+    require_backbone(settings.model.name, backbone)
     searched = {
         f"search.{key}": f"{own.low}..{own.high}" if isinstance(own, Span) else own for key, own in space.items()
     }
     with open_campaign("tune", settings, tables or {}, out, searched) as campaign, _quiet("optuna", logging.ERROR):
+        if backbone and not resume:
+            refuse_if_trained(campaign.folder.glob("trial-*"), settings.model.name)
         study = _open_study(campaign.folder / STUDY)
         if finished := len(_ended(study)):
             log.info("%d trials are finished already.", finished)
         for number in range(finished + 1, trials + 1):
             trial = _ask(study, number, settings, space)
-            news = _try(study, trial, number, settings, campaign, tables)
+            news = _try(study, trial, number, settings, campaign, tables, backbone)
             log.info("[%d/%d] %s: %s", number, trials, _spelled(trial.params), news)
             _save(study, settings, campaign.folder)
             gc.collect()  # a finished trainer is in cycles, and holds a copy of the data
@@ -144,6 +156,7 @@ def _try(
     settings: Settings,
     campaign: Campaign,
     tables: Mapping[str, Any] | None,
+    backbone: Backbone | None,
 ) -> str:
     from stforecast.tracking.runs import Pruned
 
@@ -156,7 +169,7 @@ def _try(
     try:
         with nested_in(campaign.run.id, f"trial {number} · "), _quiet("stforecast", logging.ERROR):
             own, folder = changed(settings, trial.params), campaign.folder / f"trial-{number:03}"
-            metrics = run_training(own, folder, tables, resume=True, watch=watch, is_trial=True).metrics
+            metrics = run_training(own, folder, tables, backbone, resume=True, watch=watch, is_trial=True).metrics
     except Pruned as pruned:
         study.tell(trial, state=TrialState.PRUNED)
         return str(pruned)
