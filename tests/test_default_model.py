@@ -16,7 +16,7 @@ from stforecast.inference.calendar import Calendar
 from stforecast.inference.profile import Profile
 from stforecast.nn import products
 from stforecast.nn.dense import Dense
-from stforecast.training.feed import WindowsFeed
+from stforecast.training.feed import ClosingFeed
 from stforecast.training.optimizers import MuonAdamW
 from stforecast.training.resident import ResidentLessons
 
@@ -102,7 +102,7 @@ def test_the_history_follows_the_step(step, horizon, history):
 
 def test_only_the_closing_steps_draw_on_the_validation_period():
     examples = examples_of(long_table("A", x=np.arange(1000)[:, None]))
-    feed, restore = WindowsFeed(examples, resolve(None)), examples.windows.statistics.scaler.restore
+    feed, restore = ClosingFeed(examples, resolve(None)), examples.windows.statistics.scaler.restore
 
     def targets(batches):
         return np.concatenate([restore(batch.targets.numpy()[..., None]).round().ravel() for batch in batches])
@@ -163,8 +163,8 @@ def test_batches_gathered_on_the_device_are_those_gathered_from_the_series():
     values[np.random.default_rng(1).random(values.shape) < 0.2] = values[:, 200:260] = np.nan
     table = long_table("ABC", step="1D", wind_direction=values[0], x=values[1], known=values[2])
     examples = examples_of(table, {"data.future": "known", "forecast.horizon": 4})
-    plain, resident = (WindowsFeed(examples, resolve(None, {"train.batch_size": 600})) for _ in range(2))
+    plain, resident = (ClosingFeed(examples, resolve(None, {"train.batch_size": 600})) for _ in range(2))
     resident.settle_on(torch.device("cpu"))
-    assert isinstance(resident._sources[1], ResidentLessons)
+    assert isinstance(resident._closing_lessons, ResidentLessons)
     batches = [(feed.training(0, 1, slice(None)), feed.closing(0, slice(None))) for feed in (plain, resident)]
     torch.testing.assert_close(*batches, equal_nan=True)

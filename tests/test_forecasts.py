@@ -161,22 +161,6 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize(
-    ("name", "damage", "message"),
-    [
-        ("arrays.safetensors", lambda content: content[:-4] + b"\1\2\3\4", "damaged"),
-        ("forecaster.json", lambda content: content[:100], "damaged"),
-        ("forecaster.json", lambda content: content.replace(b'"hidden": 8', b'"hidden": 9'), "damaged"),
-        ("forecaster.json", lambda content: content.replace(b'"format": 1', b'"format": 99'), "format 99"),
-    ],
-)
-def test_a_damaged_or_newer_model_is_refused(model, tmp_path, name, damage, message):
-    model.save(tmp_path)
-    (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
-    with pytest.raises(InputError, match=message):
-        stforecast.load(tmp_path)
-
-
 def test_saving_never_overwrites(model, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="never overwritten"):

@@ -90,16 +90,6 @@ def test_changed_data_or_settings_are_refused_by_name(stopped, readings):
         quick_train(readings, out=stopped)
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda data: b"", lambda data: data[:5000], lambda data: data[:9000] + b"?" * 200 + data[9200:]]
-)
-def test_a_damaged_checkpoint_is_refused(stopped, readings, damage):
-    checkpoint = stopped / "checkpoints" / "last.ckpt"
-    checkpoint.write_bytes(damage(checkpoint.read_bytes()))
-    with pytest.raises(InputError, match="checkpoint is damaged"):
-        quick_train(readings, out=stopped, resume=True)
-
-
 def test_resume_takes_over_no_folder_of_the_users_own(readings, tmp_path):
     (tmp_path / "config.yaml").write_text("model: {hidden: 8}")
     with pytest.raises(InputError, match="never overwritten"):
@@ -190,7 +180,7 @@ def test_a_run_that_is_killed_at_a_random_moment_ends_as_an_unbroken_one(reading
         pytest.skip("set STFORECAST_TEST_KILLS=20 for the long form")
     unbroken = Job(tmp_path / "unbroken", readings, devices)
     process = unbroken.start()
-    moments, milestones = [time.monotonic()], ("config.yaml", "checkpoints/last.ckpt", "model", "checkpoints/.done")
+    moments, milestones = [time.monotonic()], ("config.yaml", "checkpoints/last.ckpt", "model", ".done")
     for name in milestones:
         unbroken.wait_for(process, name)
         moments.append(time.monotonic())

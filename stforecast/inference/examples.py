@@ -1,6 +1,5 @@
 """Windows with their targets, for training and for scoring."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +26,7 @@ class Examples:
         )
         self._has_targets = np.asarray(self._scored.any(axis=(1, 2)))
         self._has_readings = panel.has_readings()
+        self.fingerprint = panel.fingerprint()
 
     def training_panel(self) -> Panel:
         return replace(self.windows.panel, values=self.windows.panel.values[: self.splits.train.stop])
@@ -89,8 +89,3 @@ class Lessons:
     def rows(self, folds: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Of those folds' profiles, at those steps."""
         return self._tables[self._rows[folds, self.examples.windows.cells[steps]]].astype(np.float32, copy=False)
-
-    def examples_with_own_profile(self) -> Examples:
-        examples, windows = copy.copy(self.examples), copy.copy(self.examples.windows)
-        examples.windows, windows.statistics = windows, replace(windows.statistics, profile=self.profile)
-        return examples

@@ -148,6 +148,17 @@ class Forecaster:
         parts = storage.Parts(self.schema, *fitted, self.network.state_dict())
         storage.write(Path(folder).expanduser(), parts)
 
+    def is_saved_in(self, folder: Path) -> bool:
+        """By its weights, since another processor may give the bands other last digits."""
+        try:
+            saved = storage.read(folder)
+        except InputError:
+            return False
+        own = self.network.state_dict()
+        return saved.schema == self.schema and all(
+            name in saved.weights and torch.equal(saved.weights[name].to(part), part) for name, part in own.items()
+        )
+
     @classmethod
     def load(cls, folder: Path, backbone: BackboneFactory | None = None) -> Self:
         parts = storage.read(folder)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 import torch
+from pydantic import ValidationError
 
 from stforecast.data.frozen import FrozenRule
 from stforecast.drafts import is_taken, replacing
@@ -54,7 +55,6 @@ def write(folder: Path, parts: Parts) -> None:
     manifest = {
         "format": FORMAT,
         "lambda_max": parts.lambda_max,
-        "fitted_steps": parts.calibration.fitted_steps,
         "calendar": parts.statistics.calendar.model_dump(mode="json"),
         "schema": parts.schema.model_dump(mode="json"),
     }
@@ -66,29 +66,50 @@ def write(folder: Path, parts: Parts) -> None:
 
 
 def read(folder: Path) -> Parts:
+    manifest, content = _verified(folder)
     try:
-        return _read(folder)
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(f"{folder}: the saved model is damaged ({reason}). Copy it again, or train again.") from error
+        return _parts(manifest, content)
+    except ValidationError as error:  # it is whole, so a later version wrote it
+        fault = error.errors()[0]
+        raise InputError(
+            f"{folder}: the model has {'.'.join(map(str, fault['loc']))} = {fault['input']!r:.60}, which this "
+            "stforecast does not know. Upgrade stforecast."
+        ) from None
 
 
 def _checksum(manifest: dict[str, Any], arrays: bytes) -> str:
+    """Of the manifest's meaning and not its bytes, which git may give other line endings."""
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode() + arrays).hexdigest()
 
 
-def _read(folder: Path) -> Parts:
-    manifest = json.loads((folder / MANIFEST).read_bytes())
-    if manifest["format"] > FORMAT:
+def _verified(folder: Path) -> tuple[dict[str, Any], bytes]:
+    def damaged(reason: str) -> InputError:
+        return InputError(f"{folder}: the saved model is damaged ({reason}). Copy it again, or train again.")
+
+    def content_of(name: str) -> bytes:
+        try:
+            return (folder / name).read_bytes()
+        except OSError as error:
+            raise damaged(f"{name}: {error.strerror}") from None
+
+    text = content_of(MANIFEST)
+    try:
+        manifest = json.loads(text)
+        is_newer = manifest["format"] > FORMAT
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise damaged(f"{MANIFEST} is cut short, or is another kind of file") from None
+    if is_newer:
         raise InputError(
             f"{folder}: the model has format {manifest['format']}, and this stforecast reads up to format {FORMAT}. "
             "Upgrade stforecast."
         )
-    content = (folder / ARRAYS).read_bytes()
-    if manifest.pop("sha256") != _checksum(manifest, content):
-        raise ValueError("its files fail their checksum")
+    arrays = content_of(ARRAYS)
+    if manifest.pop("sha256", None) != _checksum(manifest, arrays):
+        raise damaged(f"{MANIFEST} and {ARRAYS} fail their checksum")
+    return manifest, arrays
+
+
+def _parts(manifest: dict[str, Any], content: bytes) -> Parts:
     groups: dict[str, dict[str, Any]] = {}
     for key, array in safetensors.numpy.load(content).items():
         group, name = key.split(".", 1)
@@ -103,5 +124,5 @@ def _read(folder: Path) -> Parts:
     )
     weights = {name: torch.from_numpy(array) for name, array in groups["network"].items()}
     graph, leaders = Graph(schema.nodes, **groups["graph"]), Leaders(**groups["leaders"])
-    calibration = Calibration(groups["bands"]["stretch"], manifest["fitted_steps"])
+    calibration = Calibration(groups["bands"]["stretch"], schema.seen_steps)
     return Parts(schema, statistics, graph, leaders, calibration, manifest["lambda_max"], weights)

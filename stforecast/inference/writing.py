@@ -5,6 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -58,8 +59,9 @@ def write_forecasts(forecasts: Iterable[Forecast], out: Path | None, rolling: bo
 
 
 def _is_our_zarr(folder: Path) -> bool:
-    attributes = folder / ".zattrs"
-    return attributes.is_file() and json.loads(attributes.read_bytes()).get("source") == "stforecast"
+    with suppress(OSError, ValueError, AttributeError):
+        return json.loads((folder / ".zattrs").read_bytes()).get("source") == "stforecast"
+    return False
 
 
 def write_tables(frames: Iterable[pd.DataFrame], out: Path | None) -> None:

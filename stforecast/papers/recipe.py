@@ -30,7 +30,7 @@ class Setup(Section):
     def training(self, seed: int) -> TrainSettings:
         """Nothing is left to the forecasters' defaults. Every step is taken, and the best validation is kept."""
         shared: dict[str, Any] = self.model_dump(include=set(Setup.model_fields)) | {"seed": seed}
-        return TrainSettings(**shared, epochs=None, average_weights=False, validations=15, patience=self.steps)
+        return TrainSettings(**shared, closing_share=0, average_weights=False, validations=15, patience=self.steps)
 
 
 class Figure(NamedTuple):

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import pickle
 import time
 import zipfile
 from dataclasses import dataclass, field
@@ -38,8 +37,9 @@ class State:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, minutes_between: float) -> None:
-        self._path, self._seconds_between = folder / "last.ckpt", 60 * minutes_between
+    def __init__(self, folder: Path, minutes_between: float, run: str = "") -> None:
+        """The `run`'s key tells its checkpoint from another's, whose weights may have learnt this run's test period."""
+        self._path, self._seconds_between, self._run = folder / "last.ckpt", 60 * minutes_between, run
         self._last_try, self._has_warned = time.monotonic(), False
 
     def is_due(self) -> bool:
@@ -48,7 +48,7 @@ class Checkpoints:
     def save(self, state: State) -> None:
         """A full disk does not stop the training, and the earlier checkpoint stays."""
         content = BytesIO()
-        torch.save(vars(state), content)
+        torch.save({"run": self._run, **vars(state)}, content)
         try:
             with replacing(self._path) as draft:
                 draft.write_bytes(content.getbuffer())
@@ -65,6 +65,10 @@ class Checkpoints:
             with zipfile.ZipFile(self._path) as archive:  # torch does not look at the checksums
                 if archive.testzip():
                     raise ValueError
-            return State(**torch.load(self._path, map_location="cpu", weights_only=True))
-        except (OSError, ValueError, TypeError, RuntimeError, EOFError, zipfile.BadZipFile, pickle.UnpicklingError):
+            saved = torch.load(self._path, map_location="cpu", weights_only=True)
+            run, state = saved.pop("run"), State(**saved)
+        except Exception:  # between them, zipfile and torch raise a dozen kinds
             raise InputError(f"{self._path}: the checkpoint is damaged. Delete it to train from the start.") from None
+        if run != self._run:
+            raise InputError(f"{self._path}: the checkpoint is of another run. Delete it to train from the start.")
+        return state

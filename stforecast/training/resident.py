@@ -33,13 +33,6 @@ class ResidentLessons:
         )
         *self._by_step, self._last = (torch.from_numpy(part).to(device) for part in parts)
 
-    @staticmethod
-    def fits(lessons: Lessons, device: torch.device) -> bool:
-        schema, steps = lessons.examples.windows.schema, sum(map(len, lessons.spans))
-        needed = 4 * steps * len(schema.nodes) * (2 * len(schema.variables) + 6 * len(schema.targets))
-        is_gpu = device.type == "cuda"
-        return needed <= (_SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0] if is_gpu else _MOST_CPU_BYTES)
-
     def batch(self, origins: np.ndarray) -> Batch:
         numbers = np.searchsorted(self.origins, origins)
         which, places = torch.from_numpy(np.stack([numbers, self._places[numbers]])).to(
@@ -52,3 +45,16 @@ class ResidentLessons:
             for part, index in zip(self._by_step, (past, steps, steps, ahead, ahead), strict=True)
         )
         return Batch(Inputs(readings, usual, calendar, self._last[which], future), targets)
+
+
+AnyLessons = Lessons | ResidentLessons
+
+
+def settled(lessons: AnyLessons, device: torch.device) -> AnyLessons:
+    """On the device, if they fit."""
+    if isinstance(lessons, ResidentLessons):
+        return lessons
+    schema, steps = lessons.examples.windows.schema, sum(map(len, lessons.spans))
+    needed = 4 * steps * len(schema.nodes) * (2 * len(schema.variables) + 6 * len(schema.targets))
+    room = _SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else _MOST_CPU_BYTES
+    return ResidentLessons(lessons, device) if needed <= room else lessons

@@ -13,7 +13,7 @@ from pytorch_lightning.strategies import DDPStrategy
 from stforecast.config.settings import TrainSettings
 from stforecast.errors import ForecastError, InputError
 from stforecast.training.checkpoints import Checkpoints, State
-from stforecast.training.feed import ClosingFeed, Feed
+from stforecast.training.feed import ClosingFeed, Feed, WindowsFeed
 from stforecast.training.hardware import uses_bf16
 from stforecast.training.module import Report, TaskModule
 from stforecast.training.plan import Plan
@@ -57,7 +57,7 @@ def fit(
     if plan.is_over(state):
         return state
     # Processes on the CPU share one copy of the series instead.
-    if isinstance(feed, ClosingFeed) and (team.device.type == "cuda" or team.place.size == 1):
+    if isinstance(feed, WindowsFeed) and (team.device.type == "cuda" or team.place.size == 1):
         feed.settle_on(team.device)
 
     with _quiet_lightning(), ProgressBar(plan.steps, shown=team.is_chief) as bar, team.explaining_losses():

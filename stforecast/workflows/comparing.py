@@ -26,7 +26,7 @@ from stforecast.workflows.campaign import open_campaign, refuse_if_trained
 from stforecast.workflows.crew import Job, run_jobs
 from stforecast.workflows.recording import EVIDENCE, at_no_cost, read_metrics, record_page
 from stforecast.workflows.reporting import MEMBERS, read_comparison
-from stforecast.workflows.run_folder import RunFolder
+from stforecast.workflows.run_folder import is_done
 
 if TYPE_CHECKING:
     from stforecast.tracking.runs import Run
@@ -111,7 +111,7 @@ def _train_members(
             member.backbone,
         )
         for member in members
-        if not RunFolder(folder / member.folder_name, "", is_new=False).is_done
+        if not is_done(folder / member.folder_name)
     ]
     if finished := len(members) - len(waiting):
         log.info("%d of the %d members are finished already.", finished, len(members))

@@ -1,5 +1,6 @@
 """Open a saved model, and forecast with it."""
 
+import os
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -10,7 +11,7 @@ from stforecast.config.own_backbone import load_backbone
 from stforecast.data.sources import Source
 from stforecast.errors import InputError
 from stforecast.inference.forecaster import Forecaster
-from stforecast.inference.storage import MANIFEST
+from stforecast.inference.storage import ARRAYS, MANIFEST
 from stforecast.models.backbones import BackboneFactory
 from stforecast.workflows.run_folder import MODEL
 
@@ -34,7 +35,7 @@ def load(model: str | PathLike[str] | Forecaster, backbone: str | BackboneFactor
 def _load_folder(path: Path, model: object, backbone: BackboneFactory | None) -> Forecaster:
     # The last is where an MLflow model keeps ours.
     for folder in (path, path / MODEL, path / "data" / MODEL):
-        if (folder / MANIFEST).is_file():
+        if os.path.lexists(folder / MANIFEST) or os.path.lexists(folder / ARRAYS):
             return Forecaster.load(folder, backbone)
     raise InputError(f"{model}: there is no saved model here. Name the folder of a finished run, or its model folder.")
 

@@ -22,6 +22,7 @@ from stforecast.inference.schema import Schema
 from stforecast.inference.statics import encode_statics
 from stforecast.inference.statistics import Statistics
 from stforecast.inference.windows import Windows
+from stforecast.training.plan import sized_for
 from stforecast.workflows.sourcing import Sourced, without_empty_cells
 
 log = logging.getLogger(__name__)
@@ -82,6 +83,14 @@ def prepare(sourced: Sourced, settings: Settings) -> Examples:
             )
     _report_faults(panel, statistics)
     return examples
+
+
+def with_choices(settings: Settings, examples: Examples) -> Settings:
+    """With what was left open filled in from the data."""
+    schema, origins = examples.windows.schema, len(examples.origins(examples.splits.train))
+    forecast = settings.forecast.model_copy(update={"history": settings.forecast.history or str(schema.history)})
+    train = sized_for(settings.train, len(schema.nodes), origins, schema.horizon)
+    return settings.model_copy(update={"forecast": forecast, "model": schema.model, "train": train})
 
 
 def _markers(sourced: Sourced, variable: str, training_steps: int) -> tuple[float, ...]:
@@ -150,9 +159,9 @@ def _report_faults(panel: Panel, statistics: Statistics) -> None:
         values, by_node = panel.values[:, :, index], frozen[:, :, index].sum(axis=0)
         if by_node.any():
             log.warning(
-                "%r: masked %d frozen readings (%.1f%%) at %d nodes, most at %r. They are not scored.",
+                "%r: masked %d frozen readings (%.1f%%) at %d of %d nodes, most at %r. They count as gaps.",
                 *(name, by_node.sum(), 100 * by_node.sum() / np.count_nonzero(~np.isnan(values))),
-                *(np.count_nonzero(by_node), panel.nodes[by_node.argmax()]),
+                *(np.count_nonzero(by_node), len(by_node), panel.nodes[by_node.argmax()]),
             )
         if has_suspicious_zeros(values):
             log.warning('%r has long runs of zeros. If they mark gaps, add --set "data.missing=[%s=0]".', name, name)

@@ -1,14 +1,13 @@
 """The folder that keeps a run. One that exists is never overwritten, though its own run may be resumed."""
 
-import json
+import hashlib
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
-from uuid import uuid4
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -16,26 +15,35 @@ from stforecast.config.resolving import RUN_CONFIG, resolve, to_yaml
 from stforecast.config.settings import Settings
 from stforecast.drafts import DRAFTS, replacing
 from stforecast.errors import InputError
+from stforecast.inference.storage import ARRAYS, MANIFEST
+from stforecast.workflows.identity import identify, terms_of
 
 CONFIG, METRICS, MODEL, CHECKPOINTS = RUN_CONFIG, "metrics.json", "model", "checkpoints"
-_LOCK, _IDENTITY, _DONE = ".lock", f"{CHECKPOINTS}/run.json", f"{CHECKPOINTS}/.done"
+_LOCK, _IDENTITY, _DONE = ".lock", "run.json", ".done"
 _RUNS = Path("runs")
-# Files may move, since their content is compared, and a run may go on with other hardware.
-_MAY_CHANGE = {"data.files", "data.nodes", "data.edges", "train.devices", "train.device", "train.checkpoint_minutes"}
 
 
 class RunFolder(NamedTuple):
     path: Path
-    key: str  # finds the run in MLflow
+    key: str  # finds the run in MLflow, and marks its checkpoints
     is_new: bool
 
-    @property
-    def is_done(self) -> bool:
-        return all((self.path / part).exists() for part in (_DONE, MODEL, METRICS))
 
-    def mark_done(self) -> None:
-        with suppress(OSError):
-            (self.path / _DONE).touch()
+def is_done(folder: Path) -> bool:
+    """Whether its run has ended, and the results are still those that it wrote."""
+    with suppress(OSError):
+        return (folder / _DONE).read_bytes() == _seal(folder)
+    return False
+
+
+def mark_done(folder: Path) -> None:
+    with suppress(OSError):
+        (folder / _DONE).write_bytes(_seal(folder))
+
+
+def _seal(folder: Path) -> bytes:
+    results = (_IDENTITY, METRICS, f"{MODEL}/{MANIFEST}", f"{MODEL}/{ARRAYS}")
+    return hashlib.sha256(b"".join((folder / part).read_bytes() for part in results)).hexdigest().encode()
 
 
 def is_free(folder: Path) -> bool:
@@ -48,12 +56,13 @@ def is_free(folder: Path) -> bool:
 def refuse_if_taken(out: Path | None, resume: bool = False) -> None:
     if out is None or not out.exists():
         return
-    is_run = (out / CONFIG).is_file() and (out / _LOCK).exists()
+    is_run = (out / _IDENTITY).is_file()
     if resume and is_run:
         return
     if not is_free(out):
-        mend = "Add --resume to carry on with its run, or choose another --out" if is_run else "Choose another --out"
-        raise InputError(f"{out} exists and is never overwritten. {mend}.")
+        mend = "Add --resume to carry on with its run, or choose" if is_run else "Choose"
+        why = f" It has no {_IDENTITY} to resume by." * resume
+        raise InputError(f"{out} exists and is never overwritten.{why} {mend} another --out.")
 
 
 @contextmanager
@@ -62,9 +71,12 @@ def claim(out: Path | None, settings: Settings, digests: Mapping[str, str], resu
     folder = (out or (resume and _latest_unfinished(settings)) or new_folder(settings.model.name)).absolute()
     with held(folder):
         refuse_if_taken(folder, resume)
+        key, is_new = identify(folder / _IDENTITY, terms_of(settings), digests)
         for leftover in (*folder.glob(DRAFTS), *folder.glob(f"{CHECKPOINTS}/{DRAFTS}")):
             shutil.rmtree(leftover)
-        yield _opened(folder, settings, dict(digests))
+        if not is_done(folder):
+            _write_config(folder, settings)  # the files may have moved
+        yield RunFolder(folder, key, is_new)
 
 
 @contextmanager
@@ -81,36 +93,6 @@ def held(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def _opened(folder: Path, settings: Settings, digests: dict[str, str]) -> RunFolder:
-    if not (folder / CONFIG).exists():
-        _write(folder / CONFIG, to_yaml(settings))
-    elif changes := _changes(folder, settings):
-        raise InputError(f"{folder} cannot be resumed: {'; '.join(changes)}. Undo that, or choose another --out.")
-    if is_new := not (folder / _IDENTITY).exists():
-        _write(folder / _IDENTITY, json.dumps({"key": uuid4().hex, "digests": digests}))
-    try:
-        identity = json.loads((folder / _IDENTITY).read_bytes())
-        key, changed = identity["key"], [part for part in digests if digests[part] != identity["digests"][part]]
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{folder / _IDENTITY}: the file is damaged. Choose another --out.") from None
-    if changed:
-        raise InputError(
-            f"{folder} cannot be resumed: the data has changed, in {changed[0]}. Give the same files as before, "
-            "or choose another --out."
-        )
-    return RunFolder(folder, key, is_new)
-
-
-def _changes(folder: Path, settings: Settings) -> list[str]:
-    before: dict[str, Any] = resolve(folder / CONFIG).flat()
-    now = {key: value for key, value in settings.flat().items() if key not in _MAY_CHANGE}
-    return [
-        f"{key} was {json.dumps(before[key])} and is now {json.dumps(value)}"
-        for key, value in now.items()
-        if value != before[key]
-    ]
 
 
 def _latest_unfinished(settings: Settings) -> Path | None:
@@ -135,6 +117,6 @@ def new_folder(label: str) -> Path:
     return folder
 
 
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+def _write_config(folder: Path, settings: Settings) -> None:
+    with replacing(folder / CONFIG) as draft:
+        draft.write_text(to_yaml(settings), encoding="utf-8")

@@ -1,12 +1,11 @@
 """The main job: from readings to a trained, scored, saved and tracked Forecaster."""
 
-import hashlib
-import json
 import logging
 import signal
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,20 +16,22 @@ from stforecast.config.own_backbone import name_and_backbone
 from stforecast.config.resolving import config_to_resume, resolve_call, settings_from_flags
 from stforecast.config.settings import Settings
 from stforecast.data.sources import Source
+from stforecast.drafts import is_taken
 from stforecast.errors import InputError, Stopped, WriteError
 from stforecast.inference.forecaster import Forecaster
 from stforecast.interop.signals import has_times, is_signal, read_signal
 from stforecast.models.backbones import BackboneFactory
 from stforecast.reports.evidence import Witness
 from stforecast.training.checkpoints import Checkpoints
-from stforecast.training.feed import WindowsFeed
+from stforecast.training.feed import ClosingFeed, WindowsFeed
 from stforecast.training.signals import Signals
 from stforecast.training.task import ForecastTask
 from stforecast.training.team import Team
 from stforecast.workflows import run_folder
 from stforecast.workflows.graphing import build_graph
+from stforecast.workflows.identity import digests_of
 from stforecast.workflows.leading import choose_leaders
-from stforecast.workflows.preparing import prepare
+from stforecast.workflows.preparing import prepare, with_choices
 from stforecast.workflows.recording import read_metrics, record_end, record_start, run_name
 from stforecast.workflows.scoring import calibrate, headline_metrics, score_period
 from stforecast.workflows.sourcing import read_sources
@@ -90,7 +91,7 @@ def run_training(
 ) -> Forecaster:
     """`tables` stand in for the paths under `data.files`, `data.nodes` and `data.edges`.
 
-    A trial of `tune` is not scored on the test period, and gets no report.
+    A trial of `tune` takes no closing steps, is not scored on the test period, and gets no report.
     Under torchrun or srun only the first process returns. The others exit when the training is over.
     """
     with Signals() as signals, Team.assemble(settings.train) as team:
@@ -108,14 +109,14 @@ def run_training(
         from stforecast.training.trainer import fit
 
         feed = team.share(feed)
-        settings = _resolved(settings, forecaster, feed)
+        settings = with_choices(settings, feed.examples)
         with torch.random.fork_rng(devices=[team.device] if team.device.type == "cuda" else []):
             if not team.is_chief:
                 fit(_task(forecaster, settings), feed, settings.train, team, signals)
                 raise SystemExit(0)
-            with run_folder.claim(out, settings, _digests(forecaster, feed), resume) as folder:
+            with run_folder.claim(out, settings, digests_of(feed.examples, forecaster.graph), resume) as folder:
                 try:
-                    if folder.is_done:
+                    if run_folder.is_done(folder.path):
                         return _finished(folder.path, backbone)
                     return _lead(forecaster, feed, settings, folder, team, signals, watch, is_trial)
                 except Stopped as stop:
@@ -133,33 +134,13 @@ def _prepare(
     graph, _ = build_graph(examples.training_panel(), sourced, settings)
     schema, statistics = examples.windows.schema, examples.windows.statistics
     forecaster = Forecaster(schema, statistics, graph, choose_leaders(examples, graph, settings), backbone=backbone)
-    return forecaster, WindowsFeed(examples, settings)
-
-
-def _resolved(settings: Settings, forecaster: Forecaster, feed: WindowsFeed) -> Settings:
-    """With what was chosen from the data."""
-    history = settings.forecast.history or str(forecaster.schema.history)
-    steps = settings.train.steps if settings.train.steps or settings.train.epochs else feed.default_steps
-    return settings.model_copy(
-        update={
-            "forecast": settings.forecast.model_copy(update={"history": history}),
-            "model": forecaster.schema.model,
-            "train": settings.train.model_copy(update={"batch_size": feed.batch_size, "steps": steps}),
-        }
-    )
+    feed = ClosingFeed if settings.train.closing_share and not is_trial else WindowsFeed
+    return forecaster, feed(examples, settings)
 
 
 def _task(forecaster: Forecaster, settings: Settings) -> ForecastTask:
     spread, quantiles = float(forecaster.statistics.scaler.spread[0]), forecaster.schema.quantiles
     return ForecastTask(forecaster.network, forecaster.sizes, quantiles, spread, settings.train.median_weight)
-
-
-def _digests(forecaster: Forecaster, feed: WindowsFeed) -> dict[str, str]:
-    graph, statics = forecaster.graph, forecaster.statistics.statics
-    # Weights are rounded, because another processor may give a correlation other last digits.
-    parts = {"the graph": [graph.edges.tolist(), graph.weights.round(3).tolist()], "the node table": statics.tolist()}
-    digests = {name: hashlib.sha256(json.dumps(part).encode()).hexdigest()[:16] for name, part in parts.items()}
-    return {"the readings": feed.fingerprint} | digests
 
 
 def _finished(folder: Path, backbone: BackboneFactory | None) -> Forecaster:
@@ -182,10 +163,9 @@ def _lead(
     from stforecast.tracking.runs import tracked_run
     from stforecast.training.trainer import fit
 
-    with tracked_run(
-        folder.key, folder.is_new, run_name(settings, forecaster), {"run_folder": str(folder.path)}
-    ) as run:
-        record_start(run, settings, feed.examples, feed.fingerprint)
+    examples, name = feed.examples, run_name(settings, forecaster)
+    with tracked_run(folder.key, folder.is_new, name, {"run_folder": str(folder.path)}) as run:
+        record_start(run, settings, examples, feed.fingerprint)
 
         def report(history: list[dict[str, float]]) -> None:
             run.log_curves(history)
@@ -193,20 +173,20 @@ def _lead(
                 watch(history[-1], int(history[-1]["step"]))
 
         task = _task(forecaster, settings)
-        checkpoints = Checkpoints(folder.path / run_folder.CHECKPOINTS, settings.train.checkpoint_minutes)
+        checkpoints = Checkpoints(folder.path / run_folder.CHECKPOINTS, settings.train.checkpoint_minutes, folder.key)
         state = fit(task, feed, settings.train, team, signals, checkpoints, report)
         team.dissolve()
-        witness, splits = None if is_trial else Witness(feed.examples), feed.examples.splits
+        witness = None if is_trial else Witness(examples)
         with signals.at_once():
             task.to(team.device).load_state_dict(state.best_weights)
-            by_split = {"validation": calibrate(forecaster, feed.examples, witness)}
+            by_split = {"validation": calibrate(forecaster, examples, witness)}
         task.load_state_dict(state.final_weights)
-        examples = feed.last_lessons.examples_with_own_profile()
-        forecaster.statistics = examples.windows.statistics
-        _save(forecaster, folder.path)
-        if splits.test:
+        if isinstance(feed, ClosingFeed):
+            forecaster.statistics = examples.windows.statistics = replace(forecaster.statistics, profile=feed.profile)
+        _save(forecaster, folder.path / run_folder.MODEL)
+        if examples.splits.test:
             with signals.at_once():
-                by_split["test"] = score_period(forecaster, examples, splits.test, witness)
+                by_split["test"] = score_period(forecaster, examples, examples.splits.test, witness)
         task.cpu()
         forecaster.run_folder = folder.path
         forecaster.metrics = headline_metrics(by_split, forecaster.schema.targets[0]) | {
@@ -217,18 +197,22 @@ def _lead(
             "fingerprint": feed.fingerprint,
             "history": state.history,
         }
-        record_end(run, forecaster, feed.examples, folder.path, witness)
+        record_end(run, forecaster, examples, folder.path, witness)
     if run.is_complete:
-        folder.mark_done()
+        run_folder.mark_done(folder.path)
     return forecaster
 
 
 def _save(forecaster: Forecaster, folder: Path) -> None:
     """If the run's disk is full, any other that has room will do."""
-    if (folder / run_folder.MODEL).exists():  # by an earlier try at this run, from the same last checkpoint
+    if is_taken(folder):  # as by an earlier try at this run, from the same last checkpoint
+        if not forecaster.is_saved_in(folder):
+            raise InputError(
+                f"{folder} is damaged, or is another run's model. Move it away, and resume to have it written again."
+            )
         return
     try:
-        forecaster.save(folder / run_folder.MODEL)
+        forecaster.save(folder)
     except (InputError, WriteError) as error:
         for place in (None, "/var/tmp", Path.home(), "/dev/shm"):
             with suppress(OSError, InputError, WriteError):

@@ -1,0 +1,61 @@
+"""What a folder's work was begun with, so that it is carried on only with the same settings and the same data."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from stforecast.config.settings import Settings
+from stforecast.drafts import replacing
+from stforecast.errors import InputError
+from stforecast.graphs.graph import Graph
+from stforecast.inference.examples import Examples
+
+# Files may move, since their content is compared, and the work may go on with other hardware.
+_MAY_CHANGE = {"data.files", "data.nodes", "data.edges", "train.devices", "train.device", "train.checkpoint_minutes"}
+
+
+def terms_of(settings: Settings) -> dict[str, Any]:
+    return {key: value for key, value in settings.flat().items() if key not in _MAY_CHANGE}
+
+
+def digests_of(examples: Examples, graph: Graph) -> dict[str, str]:
+    return {
+        "the readings": examples.fingerprint,
+        # Weights are rounded, because another processor may give a correlation other last digits.
+        "the graph": digest([graph.edges.tolist(), graph.weights.round(3).tolist()]),
+        "the node table": digest(examples.windows.statistics.statics.tolist()),
+    }
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def identify(path: Path, terms: Mapping[str, Any], digests: Mapping[str, str]) -> tuple[str, bool]:
+    """Note them in the file, or check them against it. Returns the work's key in MLflow, and if it is new."""
+    now = json.loads(json.dumps(terms))
+    if is_new := not path.exists():
+        with replacing(path) as draft:
+            draft.write_text(json.dumps({"key": uuid4().hex, "terms": now, "digests": digests}, indent=2) + "\n")
+    try:
+        identity = json.loads(path.read_bytes())
+        key, before = identity["key"], dict(identity["terms"])
+        changes = [
+            f"{term} was {json.dumps(before.get(term))} and is now {json.dumps(now.get(term))}"
+            for term in before | now
+            if before.get(term) != now.get(term)
+        ]
+        changes += [
+            f"the data has changed, in {part}" for part in digests if digests[part] != identity["digests"][part]
+        ][:1]
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path}: the file is damaged. Choose another --out.") from None
+    if changes:
+        raise InputError(
+            f"{path.parent} cannot be resumed: {'; '.join(changes)}. Give the data and the settings that "
+            f"it began with, which {path.name} lists, or choose another --out."
+        )
+    return key, is_new
