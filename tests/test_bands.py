@@ -21,7 +21,7 @@ def test_each_lead_is_stretched_to_the_quantiles_of_its_own_errors():
     errors[:, :, ::7] = np.nan
     bands = Bands(LEVELS, NO_FLOOR)
     stretch = bands.stretch_for(bands.count(band_of_one(errors), errors).sum(axis=0))
-    stretched = bands.stretched(band_of_one(errors)[:1, :, :1], stretch[None])
+    stretched = bands.stretched(band_of_one(errors)[:1, :, :1], stretch[:, None])
     assert stretched[0, :, 0, 0] == pytest.approx(np.outer(spreads, norm.ppf(LEVELS)), rel=0.02)
 
 
@@ -53,6 +53,31 @@ def test_the_band_follows_a_change_of_season(stormy):
     assert calm["coverage"] == pytest.approx(0.9, abs=0.02)
     assert wild["coverage"] == pytest.approx(0.89, abs=0.02)
     assert wild["width"] > 2 * calm["width"]
+
+
+def test_without_a_graph_each_nodes_band_follows_its_own_errors_alone(stormy):
+    table, _ = stormy
+    times, settings = table.time.unique(), {"split.test": 0, "split.val": 0.25, "graph.kind": "none"}
+    model = quick_train(table[: 20 * 800], settings, model="seasonal")
+    assert stforecast.backtest(model, table, times[1330]).scores["x"]["model"]["coverage"] == pytest.approx(
+        0.88, abs=0.02
+    )
+    alone = table.assign(x=table.x.where(table.node == "n3", 0.1 * table.x)).query("node != 'n4'")
+    assert model.predict(alone).sel(node="n3").equals(model.predict(table).sel(node="n3"))
+
+
+def test_made_up_times_hide_neither_what_was_seen_nor_what_is_new(stormy):
+    table, _ = stormy
+    settings = {"split.test": 0, "split.val": 0.25, "data.dated": False}
+    model = quick_train(table[20 * 100 : 20 * 800], settings, model="seasonal")
+
+    def scores(first, stop):
+        part = table[20 * first : 20 * stop]
+        return stforecast.backtest(model, part.assign(time=table.time[: len(part)].to_numpy())).scores["x"]["model"]
+
+    # Origins 799 to 896 are new, and so are 11 to 96.
+    assert [scores(first, 900)["count"] / (3 * 20) for first in (100, 500, 0)] == [98, 98, 98 + 86]
+    assert scores(1000, 2000)["coverage"] > 0.8  # the stored band would hold 0.42
 
 
 def test_a_forecast_has_the_backtests_band_wherever_its_file_starts(stormy):

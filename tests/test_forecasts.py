@@ -80,7 +80,7 @@ def test_an_absent_node_is_forecast_from_its_neighbours_and_a_new_one_is_named(m
         (lambda table: table[table.time.dt.minute == 0], "step is 1h, but the model was trained on a step of 5min"),
         (lambda table: table.assign(time=table.time.min() + (table.time - table.time.min()) / 5), "step is 1min"),
         (lambda table: table.drop(columns="pressure"), "needs 'pressure'"),
-        (lambda table: table.assign(pressure=np.nan), "needs 'pressure'"),
+        (lambda table: table.assign(temp=np.nan, rain=np.nan), "needs 'temp', 'rain'"),
         (lambda table: table.assign(node=table.node + "x"), "none of its nodes"),
         (lambda table: table.assign(time=table.time.dt.tz_localize("UTC")), "have a zone"),
     ],
@@ -88,6 +88,25 @@ def test_an_absent_node_is_forecast_from_its_neighbours_and_a_new_one_is_named(m
 def test_fresh_data_that_does_not_fit_is_refused_with_the_cause(model, readings, change, message):
     with pytest.raises(InputError, match=message):
         model.predict(change(readings))
+
+
+@pytest.mark.parametrize("dead", ["pressure", "rain"])
+def test_a_dead_channel_is_named_and_done_without(model, readings, caplog, dead):
+    fresh = readings.assign(**{dead: np.nan})
+    whole, without = (stforecast.backtest(model, table).scores["temp"]["model"] for table in (readings, fresh))
+    assert without["mae"] == pytest.approx(whole["mae"], rel=0.15)  # temp owes nothing to either
+    assert np.isfinite(model.predict(fresh).to_dataarray()).all()
+    assert caplog.text.count(f"no node has a reading of '{dead}'") == 2
+    assert "absent" not in caplog.text
+
+
+def test_a_humidity_stays_under_100_unless_the_readings_do_not():
+    damp = np.random.default_rng(0).normal(98, 5, (300, 1)).clip(max=100)
+    table = long_table("A", humidity=damp, speed=damp)
+    model = quick_train(table, model="persistence")
+    highest = model.predict(table, at=table.time[damp[:, 0] == 100].iloc[-1]).max()
+    assert highest["humidity_q0.95"] == 100 < highest["speed_q0.95"]
+    assert model.predict(table.assign(humidity=table.humidity + 30)).humidity.min() > 100
 
 
 def test_quantiles_never_cross_and_rain_is_never_negative(model, readings):

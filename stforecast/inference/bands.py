@@ -55,11 +55,11 @@ class Bands:
         return (_NARROWEST * np.exp(_BIN_WIDTH * np.maximum(found - spare, 0)))[..., 0].astype(np.float32)
 
     def stretched(self, quantiles: np.ndarray, stretch: np.ndarray) -> np.ndarray:
-        """`stretch` is [origin, lead, target, quantile]. The median stays, and quantiles do not cross."""
+        """`stretch` broadcasts against them. The median stays, and quantiles do not cross."""
         result, median = quantiles.copy(order="K"), quantiles[..., self._median]
         for level in (*range(self._median - 1, -1, -1), *range(self._median + 1, len(self._levels))):
             side = self._sides[level]
-            edge = median + self._reach(quantiles[..., level], median, side) * stretch[:, :, None, :, level]
+            edge = median + self._reach(quantiles[..., level], median, side) * stretch[..., level]
             result[..., level] = (np.maximum if side > 0 else np.minimum)(edge, result[..., level - int(side)])
         return result
 

@@ -11,6 +11,7 @@ import numpy as np
 from stforecast.data.clock import DAY
 from stforecast.data.splits import any_between
 from stforecast.inference.bands import Bands
+from stforecast.inference.forecast import Forecast
 from stforecast.inference.schema import Schema
 from stforecast.inference.windows import Windows
 
@@ -35,69 +36,76 @@ class Calibration:
         return cls(np.ones((schema.horizon, len(schema.targets), len(schema.quantiles)), np.float32), fitted_steps)
 
 
+class Calibrator:
+    """Finds the stretch to store: what the forecasts of a period call for together."""
+
+    def __init__(self, windows: Windows) -> None:
+        self._windows, self._bands = windows, _bands_for(windows)
+        self._counts = np.zeros(1)
+
+    def add(self, forecast: Forecast) -> None:
+        errors = _errors(self._windows, forecast.origins, forecast.unstretched)
+        self._counts = self._counts + self._bands.count(forecast.unstretched, errors).sum(axis=0)
+
+    def stretch(self) -> np.ndarray:
+        """Few errors move it little from 1."""
+        errors = self._counts.sum(axis=-1) / _gap(self._windows.schema)  # closer ones say much the same
+        trust = (errors / (errors + _ERRORS_TO_HALF_TRUST)).astype(np.float32)
+        return np.nan_to_num(self._bands.stretch_for(self._counts), nan=1) ** trust
+
+
 class RollingBands:
     """Probes lie on a fixed grid of the model's clock, so a backtest and a single forecast use the same ones."""
 
     def __init__(
-        self, windows: Windows, calibration: Calibration, run: Callable[[np.ndarray], Forecasts], rolls: bool
+        self, windows: Windows, calibration: Calibration, run: Callable[[np.ndarray], Forecasts], by_node: bool
     ) -> None:
-        """Unless it `rolls`, the stored stretch is used throughout."""
-        schema, scaler = windows.schema, windows.statistics.scaler
-        self._windows, self._calibration, self._run = windows, calibration, run
-        self._horizon, self._targets = schema.horizon, len(schema.targets)
-        self._median, self._gap = schema.quantiles.index(0.5), _gap(schema)
-        has_floor = (scaler.never_negative & ~scaler.is_angle)[: self._targets]
-        self._bands = Bands(schema.quantiles, np.where(has_floor, scaler.scale(np.zeros(self._targets)), -np.inf))
-        self._probes = self._choose_probes() if rolls and len(schema.quantiles) > 1 else np.arange(0)
+        """Each lead has a stretch from the errors of all nodes or, `by_node`, each node one from those of all leads."""
+        self._windows, self._calibration, self._run, self._by_node = windows, calibration, run, by_node
+        self._horizon, self._gap, self._bands = windows.schema.horizon, _gap(windows.schema), _bands_for(windows)
+        self._probes = self._choose_probes()
         self._counts: dict[int, np.ndarray] = {}
-        self._in_use: tuple[int, int] | None = None
-        self._stretch = calibration.stretch
-        self._all_counts = np.zeros(1)
-        self.tallies = False  # whether the errors of all origins are gathered, for `overall_stretch`
+        self._in_use: set[int] = set()
+        self._total = self._heard = np.zeros(1, np.int64)  # their counts, and how many of them had an error to count
+        self._stretch = calibration.stretch[:, None]
 
     def stretched(self, origins: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
         """Quickest with origins that rise from call to call."""
         lasts = origins - self._horizon
         stops = np.searchsorted(self._probes, lasts, "right")
         starts = np.searchsorted(self._probes, lasts - _PROBES * self._gap, "right")
-        own = np.isin(origins, self._probes)
-        if self.tallies:
-            counts = self._counts_of(origins, quantiles)
-            self._all_counts = self._all_counts + counts.sum(axis=0)
-            self._counts.update(zip(origins[own].tolist(), counts[own], strict=True))
-        elif own.any():
+        if (own := np.isin(origins, self._probes)).any():
             self._count([(origins[own], quantiles[own])])
-        stretches = [self._stretch_between(start, stop) for start, stop in zip(starts, stops, strict=True)]
-        return self._bands.stretched(quantiles, np.stack(stretches))
-
-    def overall_stretch(self) -> np.ndarray:
-        """What all the origins so far call for together. Few errors move it little from 1."""
-        if not self._all_counts.any():
-            return self._calibration.stretch
-        errors = self._all_counts.sum(axis=-1) / self._gap  # closer ones say much the same
-        trust = (errors / (errors + _ERRORS_TO_HALF_TRUST)).astype(np.float32)
-        return np.nan_to_num(self._bands.stretch_for(self._all_counts), nan=1) ** trust
+        stretches = [self._stretch_from(self._probes[start:stop]) for start, stop in zip(starts, stops, strict=True)]
+        return self._bands.stretched(quantiles, np.stack(np.broadcast_arrays(*stretches)))
 
     def _choose_probes(self) -> np.ndarray:
-        schema, panel = self._windows.schema, self._windows.panel
-        origins = np.arange(schema.history - 1, len(panel) - self._horizon)
-        if not len(origins):
-            return origins
-        steps = origins + round(float(schema.clock.positions(panel.clock.times(np.array([0])))[0]))
-        is_unseen = (steps + 1 >= self._calibration.fitted_steps) | (steps + self._horizon < 0)
-        origins, has_readings = origins[is_unseen & (steps % self._gap == 0)], panel.has_readings()
-        has_input = any_between(has_readings, origins - schema.history + 1, origins)
+        windows, history = self._windows, self._windows.schema.history
+        origins = np.arange(history - 1, len(windows.panel) - self._horizon)
+        if not len(origins) or len(windows.schema.quantiles) == 1:
+            return origins[:0]
+        is_on_grid = (origins + windows.first_step) % self._gap == 0
+        origins = origins[is_on_grid & ~windows.reach_into(origins, self._calibration.fitted_steps)]
+        has_readings = windows.panel.has_readings()
+        has_input = any_between(has_readings, origins - history + 1, origins)
         return origins[has_input & any_between(has_readings, origins + 1, origins + self._horizon)]
 
-    def _stretch_between(self, start: int, stop: int) -> np.ndarray:
-        if (start, stop) != self._in_use:
-            probes, stored = self._probes[start:stop].tolist(), self._calibration.stretch
-            self._in_use, self._stretch = (start, stop), stored
-            if probes:
-                self._recall([probe for probe in probes if probe not in self._counts])
-                self._counts = {probe: counts for probe, counts in self._counts.items() if probe >= probes[0]}
-                recent = self._bands.stretch_for(np.sum([self._counts[probe] for probe in probes], axis=0))
-                self._stretch = stored + np.nan_to_num(recent - stored) * (len(probes) / (_PROBES + _STORED_WEIGHT))
+    def _stretch_from(self, probes: np.ndarray) -> np.ndarray:
+        """[lead, node or 1, target, quantile]."""
+        wanted, stored = set(probes.tolist()), self._calibration.stretch[:, None]
+        if wanted == self._in_use:
+            return self._stretch
+        self._recall(sorted(wanted - self._counts.keys()))
+        for probe in wanted ^ self._in_use:
+            sign, counts = np.int64(1 if probe in wanted else -1), self._counts[probe]
+            self._total = self._total + sign * counts
+            self._heard = self._heard + sign * counts.any(axis=(-2, -1))
+        self._in_use, self._stretch = wanted, stored
+        if wanted:
+            self._counts = {probe: counts for probe, counts in self._counts.items() if probe >= probes[0]}
+            recent, weight = self._bands.stretch_for(self._total), self._heard[..., None] / (_PROBES + _STORED_WEIGHT)
+            recent, weight = (np.expand_dims(part, 0 if self._by_node else 1) for part in (recent, weight))
+            self._stretch = stored + np.nan_to_num(recent - stored) * weight.astype(np.float32)
         return self._stretch
 
     def _recall(self, probes: list[int]) -> None:
@@ -121,12 +129,22 @@ class RollingBands:
 
     def _count(self, forecasts: Forecasts) -> None:
         for probes, quantiles in forecasts:
-            self._counts.update(zip(probes.tolist(), self._counts_of(probes, quantiles), strict=True))
+            parts = (quantiles, _errors(self._windows, probes, quantiles))
+            counts = self._bands.count(*(part.swapaxes(1, 2) if self._by_node else part for part in parts))
+            self._counts.update(zip(probes.tolist(), counts, strict=True))
 
-    def _counts_of(self, origins: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-        scaler = self._windows.statistics.scaler
-        truth = self._windows.readings(origins[:, None] + np.arange(1, self._horizon + 1))[..., : self._targets]
-        return self._bands.count(quantiles, scaler.turn(scaler.scale(truth) - quantiles[..., self._median]))
+
+def _bands_for(windows: Windows) -> Bands:
+    scaler, targets = windows.statistics.scaler, len(windows.schema.targets)
+    has_floor = (scaler.never_negative & ~scaler.is_angle)[:targets]
+    return Bands(windows.schema.quantiles, np.where(has_floor, scaler.scale(np.zeros(targets)), -np.inf))
+
+
+def _errors(windows: Windows, origins: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+    """The truth less the median, scaled."""
+    schema, scaler = windows.schema, windows.statistics.scaler
+    truth = windows.readings(origins[:, None] + np.arange(1, schema.horizon + 1))[..., : len(schema.targets)]
+    return scaler.turn(scaler.scale(truth) - quantiles[..., schema.quantiles.index(0.5)])
 
 
 def _gap(schema: Schema) -> int:

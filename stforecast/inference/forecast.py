@@ -17,6 +17,7 @@ class Forecast:
     clock: Clock
     schema: Schema
     inputs: Inputs
+    unstretched: np.ndarray  # the network's own quantiles, scaled
 
     @property
     def steps(self) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The Forecaster: the trained product."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -31,8 +30,6 @@ from stforecast.nn import ChebGraph
 
 if TYPE_CHECKING:
     import xarray as xr
-
-log = logging.getLogger(__name__)
 
 _NODE_WINDOWS_AT_ONCE, _VALUES_AT_ONCE = 4096, 1 << 22
 
@@ -74,21 +71,18 @@ class Forecaster:
         self.run_folder: Path | None = None  # set by `train`, like `metrics`
         self.metrics: dict[str, Any] = {}
 
-    def forecast(self, windows: Windows, origins: np.ndarray, bands: RollingBands | None = None) -> Iterator[Forecast]:
+    def forecast(self, windows: Windows, origins: np.ndarray) -> Iterator[Forecast]:
         """Forecast in float32, a few origins at a time, each from nothing later than itself."""
-        bands = bands or self.bands_for(windows)
-        for some, inputs, scaled in self._run(windows, origins):
-            values = self.statistics.scaler.restore(bands.stretched(some, scaled))
-            yield Forecast(self._in_range(values, inputs), some, windows.panel.clock, self.schema, inputs)
 
-    def bands_for(self, windows: Windows) -> RollingBands:
         def run(probes: np.ndarray) -> Forecasts:
             return ((some, scaled) for some, _, scaled in self._run(windows, probes))
 
-        # Errors are pooled over the nodes, and without a graph no node may hear of another.
-        return RollingBands(
-            windows, self.calibration, run, len(self.schema.nodes) == 1 or bool(len(self.graph.weights))
-        )
+        # Without a graph no node may hear of another, not even of its errors.
+        is_apart = len(self.graph.nodes) > 1 and not len(self.graph.weights)
+        bands = RollingBands(windows, self.calibration, run, by_node=is_apart)
+        for some, inputs, scaled in self._run(windows, origins):
+            values = self._in_range(self.statistics.scaler.restore(bands.stretched(some, scaled)), inputs)
+            yield Forecast(values, some, windows.panel.clock, self.schema, inputs, scaled)
 
     def predict(
         self, data: Source | Sequence[Source], at: object = None, settings: Mapping[str, Any] | None = None
@@ -130,16 +124,7 @@ class Forecaster:
             )
         self._require_future(panel, origin)
         windows = Windows(panel, self.schema, self.statistics)
-        unheard = np.isnan(windows.readings(recent)).all(axis=0)
-        if (blank := unheard.all(axis=0)).any():
-            log.warning(
-                "%s: no recent reading of %s at any node.",
-                panel.source,
-                listing(np.array(self.schema.variables)[blank]),
-            )
-        if (silent := unheard[:, : len(self.schema.targets)].any(axis=1)).any():
-            names = listing(np.array(self.schema.nodes)[silent])
-            log.warning("%s: absent or frozen, so forecast from neighbours and usual values: %s.", panel.source, names)
+        windows.report_silence(recent)
         return next(self.forecast(windows, np.array([origin])))
 
     def save(self, folder: str | PathLike[str]) -> None:
@@ -200,7 +185,7 @@ class Forecaster:
                 )
 
     def _in_range(self, values: np.ndarray, inputs: Inputs) -> np.ndarray:
-        """Floor what was never negative in training, unless the node's own window shows that it can be.
+        """Keep within the bounds that training showed, unless the node's own window shows that they can be passed.
 
         An angle's median is turned into the range that the data uses, and its band turns with it.
         """
@@ -210,10 +195,11 @@ class Forecaster:
             median = values[..., self.schema.quantiles.index(0.5)]
             lowest = np.where(never_negative, np.float32(0), np.float32(-180))
             values = values - (is_angle * (median - lowest) // 360 * 360)[..., None]
-        zero = scaler.scale(np.zeros(targets, np.float32))
-        gone_negative = (inputs.readings.numpy()[..., :targets] < zero).any(axis=1)
-        floors = np.where(never_negative & ~is_angle & ~gone_negative, np.float32(0), -np.inf)
-        return np.maximum(values, floors[:, None, :, :, None])
+        readings, ceilings = inputs.readings.numpy()[..., :targets], scaler.ceiling[:targets]
+        has_floor = never_negative & ~is_angle & ~(readings < scaler.scale(np.zeros(targets, np.float32))).any(axis=1)
+        has_ceiling = ~(readings > scaler.scale(ceilings)).any(axis=1)
+        bounds = (np.where(has_floor, np.float32(0), -np.inf), np.where(has_ceiling, ceilings, np.inf))
+        return values.clip(*(bound[:, None, :, :, None] for bound in bounds))
 
 
 def _in_order(quantiles: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ _MAY_TURN_NEGATIVE = re.compile(
     r"temperat|(?<![a-z])(?:air|soil)?(?:temp|dew)|^(?:t2m|t|tas|tmp[cf]?|tmin|tmax)$", re.I
 )
 _SIGNED_UNIT = re.compile(r"(?:°|deg(?:rees?)?)?[ _]?(?:c|f|celsius|fahrenheit)", re.IGNORECASE)
+_PERCENTAGE = re.compile(r"humid|feuchte|cloud|occupancy|(?<![a-z])(?:rh|relh|hurs)(?![a-z])", re.I)
 _QUARTER_TURN = 90  # an angle's spread, so that a full turn is the networks' 4
 _READINGS_AT_ONCE = 1 << 22
 
@@ -22,6 +23,7 @@ class Scaler:
     spread: np.ndarray  # [variable]
     never_negative: np.ndarray  # [variable]
     is_angle: np.ndarray  # [variable]
+    ceiling: np.ndarray  # [variable]: 100 for a share in per cent, or else inf
 
     @classmethod
     def fit(cls, values: np.ndarray, variables: Sequence[str], units: Mapping[str, str], angles: Sequence[str]) -> Self:
@@ -32,9 +34,10 @@ class Scaler:
             is_signed = _MAY_TURN_NEGATIVE.search(name) or _SIGNED_UNIT.fullmatch(units.get(name, ""))
             is_angle = name in angles
             centre = (0, _QUARTER_TURN) if is_angle else (mean, spread or 1)
-            moments.append((*centre, lowest >= 0 and not is_signed, is_angle))
-        means, spreads, never_negative, are_angles = np.array(moments, np.float32).T.copy()
-        return cls(means, spreads, never_negative.astype(bool), are_angles.astype(bool))
+            is_share = _PERCENTAGE.search(name) and np.fmax.reduce(values[:, :, index], axis=None) <= 100
+            moments.append((*centre, lowest >= 0 and not is_signed, is_angle, 100 if is_share else np.inf))
+        means, spreads, never_negative, are_angles, ceilings = np.array(moments, np.float32).T.copy()
+        return cls(means, spreads, never_negative.astype(bool), are_angles.astype(bool), ceilings)
 
     def unfold(self, scaled: np.ndarray) -> np.ndarray:
         """[..., target] with an angle's sine in its place and its cosine appended, so that means can be taken."""

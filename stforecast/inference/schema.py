@@ -17,6 +17,7 @@ from stforecast.data.readings import Trained, read_panel
 from stforecast.data.sources import Source
 from stforecast.data.zones import utc_offsets
 from stforecast.errors import InputError, listing
+from stforecast.inference.undated import place_among, step_digests
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class Schema(BaseModel):
     calendar: str
     step_microseconds: PositiveInt
     seen_steps: PositiveInt  # the training and validation periods
+    seen_digests: str  # of those steps' first target, where the times are made up
     history: PositiveInt
     horizon: PositiveInt
     quantiles: tuple[float, ...]
@@ -55,6 +57,12 @@ class Schema(BaseModel):
         start = pd.Timestamp(self.start).as_unit("us")
         step = pd.Timedelta(np.timedelta64(self.step_microseconds, "us"))
         return Clock(start.tz_convert(self.zone) if self.zone else start, step, self.calendar)
+
+    def first_step(self, panel: Panel) -> int:
+        """Where an aligned panel starts, on the model's clock."""
+        if not self.reading.dated:
+            return place_among(self.seen_digests, step_digests(panel.values[:, :, 0]))
+        return round(float(self.clock.positions(panel.clock.times(np.array([0])))[0]))
 
     def local_times(self, clock: Clock, steps: np.ndarray) -> pd.DatetimeIndex:
         """The wall clock that the model's calendar inputs follow, whichever zone fresh data is spelled in."""
@@ -76,9 +84,13 @@ class Schema(BaseModel):
         if len(panel.nodes) == len(self.nodes) == 1 and not understood.named_nodes:
             panel = replace(panel, nodes=self.nodes)
         panel = self.align(panel)
-        if (blank := np.isnan(panel.values).all(axis=(0, 1))).any():
-            names = listing(np.array(self.variables)[blank])
-            raise InputError(f"{panel.source}: the model needs {names}, but there is no reading of it. Fill it in.")
+        # The network does without a dead channel, but not without all that it forecasts, nor what lies ahead.
+        empty = set(np.array(self.variables)[np.isnan(np.fmax.reduce(panel.values)).all(axis=0)])
+        needed = self.targets * empty.issuperset(self.targets) + self.future_inputs
+        if lacking := [name for name in needed if name in empty]:
+            raise InputError(
+                f"{panel.source}: the model needs {listing(lacking)}, but there is no reading of it. Fill it in."
+            )
         return panel
 
     def align(self, panel: Panel) -> Panel:
@@ -89,7 +101,8 @@ class Schema(BaseModel):
         if lacking := [variable for variable, name in zip(self.variables, found, strict=True) if name is None]:
             raise InputError(
                 f"{panel.source}: the model needs {listing(lacking)}, but the data has only "
-                f"{listing(panel.variables)}. Give a column or a file for each of {listing(self.variables)}."
+                f"{listing(panel.variables)}. Give a column or a file for each of {listing(self.variables)}. "
+                "That of a dead channel may be empty."
             )
         names = [name for name in found if name]
         positions = match_ids(self.nodes, panel.nodes)

@@ -1,12 +1,17 @@
 """Windows gathered by index from one copy of the series, so memory does not grow with their length."""
 
+import logging
+
 import numpy as np
 import torch
 
 from stforecast.data.panel import Panel
+from stforecast.errors import listing
 from stforecast.inference.schema import Schema
 from stforecast.inference.statistics import Statistics
 from stforecast.models.batch import Inputs
+
+log = logging.getLogger(__name__)
 
 
 class Windows:
@@ -14,6 +19,7 @@ class Windows:
 
     def __init__(self, panel: Panel, schema: Schema, statistics: Statistics) -> None:
         self.panel, self.schema, self.statistics = panel, schema, statistics
+        self.first_step = schema.first_step(panel)
         self._known_frozen = statistics.frozen.mask(panel.values, whole=False)
         times = schema.local_times(panel.clock, np.arange(len(panel) + schema.horizon))
         self.cells = statistics.calendar.cells(times)
@@ -28,9 +34,26 @@ class Windows:
             stretch = self.readings(slice((block - 1) * schema.history, block * schema.history))
             self.carried[block] = _latest(stretch[None], self.carried[None, block - 1])[0]
 
+    def report_silence(self, steps: slice) -> None:
+        """Name the variables and the nodes that have no reading in these steps."""
+        schema, source = self.schema, self.panel.source
+        unheard = np.isnan(np.fmax.reduce(self.readings(steps)))
+        is_dead = unheard.all(axis=0)
+        if is_dead.any():
+            names = listing(np.array(schema.variables)[is_dead])
+            log.warning("%s: no node has a reading of %s to go by, so forecasts are less accurate.", source, names)
+        if (is_silent := (unheard & ~is_dead)[:, : len(schema.targets)].any(axis=1)).any():
+            names = listing(np.array(schema.nodes)[is_silent])
+            log.warning("%s: absent or frozen, so forecast from neighbours and usual values: %s.", source, names)
+
     def steps(self, origins: np.ndarray) -> np.ndarray:
         """[origin, history + horizon]."""
         return origins[:, None] + np.arange(1 - self.schema.history, self.schema.horizon + 1)
+
+    def reach_into(self, origins: np.ndarray, steps: int) -> np.ndarray:
+        """Whether each origin forecasts any of the model's first `steps`, such as those that it has learnt."""
+        on_clock = origins + self.first_step
+        return (on_clock + self.schema.horizon >= 0) & (on_clock + 1 < steps)
 
     def readings(self, steps: np.ndarray | slice) -> np.ndarray:
         """[..., node, variable] in the data's units, less what was already known to be frozen."""

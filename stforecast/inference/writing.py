@@ -44,9 +44,11 @@ def write_forecasts(forecasts: Iterable[Forecast], out: Path | None, rolling: bo
         return
     from stforecast.inference.datasets import to_dataset  # tables do without xarray
 
-    parts = list(forecasts)
-    values, origins = (np.concatenate([getattr(part, name) for part in parts]) for name in ("values", "origins"))
-    dataset = to_dataset(replace(parts[0], values=values, origins=origins), rolling)
+    rest = iter(forecasts)
+    first = next(rest)
+    # Only these are kept, since a part's inputs are several times as large.
+    values, origins = zip(*((part.values, part.origins) for part in chain([first], rest)), strict=True)
+    dataset = to_dataset(replace(first, values=np.concatenate(values), origins=np.concatenate(origins)), rolling)
     # Neither format allows these in a name.
     dataset = dataset.rename({name: re.sub(r"^\W|[/\\\x00-\x1f]", "_", str(name)) for name in dataset.data_vars})
     with replacing(out) as draft, warnings.catch_warnings(action="ignore"):

@@ -12,7 +12,7 @@ from stforecast.config.durations import count_steps
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
 from stforecast.data.splits import any_between
-from stforecast.errors import InputError, listing
+from stforecast.errors import InputError
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.windows import Windows
@@ -46,13 +46,7 @@ class Backtest:
 
     def __init__(self, forecaster: Forecaster, panel: Panel, start: object, stride: str | int) -> None:
         self._forecaster, schema = forecaster, forecaster.schema
-        seen = schema.clock.times(np.array([0, schema.seen_steps - 1]))
-        self._seen = np.rint(panel.clock.positions(seen))
-        if not schema.reading.dated:
-            log.warning(
-                "These times are made up, so all origins are scored. Give only data that the model has not seen."
-            )
-            self._seen = np.full(2, np.inf)
+        self._windows = Windows(panel, schema, forecaster.statistics)
         self._origins = self._choose_origins(panel, start, count_steps("--stride", str(stride), panel.clock.step))
         if in_sample := int(self._were_seen(self._origins).sum()):
             log.warning(
@@ -60,11 +54,7 @@ class Backtest:
                 "Their forecasts are written, but left out of the scores.",
                 *(in_sample, len(self._origins), schema.clock.label(schema.seen_steps - 1)),
             )
-        if (absent := np.isnan(panel.values).all(axis=(0, 2))).any():
-            log.warning(
-                "%s: absent, so forecast from neighbours: %s.", panel.source, listing(np.array(panel.nodes)[absent])
-            )
-        self._windows = Windows(panel, schema, forecaster.statistics)
+        self._windows.report_silence(slice(self._origins[0] + 1 - schema.history, self._origins[-1] + 1))
         self._truth = forecaster.statistics.truth(panel, range(len(panel)), len(schema.targets))
         self.board = Scoreboard(self._windows)
 
@@ -76,7 +66,7 @@ class Backtest:
             yield forecast
 
     def _were_seen(self, origins: np.ndarray) -> np.ndarray:
-        return (origins + self._forecaster.schema.horizon >= self._seen[0]) & (origins < self._seen[1])
+        return self._windows.reach_into(origins, self._forecaster.schema.seen_steps)
 
     def _choose_origins(self, panel: Panel, start: object, stride: int) -> np.ndarray:
         history, horizon, clock = self._forecaster.schema.history, self._forecaster.schema.horizon, panel.clock

@@ -21,6 +21,7 @@ from stforecast.inference.examples import Examples
 from stforecast.inference.schema import Schema
 from stforecast.inference.statics import encode_statics
 from stforecast.inference.statistics import Statistics
+from stforecast.inference.undated import step_digests
 from stforecast.inference.windows import Windows
 from stforecast.training.plan import sized_for
 from stforecast.workflows.sourcing import Sourced, without_empty_cells
@@ -44,6 +45,7 @@ def prepare(sourced: Sourced, settings: Settings) -> Examples:
     node = settings.data.node or understood.joined_node
     learnt = {"dayfirst": understood.dayfirst, "angles": understood.angles, "node": node, "start": None}
     members = int(np.clip(_ENSEMBLE_NODES // len(panel.nodes), 1, _MOST_MEMBERS))
+    seen = panel.values[: splits.validation.stop, :, panel.variables.index(targets[0])]
     schema = Schema(
         nodes=panel.nodes,
         targets=targets,
@@ -60,6 +62,7 @@ def prepare(sourced: Sourced, settings: Settings) -> Examples:
         calendar=panel.clock.calendar,
         step_microseconds=panel.clock.step // pd.Timedelta(microseconds=1),
         seen_steps=splits.validation.stop,
+        seen_digests="" if settings.data.dated else step_digests(seen),
         history=history,
         horizon=horizon,
         quantiles=settings.forecast.quantiles,

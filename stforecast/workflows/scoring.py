@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stforecast.evaluation.scores import Scores
-from stforecast.inference.calibration import Calibration, RollingBands
+from stforecast.inference.calibration import Calibration, Calibrator
 from stforecast.inference.examples import Examples
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.forecaster import Forecaster
@@ -44,13 +44,15 @@ def score_period(
     examples: Examples,
     period: range,
     witness: Witness | None,
-    bands: RollingBands | None = None,
+    calibrator: Calibrator | None = None,
 ) -> dict[str, Any]:
     board = Scoreboard(examples.windows)
-    for forecast in forecaster.forecast(examples.windows, examples.origins(period), bands):
+    for forecast in forecaster.forecast(examples.windows, examples.origins(period)):
         terms = board.add(forecast, examples.truth(forecast.steps))
         if witness and period == witness.period:
             witness.add(forecast, terms)
+        if calibrator:
+            calibrator.add(forecast)
     return board.summary()
 
 
@@ -60,10 +62,9 @@ def calibrate(forecaster: Forecaster, examples: Examples, witness: Witness | Non
     These scores' bands rest only on what came before each origin.
     """
     forecaster.calibration = Calibration.neutral(forecaster.schema, examples.splits.train.stop)
-    bands = forecaster.bands_for(examples.windows)
-    bands.tallies = True
-    scores = score_period(forecaster, examples, examples.splits.validation, witness, bands)
-    forecaster.calibration = Calibration(bands.overall_stretch(), examples.splits.validation.stop)
+    calibrator = Calibrator(examples.windows)
+    scores = score_period(forecaster, examples, examples.splits.validation, witness, calibrator)
+    forecaster.calibration = Calibration(calibrator.stretch(), examples.splits.validation.stop)
     return scores
 
 
