@@ -114,7 +114,7 @@ class Fatal:
 
 def test_a_process_that_dies_costs_one_member_and_is_replaced(tmp_path):
     jobs = [Job(Settings(), tmp_path / name, tmp_path / "log", {"data.files": Fatal()}) for name in "abc"]
-    causes = {job.folder.name: cause for job, cause in run_jobs(jobs, [{}, {}])}
+    causes = {job.folder.name: str(cause) for job, cause in run_jobs(jobs, [{}, {}])}
     assert sorted(causes) == ["a", "b", "c"]
     assert all("was killed" in cause for cause in causes.values())
 

@@ -117,3 +117,9 @@ def test_without_the_library_the_install_line_is_given(monkeypatch, readings):
     importing.import_pygt.cache_clear()
     with pytest.raises(InputError, match="pip install --no-deps torch-geometric-temporal"):
         quick_train(readings, model="pygt-tgcn")
+
+
+def test_targets_several_steps_ahead_do_not_become_an_input():
+    series = np.random.default_rng(0).normal(size=(40, 3, 2)).astype(np.float32)
+    readings = from_signal(signal_of(series[:-3], series[3:, :, 1])).readings
+    np.testing.assert_array_equal(read(readings).values, series[:-3])

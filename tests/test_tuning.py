@@ -94,3 +94,8 @@ def test_a_bad_search_is_refused_by_name(run, search, message):
     status, out, err = run("tune", "my data.csv", "--search", search)
     assert (status, out) == (2, "")
     assert message in err
+
+
+def test_a_search_in_which_the_input_fails_every_trial_exits_2(run):
+    status, _, err = run("tune", "my data.csv", "--model", "conv-lstm", "--trials", 1)
+    assert status == 2 and "No trial has finished" in err and "grid" in err

@@ -75,13 +75,11 @@ def tune(
 
 
 def _print_comparison(comparison: "Comparison") -> None:
-    from stforecast.cli.printing import from_here, print_table
-    from stforecast.reports.wording import unit_of
+    from stforecast.cli.printing import from_here, in_unit, print_table
     from stforecast.workflows.recording import REPORT
 
     board, target = comparison.board, comparison.board.leader.metrics["target"]
-    unit = unit_of(board.leader.schema, target)
-    print(f"\n{board.leader.split.capitalize()} MAE for {target!r}{f' in{unit}' * bool(unit)}")
+    print(f"\n{board.leader.split.capitalize()} MAE for {target!r}{in_unit(board.leader.schema, target)}")
     print_table(board.cells())
     print("", board.verdict(), *board.findings(), sep="\n")
     print(f"\nReport: {from_here(str(comparison.folder / REPORT))}. To see the runs: {command_line(['ui'], {})}")

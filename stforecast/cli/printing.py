@@ -1,6 +1,5 @@
 """What `train` and `backtest` print at the end."""
 
-import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import Any, TextIO
 import numpy as np
 
 from stforecast.cli.invoking import command_line
-from stforecast.config.durations import format_duration
 from stforecast.config.settings import SAMPLE_PREFIX, DataSettings
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.schema import Schema
 from stforecast.models.baselines import BASELINES
+from stforecast.reports.wording import ahead, number, skill, unit_of
 from stforecast.workflows.recording import REPORT
 
 _LEADS_SHOWN = 4
@@ -40,20 +39,17 @@ def print_run(forecaster: Forecaster, data: DataSettings, backbone: str | None) 
 
 def print_scores(title: str, summary: dict[str, Any], schema: Schema, files: Sequence[str], stream: TextIO) -> None:
     sample = f" of {files[0]}" if files[0].startswith(SAMPLE_PREFIX) else ""
-    leads = np.unique(np.linspace(0, schema.horizon, _LEADS_SHOWN + 1).round().clip(min=1).astype(int))
+    leads = np.unique(np.linspace(0, schema.horizon, _LEADS_SHOWN + 1).round().clip(min=1).astype(int)).tolist()
     for target, everyone in summary.items():
         model = everyone["model"]
         if not model["count"]:
             print(f"\n{title}: no unseen reading of {target!r} to score.", file=stream)
             continue
-        unit = f" in {repr(schema.units[target])[1:-1]}" if target in schema.units else ""
+        errors = {ahead(schema, lead): [own["mae_by_lead"][lead - 1] for own in everyone.values()] for lead in leads}
+        errors["all"] = [own["mae"] for own in everyone.values()]
         rows = [["lead", schema.model.name, *BASELINES]]
-        decimals = max(3 - math.floor(math.log10(model["mae"] or 1)), 0)
-        for lead in leads.tolist():
-            errors = [scores["mae_by_lead"][lead - 1] for scores in everyone.values()]
-            rows.append([format_duration(lead * schema.clock.step), *(f"{error:.{decimals}f}" for error in errors)])
-        rows.append(["all", *(f"{scores['mae']:.{decimals}f}" for scores in everyone.values())])
-        print(f"\n{title} MAE for {target!r}{sample}{unit}", file=stream)
+        rows += [[lead, *(number(error, model["mae"], digits=4) for error in row)] for lead, row in errors.items()]
+        print(f"\n{title} MAE for {target!r}{sample}{in_unit(schema, target)}", file=stream)
         print_table(rows, stream)
         print(_verdict(everyone, schema.quantiles), file=stream)
 
@@ -62,11 +58,15 @@ def _verdict(everyone: dict[str, Any], quantiles: Sequence[float]) -> str:
     model, persistence = everyone["model"], everyone["persistence"]["mae"]
     sentences = []
     if persistence:
-        gain = 1 - model["mae"] / persistence
+        gain = skill(model["mae"], persistence)
         sentences.append(f"The error is {abs(gain):.1%} {'under' if gain >= 0 else 'OVER'} that of persistence.")
     if len(quantiles) > 1:
         sentences.append(f"The {quantiles[-1] - quantiles[0]:.0%} band held {model['coverage']:.1%} of the readings.")
     return " ".join(sentences)
+
+
+def in_unit(schema: Schema, target: str) -> str:
+    return f" in{unit}" if (unit := unit_of(schema, target)) else ""
 
 
 def print_table(rows: Sequence[Sequence[str]], stream: TextIO | None = None) -> None:

@@ -23,14 +23,16 @@ _NOT_SEARCHABLE += ("train.median_weight", "train.closing_share")
 
 
 class Member(NamedTuple):
-    label: str
-    seed: int
     settings: Settings
     backbone: Backbone | None
 
     @property
+    def label(self) -> str:
+        return model_label(self.settings)
+
+    @property
     def folder_name(self) -> str:
-        return f"{self.label.replace(':', '-')}-seed{self.seed}"
+        return member_name(self.settings)
 
 
 class Span(NamedTuple):
@@ -53,6 +55,10 @@ def model_label(settings: Settings) -> str:
     return settings.model.name + f":{NO_GRAPH}" * (settings.graph.kind == "none")
 
 
+def member_name(settings: Settings) -> str:
+    return f"{model_label(settings).replace(':', '-')}-seed{settings.train.seed}"
+
+
 def plan_members(
     settings: Settings, models: str | Sequence[str | Backbone], seeds: int, backbone: Backbone | None = None
 ) -> list[Member]:
@@ -66,9 +72,9 @@ def plan_members(
     if not entrants or seeds < 1:
         raise InputError("A comparison needs a model and a seed at least, like --models gcrn2-gru,gcn --seeds 3.")
     return [
-        Member(label, seed, changed(own, {"train.seed": seed}), own_backbone)
+        Member(changed(own, {"train.seed": seed}), own_backbone)
         for seed in range(settings.train.seed, settings.train.seed + seeds)
-        for label, (own, own_backbone) in entrants.items()
+        for own, own_backbone in entrants.values()
     ]
 
 

@@ -48,7 +48,7 @@ def from_signal(signal: Any, start: str = "2000-01-01", step: str = "1D") -> Tab
 def read_signal(signal: Any, start: str = "2000-01-01", step: str = "1D") -> tuple[Tables, str | None]:
     """Also return the variable that the signal's targets are about, if they single one out.
 
-    Features that are sliding windows are unrolled. Targets that are no feature's next value become the variable `y`,
+    Features that are sliding windows are unrolled. Targets that are no feature's later value become the variable `y`,
     one step after their features, so that forecasting it one step ahead is the signal's own task.
     """
     if not hasattr(signal, "edge_index") or not hasattr(signal, "features") or hasattr(signal, "batches"):
@@ -104,6 +104,12 @@ def _slides(windows: np.ndarray) -> bool:
     return windows.shape[-1] > 1 and np.array_equal(windows[1:, ..., :-1], windows[:-1, ..., 1:], equal_nan=True)
 
 
+def _runs_ahead(targets: np.ndarray, series: np.ndarray) -> bool:
+    """Whether they are the series, by any lead. As a variable of their own they would show the model its future."""
+    shifts = np.flatnonzero(np.isclose(series[: len(series) // 2 + 1], targets[:1], 0, 0, equal_nan=True).all(axis=1))
+    return any(np.array_equal(targets[: len(series) - shift], series[shift:], equal_nan=True) for shift in shifts)
+
+
 def _with_targets(
     values: np.ndarray, variables: tuple[str, ...], targets: Sequence[np.ndarray | None]
 ) -> tuple[np.ndarray, tuple[str, ...], str | None]:
@@ -115,7 +121,7 @@ def _with_targets(
         return np.concatenate([values, stacked[-1:]]), variables, None
     first = stacked[:-1, :, 0]
     for index, variable in enumerate(variables):
-        if np.array_equal(first, following[..., index], equal_nan=True):
+        if _runs_ahead(first, following[..., index]):
             return values, variables, variable
     if stacked.shape[2] > 1:
         raise InputError("The signal has several targets a node that are not its features' next values. Keep one.")

@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
-from uuid import uuid4
 
 import torch
 
@@ -15,7 +14,7 @@ from stforecast.papers import dcnn, gcn, moving_mnist, ptb, scarselli, sick, sst
 from stforecast.papers.lab import Lab
 from stforecast.papers.recipe import Figure
 from stforecast.training.hardware import choose_device
-from stforecast.workflows.run_folder import new_folder, refuse_if_taken
+from stforecast.workflows.run_folder import is_free, new_folder
 
 RECIPES = {
     "gcn-cora": gcn.CORA,
@@ -47,7 +46,8 @@ def reproduce(
     recipe, started = RECIPES[name], time.process_time()
     setup = recipe.setup(full, changes or {})
     choose_device(setup.training(setup.seed))
-    refuse_if_taken(out)
+    if out and not is_free(out):
+        raise InputError(f"{out} exists and is never overwritten. Choose another --out.")
     differences = [recipe.differences]
     if shortfalls := recipe.shortfalls(setup):
         differences.append(f"This is not the paper's size: {', '.join(shortfalls)}.")
@@ -61,7 +61,7 @@ def reproduce(
 
         from stforecast.tracking.runs import tracked_run  # MLflow is slow to load
 
-        with tracked_run(uuid4().hex, True, f"reproduce · {name}", {"recipe": name, "run_folder": str(folder)}) as run:
+        with tracked_run(None, True, f"reproduce · {name}", {"recipe": name, "run_folder": str(folder)}) as run:
             run.log_parameters(setup.model_dump(mode="json"))
             run.describe("\n\n".join([recipe.about, *differences]))
             lab = Lab(setup, folder, run)

@@ -1,9 +1,9 @@
 """What the two Tree-LSTM recipes share: word vectors, and trees as a batch."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from stforecast.errors import InputError
 from stforecast.nn import Forest
 from stforecast.papers.corpora.trees import NO_PARENT, NO_WORD, Tree
+from stforecast.papers.lab import Batch, Batches, shuffled
 from stforecast.papers.recipe import Setup
 
 log = logging.getLogger(__name__)
 
-SCORING_BATCH = 256
+_SCORING_BATCH = 256
 
 
 class TreeSetup(Setup):
@@ -53,6 +54,22 @@ class Vocabulary:
         parents = np.where(is_root, NO_PARENT, parents + np.repeat(np.cumsum(sizes) - sizes, sizes))
         words = torch.tensor([self.numbers[word] for tree in trees for word in tree.words])
         return words, Forest.from_parents(torch.from_numpy(parents)), torch.from_numpy(np.flatnonzero(is_root))
+
+
+def batched(
+    splits: Sequence[Sequence[Any]], batch: Callable[[Any], Batch], setup: TreeSetup
+) -> tuple[list[Batches], list[Batch]]:
+    """From training, validation and test items to a feed for each repeat, and the test batches."""
+    train, *others = splits
+    validation, test = (
+        [batch(items[at : at + _SCORING_BATCH]) for at in range(0, len(items), _SCORING_BATCH)] for items in others
+    )
+
+    def feed(seed: int) -> Batches:
+        pick = shuffled(len(train), setup.batch_size, seed)
+        return Batches(lambda step: batch([train[row] for row in pick(step)]), validation)
+
+    return [feed(setup.seed + repeat) for repeat in range(setup.repeats)], test
 
 
 class KnownVectors(NamedTuple):

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from stforecast.nn import ChildSumTreeLSTM, Relatedness
 from stforecast.papers.corpora.trees import Pair, read_sick
-from stforecast.papers.lab import Batch, Batches, Lab, averaged, shuffled
+from stforecast.papers.lab import Batch, Batches, Lab, averaged
 from stforecast.papers.recipe import Figure, Recipe
-from stforecast.papers.sentences import SCORING_BATCH, TreeSetup, Vocabulary
+from stforecast.papers.sentences import TreeSetup, Vocabulary, batched
 from stforecast.training.task import Step, Task
 
 _WORD_SPREAD = 0.4  # about GloVe's
@@ -44,23 +44,19 @@ def _load(setup: TreeSetup) -> Data:
 
 
 def _run(data: Data, setup: TreeSetup, lab: Lab) -> list[Figure]:
-    (train, *others), vocabulary = data
+    splits, vocabulary = data
 
     def batch(pairs: Sequence[Pair]) -> Batch:
         lefts, rights, scores = zip(*pairs, strict=True)
         return *vocabulary.batch(lefts + rights), torch.tensor(scores)
 
-    def pearson(seed: int) -> float:
-        pick = shuffled(len(train), setup.batch_size, seed)
-        batches = Batches(lambda step: batch([train[row] for row in pick(step)]), validation)
+    def pearson(batches: Batches) -> float:
         task = lab.train("child_sum", lambda: Similarity(vocabulary.embedding(), setup), batches)
         predicted = Relatedness.score(torch.cat(lab.apply(task, test))).cpu()
-        return float(np.corrcoef(predicted, [pair.relatedness for pair in others[-1]])[0, 1])
+        return float(np.corrcoef(predicted, [pair.relatedness for pair in splits[-1]])[0, 1])
 
-    validation, test = (
-        [batch(pairs[at : at + SCORING_BATCH]) for at in range(0, len(pairs), SCORING_BATCH)] for pairs in others
-    )
-    return [Figure("Child-Sum", "pearson", [pearson(setup.seed + n) for n in range(setup.repeats)], "0.868", 3)]
+    feeds, test = batched(splits, batch, setup)
+    return [Figure("Child-Sum", "pearson", list(map(pearson, feeds)), "0.868", 3)]
 
 
 RECIPE = Recipe(

@@ -9,9 +9,9 @@ from torch import nn
 from stforecast.nn import NaryTreeLSTM, TreeClassifier
 from stforecast.nn.tree_heads import UNLABELLED
 from stforecast.papers.corpora.trees import Tree, read_sst
-from stforecast.papers.lab import Batch, Batches, Lab, classified, shuffled
+from stforecast.papers.lab import Batch, Lab, classified
 from stforecast.papers.recipe import Figure, Recipe
-from stforecast.papers.sentences import SCORING_BATCH, TreeSetup, Vocabulary
+from stforecast.papers.sentences import TreeSetup, Vocabulary, batched
 from stforecast.training.task import Step, Task
 
 # The class of each label, from very negative to very positive.
@@ -43,21 +43,16 @@ def _load(setup: TreeSetup) -> Data:
 
 def _accuracies(name: str, classes: Sequence[int], data: Data, setup: TreeSetup, lab: Lab) -> list[float]:
     splits, vocabulary = data
-    train, *others = ([tree for tree in trees if classes[tree.labels[0]] != UNLABELLED] for trees in splits)
+    splits = [[tree for tree in trees if classes[tree.labels[0]] != UNLABELLED] for trees in splits]
 
     def batch(trees: Sequence[Tree]) -> Batch:
         return *vocabulary.batch(trees), torch.tensor(classes)[np.concatenate([tree.labels for tree in trees])]
 
-    def accuracy(seed: int) -> float:
-        pick = shuffled(len(train), setup.batch_size, seed)
-        batches = Batches(lambda step: batch([train[row] for row in pick(step)]), validation)
-        task = lab.train(name, lambda: Sentiment(vocabulary.embedding(), max(classes) + 1, setup), batches)
-        return lab.score(task, test, "accuracy")
+    def build() -> Sentiment:
+        return Sentiment(vocabulary.embedding(), max(classes) + 1, setup)
 
-    validation, test = (
-        [batch(trees[at : at + SCORING_BATCH]) for at in range(0, len(trees), SCORING_BATCH)] for trees in others
-    )
-    return [accuracy(setup.seed + repeat) for repeat in range(setup.repeats)]
+    feeds, test = batched(splits, batch, setup)
+    return [lab.score(lab.train(name, build, feed), test, "accuracy") for feed in feeds]
 
 
 def _run(data: Data, setup: TreeSetup, lab: Lab) -> list[Figure]:

@@ -1,8 +1,8 @@
 """What a report needs beyond the scores. It is gathered while they are, and kept so that the data is not needed."""
 
-import zipfile
+import hashlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -42,17 +42,27 @@ class Evidence(NamedTuple):
     frozen: np.ndarray  # [node, variable]
     presence: np.ndarray  # [time bin, node bin, target]: the share of readings that are there and not frozen
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, companions: Sequence[Path]) -> None:
+        """With digests of the run's other files, so that no report mixes two runs."""
         with replacing(path) as draft, draft.open("wb") as file:
-            np.savez(file, allow_pickle=False, **self._asdict())
+            np.savez(file, allow_pickle=False, companions=list(map(_digest, companions)), **self._asdict())
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path, companions: Sequence[Path]) -> Self:
+        mend = "Copy the run again, or delete its folder and train it again."
         try:
             with np.load(path) as arrays:
-                return cls(*(arrays[name] for name in cls._fields))
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-            raise InputError(f"{path}: the file is missing or damaged. Copy the run again, or train again.") from None
+                evidence, digests = cls(*(arrays[name] for name in cls._fields)), arrays["companions"]
+        except Exception:  # NumPy and zipfile have many kinds of error for a damaged file
+            raise InputError(f"{path}: the file is missing or damaged. {mend}") from None
+        for companion, digest in zip(companions, digests, strict=True):
+            if not companion.is_file() or _digest(companion) != digest:
+                raise InputError(f"{companion}: the file is missing, or is not the one that {path.name} had. {mend}")
+        return evidence
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 class RunRecord(NamedTuple):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from stforecast.config.searching import NO_GRAPH
 from stforecast.data.clock import DAY
-from stforecast.errors import ForecastError
+from stforecast.errors import InputError
 from stforecast.evaluation.ranking import Difference, block_length, paired_difference
 from stforecast.reports.evidence import RunRecord
 from stforecast.reports.wording import number, percent, skill
@@ -82,12 +82,14 @@ class Leaderboard(NamedTuple):
 
 
 def rank(runs: Mapping[str, Sequence[RunRecord]]) -> Leaderboard:
+    """The runs must have been scored on the same readings."""
     runs = dict(sorted(runs.items(), key=lambda item: np.mean([run.scores["model"]["mae"] for run in item[1]])))
     leaders = next(iter(runs.values()))
     first, schema = leaders[0].evidence, leaders[0].schema
-    for name, seeds in runs.items():
-        if not all(np.array_equal(run.evidence.origins, first.origins) for run in seeds):
-            raise ForecastError(f"{name} was scored on other origins than the rest. Start again with another --out.")
+    if not leaders[0].scores["model"]["count"]:
+        raise InputError(
+            f"The {leaders[0].split} period has no reading of {schema.targets[0]!r} to rank by. Change --target."
+        )
     steps_a_day = DAY // schema.clock.step if schema.reading.dated else 0
     block = block_length(len(first.origins), schema.horizon, steps_a_day)
     rows = {name: _row(seeds, leaders, block) for name, seeds in runs.items()}

@@ -15,7 +15,7 @@ from stforecast.errors import InputError
 from stforecast.inference.schema import Schema
 from stforecast.tracking.opening import reason_of
 from stforecast.tracking.runs import Run
-from stforecast.tracking.store import database_file, tracking_uri
+from stforecast.tracking.store import database_file, is_store, tracking_uri
 
 log = logging.getLogger(__name__)
 
@@ -67,13 +67,13 @@ def download_model(uri: str, folder: Path) -> Path:
     """Fetch `runs:/ID/model`, `models:/NAME/VERSION`, `models:/NAME@ALIAS` or `models:/ID`."""
     store = tracking_uri()
     database = database_file(store)
-    if database and not database.exists():
+    if database and not is_store(database):
         raise InputError(
             f"{uri}: there is no MLflow store at {database}. Set MLFLOW_TRACKING_URI to the one with the model."
         )
     try:
         return Path(download_artifacts(uri, dst_path=str(folder), tracking_uri=store, registry_uri=_registry(store)))
-    except (MlflowException, OSError) as error:
+    except Exception as error:  # each kind of store raises its own
         raise InputError(
             f"{uri}: cannot be fetched ({reason_of(error)}). Look it up in the MLflow UI, and write it like "
             "runs:/ID/model, models:/NAME/VERSION or models:/NAME@ALIAS."

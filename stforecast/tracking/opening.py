@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 
 from stforecast.drafts import replacing
 from stforecast.errors import InputError
-from stforecast.tracking.store import database_file, experiment_name, tracking_uri
+from stforecast.tracking.store import database_file, experiment_name, is_store, sqlite_uri, tracking_uri
 from stforecast.tracking.ui import saved_view
 
 
@@ -22,7 +22,7 @@ def connect() -> tuple[MlflowClient, str]:
     try:
         # Processes that create a database or an experiment at the same moment would crash.
         with FileLock(f"{database}.lock") if database else nullcontext():
-            if database and not database.exists():
+            if database and not is_store(database):
                 with replacing(database) as draft:  # one that was killed while its tables were made would never open
                     _create_tables(draft)
             client = MlflowClient(uri)
@@ -39,6 +39,8 @@ def connect() -> tuple[MlflowClient, str]:
                 if experiment := client.get_experiment_by_name(name):
                     return client, experiment.experiment_id
                 raise
+    except InputError:
+        raise
     except Exception as error:  # each kind of store raises its own
         place = database or "MLFLOW_TRACKING_URI"
         raise InputError(
@@ -59,7 +61,7 @@ def _create_tables(draft: Path) -> None:
 
     event.listen(Engine, "connect", hurry)
     try:
-        MlflowClient(f"sqlite:///{draft}").get_experiment_by_name(experiment_name())
+        MlflowClient(sqlite_uri(draft)).get_experiment_by_name(experiment_name())
     finally:
         event.remove(Engine, "connect", hurry)
 

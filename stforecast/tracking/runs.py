@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from uuid import uuid4
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
@@ -143,9 +144,12 @@ def _points(metrics: Mapping[str, float | list[float]], step: int, model_id: str
 
 
 @contextmanager
-def tracked_run(key: str, is_new: bool, name: str, tags: Mapping[str, str]) -> Iterator[Run]:
-    """A run that ends as FINISHED, FAILED or KILLED, as the block does. The same `key` carries on with the same run."""
-    run, status = Run(key, is_new, name, tags), "KILLED"
+def tracked_run(key: str | None, is_new: bool, name: str, tags: Mapping[str, str]) -> Iterator[Run]:
+    """A run that ends as FINISHED, FAILED or KILLED, as the block does.
+
+    The same `key` carries on with the same run. Work that cannot be resumed has none.
+    """
+    run, status = Run(key or uuid4().hex, is_new, name, tags), "KILLED"
     try:
         yield run
         status = "FINISHED"
@@ -159,6 +163,5 @@ def tracked_run(key: str, is_new: bool, name: str, tags: Mapping[str, str]) -> I
     finally:
         run.call(lambda client, run_id: client.set_terminated(run_id, status))
     if not run.is_complete:
-        log.warning(
-            "The run is in its folder, but not all in MLflow. To send the rest later, add --resume and its --out."
-        )
+        mend = " To send the rest later, add --resume and its --out." if key else ""
+        log.warning("The run is in its folder, but not all in MLflow.%s", mend)

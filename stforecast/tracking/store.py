@@ -1,24 +1,50 @@
 """Where runs are tracked. This module does not import MLflow, which is slow to load."""
 
 import os
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from urllib.parse import unquote
+
+from stforecast.errors import InputError
 
 PARENT_RUN, NAME_PREFIX = "STFORECAST_PARENT_RUN", "STFORECAST_RUN_PREFIX"
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path('mlflow.db').absolute()}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(Path("mlflow.db").absolute())
 
 
 def experiment_name() -> str:
     return os.environ.get("MLFLOW_EXPERIMENT_NAME") or "stforecast"
 
 
+def sqlite_uri(file: Path) -> str:
+    return "sqlite:///" + str(file).replace("%", "%25").replace("?", "%3F")
+
+
 def database_file(uri: str) -> Path | None:
     """The file behind a SQLite store; None for a server."""
-    return Path(uri.removeprefix("sqlite:///")).absolute() if uri.startswith("sqlite:///") else None
+    if not uri.startswith("sqlite:///"):
+        return None
+    return Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).absolute()
+
+
+def select(database: Path, query: str, *values: str) -> list[tuple]:
+    """Read a SQLite file without its library, which would add its own tables to a stranger's, or retry for minutes."""
+    try:
+        with closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True, timeout=30)) as connection:
+            return connection.execute(query, values).fetchall()
+    except sqlite3.Error as error:
+        raise InputError(
+            f"{database}: the file is damaged, or is another database ({error}). Restore it, or move it away."
+        ) from None
+
+
+def is_store(database: Path) -> bool:
+    """False if there is none yet. A file that is something else is refused."""
+    return database.exists() and bool(select(database, "SELECT count(*) FROM experiments"))
 
 
 @contextmanager

@@ -4,15 +4,13 @@ import json
 import logging
 import os
 import socket
-import sqlite3
 import sys
 import time
-from contextlib import closing, suppress
 from pathlib import Path
 from typing import NoReturn
 
 from stforecast.errors import InputError
-from stforecast.tracking.store import database_file, experiment_name, tracking_uri
+from stforecast.tracking.store import database_file, experiment_name, is_store, select, tracking_uri
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +39,7 @@ def serve_ui(port: int) -> NoReturn:
     if uri.startswith(("http:", "https:")):
         raise InputError("MLFLOW_TRACKING_URI names a server, which has its own UI. Open that address in a browser.")
     database = database_file(uri)
-    if database and not database.exists():
+    if database and not is_store(database):
         raise InputError(f"{database}: there are no runs here yet. Train first, or set MLFLOW_TRACKING_URI.")
     try:
         socket.create_server((_LOOPBACK, port)).close()
@@ -63,9 +61,7 @@ def _page_of_runs(database: Path | None) -> str:
         "SELECT experiment_id, EXISTS (SELECT 1 FROM experiment_tags t WHERE t.experiment_id = e.experiment_id "
         "AND key = ?) FROM experiments e WHERE name = ? AND lifecycle_stage = 'active'"
     )
-    if database:
-        with suppress(sqlite3.Error), closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as store:
-            for experiment, has_view in store.execute(query, (_VIEW_TAG, experiment_name())):
-                view = f"&viewStateShareKey={_VIEW}" * has_view
-                return f"#/experiments/{experiment}/runs?workflowType=machine_learning{view}"
+    for experiment, has_view in select(database, query, _VIEW_TAG, experiment_name()) if database else ():
+        view = f"&viewStateShareKey={_VIEW}" * has_view
+        return f"#/experiments/{experiment}/runs?workflowType=machine_learning{view}"
     return ""

@@ -22,13 +22,13 @@ if TYPE_CHECKING:
     from stforecast.tracking.runs import Run
 
 # The files count by their content, and the work may go on with other hardware.
-_MAY_CHANGE = ("data.files", "data.nodes", "data.edges", "train.device", "train.checkpoint_minutes")
+MAY_CHANGE = ("data.files", "data.nodes", "data.edges", "train.device", "train.checkpoint_minutes")
 
 
 class Campaign(NamedTuple):
     folder: Path
+    key: str  # its own, and no other's
     run: "Run"
-    target: str
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def open_campaign(
     graph, _ = build_graph(examples.training_panel(), sourced, settings)
     fingerprint, schema = examples.windows.panel.fingerprint(), examples.windows.schema
     places = [graph.edges.tolist(), graph.weights.round(3).tolist(), examples.windows.statistics.statics.tolist()]
-    terms = {key: value for key, value in settings.flat().items() if not key.startswith(_MAY_CHANGE)}
+    terms = {key: value for key, value in settings.flat().items() if not key.startswith(MAY_CHANGE)}
     terms = {key: value for key, value in (terms | dict(own_terms)).items() if value is not None}
     digests = {"the readings": fingerprint, "the graph or the node table": _digest(places)}
     folder = (out or Path("runs", f"{command}-{_digest([terms, digests, version('stforecast')])[:8]}")).absolute()
@@ -57,7 +57,7 @@ def open_campaign(
             run.log_parameters(terms | {"data.fingerprint": fingerprint})
             record_data(run, settings, examples, fingerprint)
             del sourced, examples  # each training reads its own copy
-            yield Campaign(folder, run, schema.targets[0])
+            yield Campaign(folder, key, run)
 
 
 def refuse_if_trained(folders: Iterable[Path], name: str) -> None:

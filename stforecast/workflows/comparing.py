@@ -16,14 +16,14 @@ from stforecast.config.searching import Member, plan_members
 from stforecast.config.settings import Settings
 from stforecast.data.sources import Source
 from stforecast.drafts import replacing
-from stforecast.errors import ForecastError
+from stforecast.errors import ForecastError, InputError
 from stforecast.inference.writing import write_tables
 from stforecast.reports.leaderboard import Leaderboard
 from stforecast.reports.wording import number
 from stforecast.tracking.store import nested_in
 from stforecast.training.slots import plan_slots
 from stforecast.workflows.campaign import open_campaign, refuse_if_trained
-from stforecast.workflows.crew import Job, run_jobs
+from stforecast.workflows.crew import Failure, Job, run_jobs
 from stforecast.workflows.recording import EVIDENCE, at_no_cost, read_metrics, record_page
 from stforecast.workflows.reporting import MEMBERS, read_comparison
 from stforecast.workflows.run_folder import is_done
@@ -87,12 +87,14 @@ def run_comparison(
                 refuse_if_trained([folder / member.folder_name], member.label)
         run.set_tags({"models": ", ".join(dict.fromkeys(member.label for member in members))})
         with nested_in(run.id):
-            causes = _train_members(members, folder, jobs, tables or {})
-        if all(causes.values()):
-            name, cause = next(iter(causes.items()))
-            raise ForecastError(f"Every member failed. {name}: {cause}")
+            failures = _train_members(members, folder, jobs, tables or {})
+        if all(failures.values()):
+            name, failure = next(iter(failures.items()))
+            raise (InputError if isinstance(failure, InputError) else ForecastError)(
+                f"Every member failed. {name}: {failure}"
+            )
         with replacing(folder / MEMBERS) as draft:
-            draft.write_text(json.dumps(causes, indent=2) + "\n")
+            draft.write_text(json.dumps(failures, indent=2, default=str) + "\n")
         comparison = Comparison(*read_comparison(folder), folder)
         _record(run, comparison)
     return comparison
@@ -100,8 +102,8 @@ def run_comparison(
 
 def _train_members(
     members: Sequence[Member], folder: Path, jobs: int | None, tables: Mapping[str, Any]
-) -> dict[str, str | None]:
-    causes: dict[str, str | None] = dict.fromkeys(member.folder_name for member in members)
+) -> dict[str, Failure | None]:
+    failures: dict[str, Failure | None] = dict.fromkeys(member.folder_name for member in members)
     waiting = [
         Job(
             member.settings,
@@ -119,16 +121,15 @@ def _train_members(
         slots = plan_slots(members[0].settings.train, jobs, len(waiting))
         log.info("Training %d members, %d at a time. Their logs are in %s.", len(waiting), len(slots), folder / "logs")
         with closing(run_jobs(waiting, slots)) as endings:
-            for count, (job, cause) in enumerate(endings, finished + 1):
-                causes[job.folder.name] = cause
-                log.info("[%d/%d] %s: %s", count, len(members), job.folder.name, _news(job.folder, cause))
-    lacking = f"It has no {EVIDENCE}. See its log, and delete its folder to train it again."
-    return {name: cause or (None if (folder / name / EVIDENCE).exists() else lacking) for name, cause in causes.items()}
+            for count, (job, failure) in enumerate(endings, finished + 1):
+                failures[job.folder.name] = failure
+                news = f"FAILED. {failure}" if failure else _score(job.folder)
+                log.info("[%d/%d] %s: %s", count, len(members), job.folder.name, news)
+    lacking = ForecastError(f"It has no {EVIDENCE}. See its log, and delete its folder to train it again.")
+    return {name: own or (None if (folder / name / EVIDENCE).exists() else lacking) for name, own in failures.items()}
 
 
-def _news(folder: Path, cause: str | None) -> str:
-    if cause:
-        return f"FAILED. {cause}"
+def _score(folder: Path) -> str:
     metrics = read_metrics(folder)
     return f"MAE {number((metrics['test'] or metrics['validation'])['mae'], digits=4)} after {metrics['seconds']:.0f} s"
 

@@ -22,6 +22,8 @@ from stforecast.errors import ForecastError, InputError
 
 _GRACE_SECONDS = 30
 
+Failure = InputError | ForecastError
+
 
 class Job(NamedTuple):
     settings: Settings
@@ -61,8 +63,10 @@ class _Hand:
         return f"Its process ended with status {status}."
 
 
-def run_jobs(jobs: Sequence[Job], slots: Sequence[Mapping[str, str]]) -> Generator[tuple[Job, str | None], None, None]:
-    """Yield each job as it ends, with the cause if it failed. Each slot is the environment of one process."""
+def run_jobs(
+    jobs: Sequence[Job], slots: Sequence[Mapping[str, str]]
+) -> Generator[tuple[Job, Failure | None], None, None]:
+    """Yield each job as it ends, with its failure if any. Each slot is the environment of one process."""
     waiting, hands = deque(jobs), [_Hand(slot) for slot in slots]
     working: dict[Any, tuple[_Hand, Job]] = {}
 
@@ -80,16 +84,16 @@ def run_jobs(jobs: Sequence[Job], slots: Sequence[Mapping[str, str]]) -> Generat
         while working:
             hand, job = working.pop(wait(list(working))[0])
             try:
-                cause, is_spoilt = hand.line.recv()
+                failure = hand.line.recv()
             except (EOFError, OSError):
                 hand.dismiss()
-                cause, is_spoilt = hand.ending(), True
-            if is_spoilt and waiting:
+                failure = ForecastError(hand.ending())
+            if isinstance(failure, ForecastError) and waiting:  # it may have left the GPU or the memory in a bad state
                 hand.dismiss()
                 hand.ending()
                 hands.append(hand := _Hand(hand.slot))
             assign(hand)
-            yield job, cause
+            yield job, failure
     finally:
         for hand in hands:
             hand.dismiss()
@@ -109,8 +113,7 @@ def work(descriptor: int) -> None:
     os._exit(0)  # torch takes a second to unload
 
 
-def _train(job: Job) -> tuple[str | None, bool]:
-    """The cause of any failure, and whether it may have left the GPU or the memory in a bad state."""
+def _train(job: Job) -> Failure | None:
     from stforecast.workflows.training import run_training
 
     try:
@@ -121,11 +124,11 @@ def _train(job: Job) -> tuple[str | None, bool]:
                 os.dup2(log.fileno(), stream.fileno())
         run_training(job.settings, job.folder, job.tables, job.backbone, resume=True)
     except InputError as error:
-        return str(error), False
+        return InputError(str(error))
     except Exception as error:
         traceback.print_exc()
-        return str(error) if isinstance(error, ForecastError) else f"{type(error).__name__}: {error}", True
-    return None, False
+        return ForecastError(str(error) if isinstance(error, ForecastError) else f"{type(error).__name__}: {error}")
+    return None
 
 
 def _end_with_the_boss() -> None:

@@ -5,7 +5,7 @@ import logging
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,11 @@ from stforecast.config.resolving import resolve
 from stforecast.config.searching import model_label
 from stforecast.config.settings import Settings
 from stforecast.drafts import replacing
+from stforecast.errors import InputError
 from stforecast.inference.examples import Examples
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.schema import Schema
+from stforecast.inference.storage import MANIFEST
 from stforecast.reports.evidence import RunRecord, Witness
 from stforecast.reports.wording import ahead, data_name, printable, skill
 from stforecast.workflows.run_folder import CONFIG, METRICS, MODEL
@@ -36,7 +38,8 @@ _TRACKED_BY_LEAD = ("mae_by_lead", "coverage_by_lead")
 def job_name(settings: Settings, schema: Schema) -> str:
     """Like `temperature +3h vlinder`."""
     targets = printable(schema.targets[0], 30) + f" and {len(schema.targets) - 1} more" * (len(schema.targets) > 1)
-    return f"{targets} +{ahead(schema, schema.horizon)} {data_name(settings).partition('.')[0]}"
+    source = data_name(settings).partition(".")[0]  # which a wide table's variable is named after
+    return f"{targets} +{ahead(schema, schema.horizon)}" + f" {source}" * (source != schema.targets[0])
 
 
 def run_name(settings: Settings, forecaster: Forecaster) -> str:
@@ -91,7 +94,7 @@ def at_no_cost(extra: str) -> Iterator[None]:
 
 def _record_report(run: "Run", forecaster: Forecaster, folder: Path, witness: Witness) -> None:
     evidence, schema = witness.evidence(), forecaster.schema
-    evidence.save(folder / EVIDENCE)
+    evidence.save(folder / EVIDENCE, companions_of_evidence(folder))
     if os.environ.get(_DRAW) == "0":
         return
 
@@ -101,6 +104,10 @@ def _record_report(run: "Run", forecaster: Forecaster, folder: Path, witness: Wi
     page = run_page(record, schema.targets[0])
     record_page(run, page, folder)
     run.describe(f"{page.verdict} The artifact `{REPORT}` has the rest.")
+
+
+def companions_of_evidence(folder: Path) -> list[Path]:
+    return [folder / METRICS, folder / CONFIG, folder / MODEL / MANIFEST]
 
 
 def record_page(run: "Run", page: "Page", folder: Path) -> None:
@@ -127,7 +134,10 @@ def _tracked(metrics: dict[str, Any]) -> dict[str, float | list[float]]:
 
 def read_metrics(folder: Path) -> dict[str, Any]:
     """As `Forecaster.metrics` had them."""
-    return _with_nan(json.loads((folder / METRICS).read_bytes()))
+    with suppress(OSError, ValueError, TypeError):
+        if "steps" in (metrics := _with_nan(json.loads((folder / METRICS).read_bytes()))):
+            return metrics
+    raise InputError(f"{folder / METRICS}: the file is missing or damaged. Copy the run again, or train again.")
 
 
 def _without_nan(value: Any) -> Any:

@@ -1,25 +1,29 @@
 """Draw the report of a finished run or comparison from its folder alone."""
 
-import json
 from collections import defaultdict
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic import TypeAdapter, ValidationError
+
 from stforecast.config.resolving import resolve
-from stforecast.config.searching import model_label
+from stforecast.config.searching import member_name, model_label
 from stforecast.data.names import require_names
 from stforecast.errors import InputError
 from stforecast.inference import storage
 from stforecast.reports.evidence import Evidence, RunRecord
 from stforecast.reports.leaderboard import Leaderboard, rank
-from stforecast.workflows.recording import EVIDENCE, REPORT, read_metrics
+from stforecast.workflows.campaign import MAY_CHANGE
+from stforecast.workflows.recording import EVIDENCE, REPORT, companions_of_evidence, read_metrics
 from stforecast.workflows.run_folder import CONFIG, METRICS, MODEL
 
 if TYPE_CHECKING:
     from stforecast.reports.pages import Page
 
 MEMBERS = "members.json"  # of a comparison: each member's folder, with null or the cause of its failure
+_MEMBERS = TypeAdapter(dict[str, str | None])
+_OF_ONE_MEMBER = ("model.name", "train.seed", "graph.kind", *MAY_CHANGE)
 
 
 def report(
@@ -35,24 +39,35 @@ def report(
 
 
 def read_run(folder: Path) -> RunRecord:
-    try:
-        metrics = read_metrics(folder)
-    except (OSError, ValueError):
-        raise InputError(f"{folder / METRICS}: the file is missing or damaged. Copy the run again.") from None
-    parts = storage.read(folder / MODEL)
-    return RunRecord(resolve(folder / CONFIG), parts.schema, parts.graph, metrics, Evidence.load(folder / EVIDENCE))
+    evidence, parts = Evidence.load(folder / EVIDENCE, companions_of_evidence(folder)), storage.read(folder / MODEL)
+    return RunRecord(resolve(folder / CONFIG), parts.schema, parts.graph, read_metrics(folder), evidence)
 
 
 def read_comparison(folder: Path) -> tuple[Leaderboard, dict[str, str]]:
     """The leaderboard, and why each member that is not in it failed."""
     try:
-        members = dict(json.loads((folder / MEMBERS).read_bytes()))
-    except (ValueError, TypeError):
-        raise InputError(f"{folder / MEMBERS}: the file is damaged. Run the comparison again.") from None
-    runs = defaultdict(list)
-    for record in (read_run(folder / name) for name, cause in members.items() if cause is None):
+        members = _MEMBERS.validate_json((folder / MEMBERS).read_bytes())
+    except ValidationError:
+        members = {}
+    records = {name: read_run(folder / name) for name, cause in members.items() if cause is None}
+    if not records:
+        raise InputError(f"{folder / MEMBERS}: the file is damaged. Run the comparison again.")
+    runs, (first, *_) = defaultdict(list), records
+    for name, record in records.items():
+        if name != member_name(record.settings):
+            raise InputError(f"{folder / name} holds another member. Delete it, and run the comparison again.")
+        if _terms(record) != _terms(records[first]):
+            raise InputError(
+                f"{folder}: {first} and {name} had other data or settings. Delete the one that does not belong here, "
+                "and run the comparison again."
+            )
         runs[model_label(record.settings)].append(record)
     return rank(runs), {name: cause for name, cause in members.items() if cause}
+
+
+def _terms(record: RunRecord) -> tuple[object, ...]:
+    settings = {key: value for key, value in record.settings.flat().items() if not key.startswith(_OF_ONE_MEMBER)}
+    return settings, record.metrics["fingerprint"], record.evidence.origins.tolist()
 
 
 def _page(folder: Path, target: str | None) -> "Page":

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 import optuna
 import pandas as pd
@@ -22,7 +21,7 @@ from stforecast.data.sources import Source
 from stforecast.drafts import replacing
 from stforecast.errors import ForecastError, InputError, WriteError
 from stforecast.inference.writing import write_tables
-from stforecast.tracking.store import nested_in
+from stforecast.tracking.store import nested_in, select, sqlite_uri
 from stforecast.training.hardware import choose_device
 from stforecast.workflows.campaign import Campaign, open_campaign, refuse_if_trained
 from stforecast.workflows.training import run_training
@@ -78,6 +77,8 @@ def run_tuning(
     tables: Mapping[str, Any] | None = None,
 ) -> Tuning:
     """`trials` counts those of earlier calls too."""
+    if trials < 1:
+        raise InputError("A search needs a trial at least, like --trials 20.")
     choose_device(settings.train)
     require_backbone(settings.model.name, backbone)
     searched = {
@@ -86,7 +87,7 @@ def run_tuning(
     with open_campaign("tune", settings, tables or {}, out, searched) as campaign, _quiet("optuna", logging.ERROR):
         if backbone and not resume:
             refuse_if_trained(campaign.folder.glob("trial-*"), settings.model.name)
-        study = _open_study(campaign.folder / STUDY)
+        study = _open_study(campaign.folder / STUDY, campaign.key)
         if finished := len(_ended(study)):
             log.info("%d trials are finished already.", finished)
         for number in range(finished + 1, trials + 1):
@@ -97,8 +98,8 @@ def run_tuning(
             gc.collect()  # a finished trainer is in cycles, and holds a copy of the data
         tuning = _save(study, settings, campaign.folder)
         if tuning is None:
-            causes = [trial.user_attrs["cause"] for trial in _ended(study) if "cause" in trial.user_attrs]
-            raise ForecastError(f"No trial has finished. {''.join(causes[:1])}")
+            first = _ended(study)[0].user_attrs
+            raise (InputError if first["is_input"] else ForecastError)(f"No trial has finished. {first['cause']}")
         campaign.run.retry()
         campaign.run.describe(f"Trial {tuning.trials.index[0]} is the best: `{_spelled(tuning.best)}`.")
         campaign.run.log_metrics({"tune/best_loss": tuning.trials.loss.sort_index().cummin().ffill().tolist()})
@@ -107,11 +108,13 @@ def run_tuning(
     return tuning
 
 
-def _open_study(path: Path) -> optuna.Study:
+def _open_study(path: Path, name: str) -> optuna.Study:
     if not path.exists():
         with replacing(path) as draft:  # one that was killed while its tables were made would never open
-            optuna.create_study(storage=f"sqlite:///{quote(str(draft))}", study_name="stforecast")
-    study = optuna.load_study(storage=f"sqlite:///{quote(str(path))}", study_name="stforecast")
+            optuna.create_study(storage=sqlite_uri(draft), study_name=name)
+    if select(path, "SELECT study_name, (SELECT * FROM pragma_quick_check) FROM studies") != [(name, "ok")]:
+        raise InputError(f"{path}: the file is damaged, or is of another search. Restore it, or move it away.")
+    study = optuna.load_study(storage=sqlite_uri(path), study_name=name)
     for trial in study.get_trials(states=[TrialState.RUNNING]):  # the folder is ours alone, so its process is gone
         study.tell(trial.number, state=TrialState.FAIL)
     return study
@@ -177,6 +180,7 @@ def _try(
         raise
     except (InputError, ForecastError) as error:
         trial.set_user_attr("cause", str(error))
+        trial.set_user_attr("is_input", isinstance(error, InputError))
         study.tell(trial, state=TrialState.FAIL)
         return f"FAILED. {error}"
     loss, mae = min(scores[_SCORE] for scores in metrics["history"]), metrics["validation"]["mae"]

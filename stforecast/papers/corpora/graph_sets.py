@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy.linalg import block_diag
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn.functional import one_hot
@@ -85,6 +84,6 @@ def hide_pattern(pattern: Labelled, graphs: int, nodes: int, random: np.random.G
         host.adjacency[:size, :size] |= pattern.adjacency
         host.labels[:size] = pattern.labels
     labels = random.normal(np.concatenate([host.labels for host in hosts]), _LABEL_NOISE)
-    edges = np.stack(block_diag(*(host.adjacency for host in hosts)).nonzero())
+    edges = np.hstack([np.stack(host.adjacency.nonzero()) + at * nodes for at, host in enumerate(hosts)])
     classes = np.concatenate([matched_nodes(host, pattern) for host in hosts])
     return torch.tensor(labels - (_LABELS - 1) / 2).float()[:, None], torch.tensor(edges), torch.tensor(classes).long()
