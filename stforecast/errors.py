@@ -1,5 +1,7 @@
 """The failures that we explain, and the phrases their messages share."""
 
+import shlex
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -24,6 +26,11 @@ class Stopped(SystemExit):
         self.status, self.step = 128 + signal, step  # the step of the checkpoint, if it came during training
         self.folder: Path | None = None  # of the run to resume
         super().__init__(self.status)
+
+
+def python_command(arguments: str) -> str:
+    """A command for this very Python, since the `pip` on the PATH may be another's."""
+    return f"{shlex.quote(sys.executable)} -m {arguments}"
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

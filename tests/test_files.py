@@ -222,7 +222,12 @@ def test_parquet_in_a_folder_for_each_station(tmp_path, table, variables):
 def test_columns_may_have_a_level_for_variables_and_one_for_nodes(tmp_path, table):
     wide = table.set_index(["time", "node"]).unstack()
     wide.to_parquet(tmp_path / "wide.parquet")
-    for source in (wide, wide.swaplevel(axis=1).rename_axis(columns=[None, None]), tmp_path / "wide.parquet"):
-        assert read(source).fingerprint() == read(table).fingerprint()
+    assert read(wide).fingerprint() == read(tmp_path / "wide.parquet").fingerprint() == read(table).fingerprint()
+    turned = wide.swaplevel(axis=1).sort_index(axis=1).rename_axis(index=None, columns=[None, None])
+    for frame, variables in ((wide, VARIABLES), (turned, VARIABLES), (wide[["humidity"]], ["humidity"])):
+        frame.to_csv(tmp_path / "wide.csv")
+        frame.to_excel(tmp_path / "wide.xlsx")
+        for source in (frame, frame.reset_index(), tmp_path / "wide.csv", tmp_path / "wide.xlsx"):
+            assert read(source).fingerprint() == read(table[["time", "node", *variables]]).fingerprint()
     with pytest.raises(InputError, match="one called node"):
         read(wide.rename(columns={"humidity": "a", "temperature": "b"}).rename_axis(columns=[None, None]))

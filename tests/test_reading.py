@@ -182,10 +182,11 @@ def test_ids_that_differ_only_in_case_stay_apart_and_are_named(caplog):
     assert "'AB', 'ab' differ only in letter case" in caplog.text
 
 
-def test_a_column_of_units_is_kept_and_a_mix_of_them_is_reported(caplog):
+def test_a_column_of_units_is_kept_and_a_mix_of_them_is_refused():
     table = long_table("AB", no2=[[1, 2], [3, 4]], o3=[[5, 6], [7, 8]]).melt(["time", "node"])
-    assert read(table.assign(unit=["ppb"] * 4 + ["ppm", "µg/m³"] * 2)).units == {"no2": "ppb"}
-    assert "'o3 in ppm', 'o3 in µg/m³'" in caplog.text
+    assert read(table.assign(unit=["ppb"] * 4 + ["ppm", ""] * 2)).units == {"no2": "ppb", "o3": "ppm"}
+    with pytest.raises(InputError, match="row 6, column 'unit': 'o3' is in 'µg/m³' here, but in 'ppm'"):
+        read(table.assign(unit=["ppb"] * 4 + ["ppm", "µg/m³"] * 2))
 
 
 def test_points_of_the_compass_are_degrees_but_a_roads_direction_is_not():

@@ -18,10 +18,16 @@ def test_set_beats_flags_which_beat_the_file_which_beats_defaults(tmp_path):
 
 def test_values_mean_what_was_typed(tmp_path):
     config = write(
-        tmp_path, "data:\n  files: a.csv\n  targets: [NO]\ntrain:\n  learning_rate: 1e-3\n  precision: 32\n", "c.yaml"
+        tmp_path,
+        "data:\n  files: a.csv\n  targets: [NO, 007]\ntrain:\n  learning_rate: 1e-3\n  precision: 32\n",
+        "c.yaml",
     )
     settings = resolve(config, parse_assignments(["data.missing=[0, -999, M]", "data.node=007", "data.decimal=,"]))
-    assert (settings.data.targets, settings.train.learning_rate, settings.train.precision) == (("NO",), 0.001, "32")
+    assert (settings.data.targets, settings.train.learning_rate, settings.train.precision) == (
+        ("NO", "007"),
+        0.001,
+        "32",
+    )
     assert (settings.data.missing, settings.data.node, settings.data.decimal) == (("0", "-999", "M"), "007", ",")
     assert settings.data.files == (str(tmp_path / "a.csv"),)
     assert resolve(write(tmp_path, to_yaml(settings), "again.yaml")) == settings

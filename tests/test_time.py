@@ -232,3 +232,18 @@ def test_weeks_and_months_as_statistics_offices_write_them(step, spelling):
     times = pd.date_range("2020-06-01", periods=40, freq=step)
     panel = read(series(times.strftime(spelling)))
     assert list(panel.clock.times(np.arange(len(panel)))) == list(times)
+
+
+@pytest.mark.parametrize("start", ["1949-01-01", "1965-06-01", "1998-11-01", "2010-01-01"])
+@pytest.mark.parametrize(("spelling", "step"), [("%b-%y", "MS"), ("%d/%m/%y", "7D")])
+def test_years_of_two_digits_stay_in_one_run(tmp_path, start, spelling, step):
+    times = pd.date_range(start, pd.Timestamp(start) + pd.DateOffset(years=6), freq=step)
+    pd.DataFrame({"A": range(len(times))}, times).to_csv(tmp_path / "x.csv", date_format=spelling)
+    panel = read(tmp_path / "x.csv")
+    assert (panel.clock.start, panel.values.ravel().tolist()) == (times[0], list(range(len(times))))
+
+
+def test_days_without_a_year_are_not_taken_for_months(tmp_path):
+    pd.DataFrame({"A": range(90)}, pd.date_range("2024", periods=90)).to_csv(tmp_path / "x.csv", date_format="%b-%d")
+    with pytest.raises(InputError, match="'Jan-01' have no year"):
+        read(tmp_path / "x.csv")

@@ -1,6 +1,7 @@
 """Merge defaults, a YAML file, flags and `--set` into Settings, and write them back."""
 
 import re
+import reprlib
 from collections.abc import Iterable, Mapping
 from io import StringIO
 from os import PathLike
@@ -21,6 +22,7 @@ _FLAG_KEYS = (
     *("data.targets", "forecast.horizon", "forecast.history", "model.name", "train.seed", "train.devices"),
 )
 _LIST_KEYS = ("data.missing", "data.time", "data.names", "data.angles", "data.future", "data.static")
+_NULLS = ("", "~", "null", "Null", "NULL")
 _SAMPLE_JOB = {"data.targets": ["temperature"], "forecast.horizon": "3h"}
 
 
@@ -29,7 +31,7 @@ def resolve(config: Path | None, *overrides: Mapping[str, Any]) -> Settings:
     from_file = _read_yaml(config) if config else {}
     given = {key: value for layer in overrides for key, value in _known(layer, "").items()}
     merged = from_file | _with_absolute_paths(given, Path.cwd())
-    if merged.get("data.files") in (None, [], DEFAULT_SAMPLE, [DEFAULT_SAMPLE]):
+    if merged.get("data.files", []) in ([], DEFAULT_SAMPLE, [DEFAULT_SAMPLE]):
         merged = _SAMPLE_JOB | merged | {"data.files": DEFAULT_SAMPLE}
     return _validated(merged, dict.fromkeys(from_file.keys() - given.keys(), f"{config}: "))
 
@@ -99,29 +101,40 @@ def to_yaml(settings: Settings) -> str:
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        document = YAML(typ="safe", pure=True).load(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check the path given to --config.") from None
-    except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{path}{place}: not valid YAML ({getattr(error, 'problem', error)}). Correct it.") from None
-    if not isinstance(document, dict | None):
-        raise InputError(f"{path}: expected sections of settings, like 'model:' with '  hidden: 64' under it.")
     flat: dict[str, Any] = {}
-    for section, values in (document or {}).items():
+    for section, values in _sections(path).items():
         if isinstance(values, dict):
             flat |= {f"{section}.{key}": value for key, value in values.items()}
         elif section not in Settings.model_fields:
             flat[str(section)] = values
-        elif values is not None:
+        elif values not in _NULLS:
             example = next(key for key in _KEYS if key.startswith(f"{section}.")).partition(".")[2]
             raise InputError(
-                f"{path}: {section!r} is a section, but it holds {values!r}. "
+                f"{path}: {section!r} is a section, but it holds {reprlib.repr(values)}. "
                 f"Put its settings on indented lines under it, like '{example}: VALUE' with a plain space."
             )
-    return _with_absolute_paths(_known(flat, f"{path}: "), path.parent)
+    for key, value in _known(flat, f"{path}: ").items():
+        if not all(isinstance(item, str) for item in (value if isinstance(value, list) else [value])):
+            raise InputError(f"{path}: {key} holds {reprlib.repr(value)}. Give it one value, or a list like [a, b].")
+    return _with_absolute_paths({key: None if value in _NULLS else value for key, value in flat.items()}, path.parent)
+
+
+def _sections(path: Path) -> dict[Any, Any]:
+    """Values stay text, as those of `--set` do, so that the id 007 is not 7."""
+    try:
+        text = path.read_bytes()
+        document = YAML(typ="base").load(text)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path given to --config.") from None
+    except (YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place, reason = f", line {mark.line + 1}" if mark else "", getattr(error, "problem", None) or str(error)
+        raise InputError(f"{path}{place}: not valid YAML ({reason.splitlines()[0][:200]}). Correct it.") from None
+    if not text.strip():
+        raise InputError(f"{path}: the file is empty. Put settings in it, or leave --config out.")
+    if not isinstance(document, dict) and document not in (None, ""):
+        raise InputError(f"{path}: expected sections of settings, like 'model:' with '  hidden: 64' under it.")
+    return document or {}
 
 
 def _known(layer: Mapping[str, Any], source: str) -> dict[str, Any]:

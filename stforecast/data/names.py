@@ -25,6 +25,15 @@ LATITUDE_NAMES = _spellings("latitude", "lat", "latitud", "breite")
 LONGITUDE_NAMES = _spellings("longitude", "lon", "lng", "long", "longitud", "laenge")
 X_NAMES, Y_NAMES = _spellings("x", "easting"), _spellings("y", "northing")
 HEIGHT_NAMES = _spellings("elevation", "altitude", "elev", "alti")
+NODE_NAMES = (
+    *(thing + suffix for thing in ("node", "station", "sensor", "detector", "site") for suffix in ("id", "")),
+    *("stn", "uniqueid", "locationid", "location", "city", "stationname", "name", "id"),
+)
+_NODE_WORDS = {
+    *("node", "station", "stations", "sta", "stn", "stid", "staid", "sensor", "detector", "site", "gauge", "wmo"),
+    *("icao", "poste", "estacion", "stazione", "capteur", "messstelle"),
+}
+_ID_WORDS = {"id", "no", "nr", "num", "number", "numer", "numero", "nummer", "code", "name", "key"}
 
 _PADDING = " \t\r\n\0"
 # Spaces that look like the plain one, and marks that do not show.
@@ -62,6 +71,19 @@ def words(name: str) -> tuple[str, ...]:
 def is_flag(name: str) -> bool:
     """Whether a column tells of the readings' quality, and is not one itself."""
     return bool(_FLAG.search(name))
+
+
+def names_a_node(column: str) -> bool:
+    """`Station ID`, `numer_sta`, or anything that ends like `station number`."""
+    parts = words(column)
+    if len(parts) > 2 and parts[-2] in _NODE_WORDS and parts[-1] in _ID_WORDS:
+        return True
+    return bool({*parts} & _NODE_WORDS) and {*parts} <= _NODE_WORDS | _ID_WORDS
+
+
+def lists_nodes(axis: str) -> bool:
+    """Whether a dimension, or a level of a header, is called like `station` or `stations`."""
+    return plain_name(axis).removesuffix("s") in NODE_NAMES
 
 
 def split_unit(header: str) -> tuple[str, str | None]:

@@ -1,27 +1,19 @@
 """From what the user named (files, folders, globs, archives, named sets) to plain files and objects."""
 
-import bz2
 import glob
-import gzip
-import lzma
 import re
-import tarfile
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import pandas as pd
-import pyarrow as pa
 
 from stforecast.config.settings import NAMED_PREFIXES
-from stforecast.data.limits import check_unpacked
 from stforecast.data.named import named_set
+from stforecast.data.unpacking import decompress, extract
 from stforecast.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,12 +39,6 @@ _SIGNATURES = {
     **{b"\x89HDF": "hdf5", b"GRIB": "grib", b"PAR1": "parquet"},
 }
 _PICKLES = {".pkl", ".pickle", ".pt", ".pth", ".joblib"}
-_DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": partial(pa.input_stream, compression="zstd"),
-}
 _NOT_DATA = re.compile(r"\.|~\$|__MACOSX|read_?me|licen[cs]e", re.IGNORECASE)
 _FORMS_THAT_WORK = {
     "readings": "CSV, Parquet, Excel, NetCDF, Zarr, GRIB, HDF5 or NPZ",
@@ -92,16 +78,16 @@ def expand_sources(sources: Source | Sequence[Source]) -> list[Any]:
 
 
 @contextmanager
-def reading(name: str, *errors: type[Exception]) -> Iterator[None]:
-    """Turn a library's complaint about a damaged file into a message."""
-    errors = (OSError, EOFError, *errors)
+def reading(name: str) -> Iterator[None]:
+    """Turn a library's complaint about a damaged file into a message. Decoders raise every kind of error for one."""
     try:
         yield
     except InputError:
         raise
-    except errors as error:
+    except Exception as error:
         reason = getattr(error, "strerror", None) or next(iter(str(error).splitlines()), type(error).__name__)
-        raise InputError(f"{name}: cannot be read ({reason}). Check the path, or export the file again.") from None
+        mend = "Check the path" if isinstance(error, FileNotFoundError | PermissionError) else "Copy or export it again"
+        raise InputError(f"{name}: cannot be read ({repr(reason)[1:-1][:200]}). {mend}.") from error
 
 
 def _items(source: Any, name: str | None, part: str, scratch: Path) -> list[Item]:
@@ -119,16 +105,16 @@ def _items(source: Any, name: str | None, part: str, scratch: Path) -> list[Item
         why = "a pickle can run code, so it is never opened" if suffix in _PICKLES else f"{suffix} files are not read"
         raise InputError(f"{name}: {why}. Give {_FORMS_THAT_WORK[part]}.")
     kind = "zarr" if source.is_dir() else _KINDS.get(suffix)
-    with reading(name, lzma.LZMAError, zlib.error, tarfile.TarError, zipfile.BadZipFile, RuntimeError):
+    with reading(name):
         source.stat()
         kind = kind or _kind_by_content(source)
         if kind not in ("compressed", "archive"):
             return [Item(name, source.stem, kind, source)]
         folder = Path(mkdtemp(dir=scratch))
         if kind == "compressed":
-            members = {_decompress(source, name, folder / source.stem): name}
+            members = {decompress(source, name, folder / source.stem): name}
         else:
-            _extract(source, name, folder)
+            extract(source, name, folder)
             members = {file: f"{name}/{file.relative_to(folder)}" for file in _files_in(folder, name)}
     if len(Path(name).parts) > 64:  # an archive can hold itself
         raise InputError(f"{name}: archives are nested too deeply. Unpack it yourself.")
@@ -147,25 +133,6 @@ def _object(source: object, name: str | None, part: str) -> Item:
     if kind not in ("frame", "xarray"):
         raise InputError(f"The {part} must be a path, a DataFrame or an xarray object, not {type(source).__name__}.")
     return Item(name or f"the {part} {type(source).__name__}", "value", kind, source)
-
-
-def _decompress(path: Path, name: str, plain: Path) -> Path:
-    with _DECOMPRESSORS[path.suffix.lower()](path) as packed, plain.open("wb") as file:
-        while chunk := packed.read(1 << 24):
-            check_unpacked(name, file.tell() + len(chunk))
-            file.write(chunk)
-    return plain
-
-
-def _extract(path: Path, name: str, folder: Path) -> None:
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as zipped:
-            check_unpacked(name, sum(member.file_size for member in zipped.infolist()))
-            zipped.extractall(folder)
-    else:
-        with tarfile.open(path) as tarred:
-            check_unpacked(name, sum(member.size for member in tarred))
-            tarred.extractall(folder, filter="data")
 
 
 def _is_folder(path: Path) -> bool:

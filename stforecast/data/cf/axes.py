@@ -12,8 +12,15 @@ import xarray as xr
 from stforecast.config.settings import DataSettings
 from stforecast.data.clock import DAYS_IN_YEAR, SINCE_1970
 from stforecast.data.grid import Grid
-from stforecast.data.names import LATITUDE_NAMES, LONGITUDE_NAMES, as_label, match_name, plain_name
-from stforecast.data.tabular.layout import NODE_NAMES
+from stforecast.data.names import (
+    LATITUDE_NAMES,
+    LONGITUDE_NAMES,
+    NODE_NAMES,
+    as_label,
+    lists_nodes,
+    match_name,
+    plain_name,
+)
 from stforecast.errors import InputError, listing, suggestion
 
 # For each role: its standard names, its units, and its usual names.
@@ -84,7 +91,7 @@ def find_space(name: str, dataset: xr.Dataset, time_dims: Collection[str], setti
         fields = [field for key, field in dataset.data_vars.items() if key not in describing_variables(dataset)]
         spanned = {str(dim) for field in fields if {*time_dims} & {*field.dims} for dim in field.dims}
         free = [dim for dim in map(str, dataset.dims) if dim in spanned and dim not in time_dims]
-        named = [dim for dim in free if plain_name(dim).removesuffix("s") in NODE_NAMES]
+        named = [dim for dim in free if lists_nodes(dim)]
         dims = named[:1] or ([] if position else [dim for dim in free if dataset.sizes[dim] > 1])
         if len(dims) > 1:
             raise InputError(

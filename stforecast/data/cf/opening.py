@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from stforecast.data.cf.damage import check_netcdf, check_zarr
 from stforecast.data.sources import Item, reading
-from stforecast.errors import InputError
+from stforecast.errors import InputError, python_command
 
 _CELLS_AT_ONCE = 4_000_000
 # What netCDF leaves in a cell that was never written, for the types that may be packed.
@@ -27,14 +28,15 @@ def open_datasets(item: Item) -> Iterator[list[xr.Dataset]]:
         return
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))  # about conventions that the writer bent
-        stack.enter_context(reading(item.name, ValueError, KeyError, RuntimeError, OverflowError))
+        stack.enter_context(reading(item.name))
         if item.kind == "grib":
-            datasets = _open_grib(item)
+            datasets = list(map(stack.enter_context, _open_grib(item)))
         else:
-            engine = "zarr" if item.kind == "zarr" else "netcdf4"
+            engine, check = ("zarr", check_zarr) if item.kind == "zarr" else ("netcdf4", check_netcdf)
             options: dict[str, Any] = {"cache": False, "decode_times": False, "decode_timedelta": False}
-            datasets = [xr.open_dataset(item.content.absolute(), engine=engine, **options)]
-        yield [_with_times(stack.enter_context(dataset)) for dataset in datasets]
+            datasets = [stack.enter_context(xr.open_dataset(item.content.absolute(), engine=engine, **options))]
+            check(item, datasets[0])
+        yield list(map(_with_times, datasets))
 
 
 def _with_times(dataset: xr.Dataset) -> xr.Dataset:
@@ -91,10 +93,9 @@ def _masked(variable: xr.DataArray) -> np.ndarray:
 def _open_grib(item: Item) -> list[xr.Dataset]:
     try:
         import cfgrib
-        from eccodes import GribInternalError
     except ImportError:
-        raise InputError(f"{item.name}: GRIB needs two more packages: pip install cfgrib eccodes") from None
-    with reading(item.name, GribInternalError):
-        # No index file is left beside the user's data, and a damaged message is not skipped.
-        options = {"indexpath": "", "errors": "raise"}
-        return cfgrib.open_datasets(str(item.content), backend_kwargs=options, decode_timedelta=True)
+        install = python_command("pip install cfgrib eccodes")
+        raise InputError(f"{item.name}: GRIB needs two more packages: {install}") from None
+    # No index file is left beside the user's data, and a damaged message is not skipped.
+    options = {"indexpath": "", "errors": "raise"}
+    return cfgrib.open_datasets(str(item.content), backend_kwargs=options, decode_timedelta=True)

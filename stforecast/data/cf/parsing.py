@@ -65,6 +65,8 @@ def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings) -> Iterator[
     if not dated.all() and owners is None:
         raise InputError(f"{name}: {time!r} is missing at position {int(dated.argmin()) + 1}. Drop that step.")
     times, calendar = read_times(stamps[dated])
+    if owners is None and len(time_dims) == 1:
+        _refuse_repeats(name, time, stamps)
     zone = settings.timezone or dataset.attrs.get("timezone") or getattr(dataset[time].dtype, "tz", None)
     if zone and calendar == "standard":  # CF times are in UTC
         times = _in_zone(name, times, str(zone))
@@ -89,6 +91,16 @@ def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings) -> Iterator[
                 if own_space or owners is not None or not space.dims
                 else replace(part, nodes=EVERYWHERE, grid=None)
             )
+
+
+def _refuse_repeats(name: str, time: str, stamps: np.ndarray) -> None:
+    """Exports overlap and clocks go back, which gives a time twice. Records that were lost give it more often."""
+    counts = pd.Series(stamps).value_counts()
+    if counts.iloc[0] > 2:
+        raise InputError(
+            f"{name}: {time!r} holds {counts.index[0]} {counts.iloc[0]:,} times, as in a damaged file. Export it again "
+            "with each time once or, if they are different stations', add --set data.node=NAME."
+        )
 
 
 def _dims_of_time_alone(dataset: xr.Dataset, time: str) -> list[str]:
@@ -153,9 +165,12 @@ def _placed(base: Records, dataset: xr.Dataset, space: Space, time_dims: list[st
     fixed = dataset.isel(dict.fromkeys(time_dims, 0), missing_dims="ignore")
     if len(space.dims) == 2:
         grid = build_grid(fixed, space)
+        if (ids := pd.Index(grid.ids.ravel())).has_duplicates:
+            twice = ids[ids.duplicated()][0]
+            raise InputError(f"{base.source}: several cells lie at {twice}. Give each its own coordinates.")
         space = space._replace(dims=(grid.rows, grid.columns))
         layout = f"a grid of {' × '.join(map(str, grid.ids.shape))} cells"
-        base = replace(base, layout=layout, grid=grid, nodes=Labels(tuple(grid.ids.ravel())))
+        base = replace(base, layout=layout, grid=grid, nodes=Labels(tuple(ids)))
         points = grid.points().reshape(-1, 2)
     else:
         ids = station_ids(base.source, fixed[_timeless(dataset, time_dims)], space, settings.node)

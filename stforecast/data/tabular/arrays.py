@@ -2,7 +2,6 @@
 
 import math
 import zipfile
-import zlib
 from contextlib import ExitStack
 from typing import IO, Any
 from zoneinfo import available_timezones
@@ -19,7 +18,7 @@ from stforecast.errors import InputError, listing
 
 def load_array(item: Item) -> np.ndarray:
     """The array of a .npy file, or of a .npz file that has one, or one called `data`."""
-    with reading(item.name, ValueError, zipfile.BadZipFile, zlib.error), ExitStack() as stack:
+    with reading(item.name), ExitStack() as stack:
         file: IO[bytes] = stack.enter_context(item.content.open("rb"))
         if item.content.suffix.lower() == ".npz":
             zipped = zipfile.ZipFile(file)
@@ -51,7 +50,7 @@ def read_pandas_hdf5(item: Item) -> dict[str, pd.DataFrame]:
     """Read with h5py what `DataFrame.to_hdf` wrote, because `read_hdf` unpickles."""
     import h5py
 
-    with reading(item.name, KeyError, ValueError), h5py.File(item.content) as file:
+    with reading(item.name), h5py.File(item.content) as file:
         if not (groups := _frame_groups(file)):
             raise InputError(f"{item.name}: it holds no pandas table. Give one in CSV or Parquet.")
         return {key: _frame(item.name, group) for key, group in groups.items()}

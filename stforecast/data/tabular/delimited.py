@@ -16,6 +16,7 @@ from stforecast.data.limits import check_text
 from stforecast.data.names import as_label
 from stforecast.data.sources import Item
 from stforecast.data.tabular.headers import HEADER_WITHIN_LINES, find_header, is_date, is_number
+from stforecast.data.tabular.stacking import two_row_header
 from stforecast.data.tabular.tables import Sheet
 from stforecast.errors import InputError
 
@@ -23,20 +24,12 @@ log = logging.getLogger(__name__)
 
 _SNIFFED_CHARACTERS = 2000
 _LONGEST_PREAMBLE = 1000
+_CELLS_COMPARED, _FEWEST_COMPARED = 10_000, 20
 _SEPARATORS = ",;\t|"
 
 
 def read_delimited(item: Item) -> Sheet:
-    check_text(item.name, item.content.stat().st_size)
-    text = item.content.read_bytes()  # as UTF-8 from here on
-    if not text.isascii() or b"\0" in text[:100]:
-        text = str(
-            charset_normalizer.from_bytes(text, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or ""
-        ).encode()
-    if not text or text.isspace():
-        raise InputError(
-            f"{item.name}: the file is empty, or is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8."
-        )
+    text = _as_utf8(item)
     try:
         lines = _first_lines(text)
         if (separator := _sniff(lines)) is None:  # columns lined up with spaces; a date keeps its time of day
@@ -47,12 +40,52 @@ def read_delimited(item: Item) -> Sheet:
     except csv.Error as error:
         raise InputError(f"{item.name}: this is not a text table ({error}). Export it again as CSV.") from None
     first_line, width = find_header(item.name, rows)
-    first_row = [as_label(cell) for cell in rows[first_line - 1] + [""] * width][:width]
+    top = [[as_label(cell) for cell in (row + [""] * width)[:width]] for row in rows[: first_line + 2]]
+    first_line, first_row = two_row_header(item.name, top, first_line) or (first_line, top[first_line - 1])
     first_row[0] = first_row[0].removeprefix("#").lstrip() or first_row[0]
     body = pa.py_buffer(text)[len("".join(lines[:first_line]).encode()) :]
     usual = next((row for row in reversed(rows) if len(row) == width and any(row)), first_row)
     cells = _cells(item.name, body, separator, [is_number(cell.strip()) for cell in usual], first_line)
+    if _ends_in_last_cell(text, cells):
+        _check_last_cell(item.name, cells.iloc[:, -1])
     return Sheet(item.name, item.label, first_row, cells, first_line, separator)
+
+
+def _as_utf8(item: Item) -> bytes:
+    check_text(item.name, item.content.stat().st_size)
+    text = item.content.read_bytes()
+    if not text.isascii() or b"\0" in text[:100]:
+        decoded = charset_normalizer.from_bytes(text, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        text = str(decoded or "").encode()
+    if not text or text.isspace():
+        raise InputError(
+            f"{item.name}: the file is empty, or is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8."
+        )
+    if (at := text.find(b"\0")) >= 0:
+        line = text.count(b"\n", 0, at) + 1
+        raise InputError(
+            f"{item.name}, line {line}: it holds zero bytes, as after a power cut or an unfinished download. "
+            "Copy the file again, or delete the line."
+        )
+    return text
+
+
+def _ends_in_last_cell(text: bytes, cells: pd.DataFrame) -> bool:
+    """With no line break or closing quote to show that the cell is whole."""
+    return len(cells) > 1 and bool(last := cells.iloc[-1, -1]) and text.endswith(last.encode())
+
+
+def _check_last_cell(name: str, column: pd.Series) -> None:
+    """Many whole files lack the last line break too, so a cut shows only in a cell that is shorter than the others."""
+    shapes = column.tail(_CELLS_COMPARED).str.replace(r"\d", "0", regex=True)
+    last, others = shapes.iloc[-1], shapes.iloc[:-1]
+    is_longer = others.str.startswith(last) & (others != last)
+    place = f"{name}, line {column.index[-1]}: the file ends in {column.iloc[-1][:60]!r}, with no line break"
+    is_unlike_all = is_longer.any() and not (others == last).any()
+    if is_unlike_all and len(others) >= _FEWEST_COMPARED:
+        raise InputError(f"{place}, and looks cut short. Copy it again or, if that cell is whole, add the line break.")
+    if is_unlike_all or is_longer.mean() > 0.5:
+        log.warning("%s. Cells above it are longer, so check that the file is whole.", place)
 
 
 def _first_lines(text: bytes) -> list[str]:

@@ -100,7 +100,8 @@ def _unnamed_list(
     sheet: Sheet, nodes: tuple[str, ...], decimal: str | None, kind: str
 ) -> tuple[list[np.ndarray], np.ndarray, str]:
     table = sheet.table(header=False)
-    if not sheet.first_line or table.frame.shape[1] > 3 or not (match_ids(sheet.first_row[:2], nodes) >= 0).any():
+    starts_with_node = (match_ids(sheet.first_row[:2], nodes) >= 0).any()
+    if not sheet.first_line or table.frame.shape[1] not in (2, 3) or not starts_with_node:
         raise InputError(
             f"{sheet.name}: give a square matrix, or an edge list whose header has source, target, and weight or "
             f"distance. This table starts with {listing(sheet.first_row)}."

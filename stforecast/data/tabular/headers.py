@@ -12,7 +12,9 @@ from stforecast.data.tabular.tables import NoReadings, Table
 
 HEADER_WITHIN_LINES = 200
 
+SHORT_MONTH = r"^(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)-(\d\d)$"  # as a spreadsheet shows months
 DATE = (
+    rf"{SHORT_MONTH}|"
     r"\d+[./-]\d+[./-]\d+|^(?:\w+,? )?(?:\d\d? )?[A-Za-z]{3,9}\.? (?:\d\d?,? (?:[\d:]+ .*)?)?\d{4}\b"
     r"|^\d{4}[年년] ?\d\d?[月월]|^\d{4}-?[MW]\d\d$|^[01]?\d/(?:19|20)\d\d$"
     r"|^\d\d?-[A-Za-z]{3}-\d\d|^\d{8}T\d\d|^(?:18|19|20)\d\d(?:[01]\d[0-3]\d(?:\d\d){0,3}|[-/][01]\d|-?Q[1-4])$"
@@ -61,7 +63,7 @@ def find_header(name: str, rows: list[list[str]]) -> tuple[int, int]:
         first = min([*full[:1], next(numeric, len(rows))])
     elif above := [line for line in full if line < dated]:
         # Facts about the station may be as wide as the table, so the header is the last row of names.
-        names = [line for line in above if not _are_units(rows[line])] or above[:1]
+        names = [line for line in above if not are_units(rows[line])] or above[:1]
         names = [line for line in names if not any(map(is_number, rows[line]))] or names[:1]
         first = ([line for line in names if _TIME_NAME.search("".join(rows[line][date_column:][:1]))] or names)[-1]
     else:
@@ -78,9 +80,9 @@ def without_notes(table: Table, has_header: bool) -> tuple[Table, dict[str, str]
         return table, {}, []
     top = [list(map(as_label, row)) for row in frame.head(_NOTE_ROWS).to_numpy(object)]
     leading = next((index for index, row in enumerate(top) if any(is_number(c) or is_date(c) for c in row)), 0)
-    dropped = np.arange(len(frame)) < (leading if any(map(is_date, top[leading])) or _are_units(top[0]) else 0)
+    dropped = np.arange(len(frame)) < (leading if any(map(is_date, top[leading])) or are_units(top[0]) else 0)
     units = {}
-    if dropped[0] and _are_units(top[0]):
+    if dropped[0] and are_units(top[0]):
         units = {column: unit.strip("()[]") for column, unit in zip(frame.columns, top[0], strict=True) if unit}
     for back, row in enumerate(frame.tail(_NOTE_ROWS).to_numpy(object)[:0:-1], 1):
         cells = [cell for cell in map(as_label, row) if cell]
@@ -112,6 +114,6 @@ def _first_dated_row(rows: list[list[str]], body: list[int]) -> tuple[int | None
     return None, 0
 
 
-def _are_units(row: Sequence[str]) -> bool:
+def are_units(row: Sequence[str]) -> bool:
     cells = [cell for cell in row[1:] if cell]
     return sum(is_unit(cell) and not re.match(r"\w.+[(\[]", cell) for cell in cells) > len(cells) / 2

@@ -12,6 +12,7 @@ from stforecast.data.names import (
     HEIGHT_NAMES,
     LATITUDE_NAMES,
     LONGITUDE_NAMES,
+    NODE_NAMES,
     X_NAMES,
     Y_NAMES,
     as_label,
@@ -19,6 +20,7 @@ from stforecast.data.names import (
     match_name,
     measures_in,
     named_columns,
+    names_a_node,
     plain_name,
     split_unit,
     words,
@@ -35,15 +37,6 @@ from stforecast.data.tabular.time_columns import (
 )
 from stforecast.data.tabular.unfolding import VALUE
 
-NODE_NAMES = (
-    *(thing + suffix for thing in ("node", "station", "sensor", "detector", "site") for suffix in ("id", "")),
-    *("stn", "uniqueid", "locationid", "location", "city", "stationname", "name", "id"),
-)
-_NODE_WORDS = {
-    *("node", "station", "stations", "sta", "stn", "stid", "staid", "sensor", "detector", "site", "gauge", "wmo"),
-    *("icao", "poste", "estacion", "stazione", "capteur", "messstelle"),
-}
-_ID_WORDS = {"id", "no", "nr", "num", "number", "numer", "numero", "nummer", "code", "name", "key"}
 _ID_NAME = re.compile(r"[\W_](?i:id|code)$|[a-z]I[dD]$|^(?i:identif)")
 _VARIABLE_NAMES = ("variable", "parameter", "measure", "metric", "element", "field", "variablename", "parametername")
 _VALUE_WORDS = {"value", "reading", "measurement", "concentration", "result"}
@@ -100,7 +93,7 @@ def planar_columns(table: Table) -> list[str]:
 
 
 def is_counter(column: str) -> bool:
-    return not column or bool(_COUNTER.fullmatch(plain_name(column)))
+    return bool(_COUNTER.fullmatch(plain_name(column)))
 
 
 def _name_variables(columns: list[str], is_alone: bool, unit_row: Mapping[str, str]) -> bool:
@@ -199,14 +192,6 @@ def _node_column(table: Table, others: list[str], stamps: list[str], variable: s
         if not repeats[column]:
             break
     return [min(repeats, key=repeats.__getitem__)]
-
-
-def names_a_node(column: str) -> bool:
-    """`Station ID`, `numer_sta`, or anything that ends like `station number`."""
-    parts = words(column)
-    if len(parts) > 2 and parts[-2] in _NODE_WORDS and parts[-1] in _ID_WORDS:
-        return True
-    return bool({*parts} & _NODE_WORDS) and {*parts} <= _NODE_WORDS | _ID_WORDS
 
 
 def _lists_measures(table: Table, column: str) -> bool:

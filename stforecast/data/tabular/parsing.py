@@ -18,6 +18,7 @@ from stforecast.data.tabular.headers import is_date, is_number, without_notes
 from stforecast.data.tabular.layout import Layout, find_layout
 from stforecast.data.tabular.numbers import NumberReader
 from stforecast.data.tabular.places import places_in_readings
+from stforecast.data.tabular.stacking import stacked
 from stforecast.data.tabular.tables import NoReadings, Sheet, Table
 from stforecast.data.tabular.time_columns import TimeColumns, find_time_columns, time_names
 from stforecast.data.tabular.times import in_zone, read_stamps
@@ -32,7 +33,7 @@ def parse_sheet(sheet: Sheet, settings: DataSettings, is_alone: bool, steps_befo
     """`steps_before` counts the rows of earlier files, which a table without times follows on from."""
     has_header = _has_header(sheet) if settings.header is None else settings.header
     table, units, dropped = without_notes(sheet.table(has_header), has_header)
-    table = unfolded(table) if has_header else _with_names(table, settings)
+    table = unfolded(stacked(table)) if has_header else _with_names(table, settings)
     time = find_time_columns(table, () if table.is_unfolded else settings.time)
     if time is None and not settings.start:
         raise NoReadings(
@@ -214,12 +215,10 @@ def _long(
     pairs = [split_unit(header) for header in headers]
     bare = [name for name, _ in pairs]
     names = tuple(header if bare.count(name) > 1 else name for header, name in zip(headers, bare, strict=True))
-    listed = _units_by_row(table, layout, names, by_row)
-    units = {name: own[0] for name, own in listed.items() if len(own) == 1}
+    units = _units_by_row(table, layout, names, by_row)
     for name, header, (_, unit) in zip(names, headers, pairs, strict=True):
         if stated := unit or unit_row.get(header):
             units[name] = stated
-    mixed = [f"{name} in {unit}" for name, own in listed.items() if len(own) > 1 for unit in own]
     is_shared = not layout.node and len(named_columns(settings.future, headers)) == len(headers)
     coordinates, facts = places_in_readings(table, records.nodes, layout.planar, settings.decimal)
     return replace(
@@ -234,19 +233,20 @@ def _long(
         units=units,
         coordinates=coordinates,
         facts=facts,
-        notes={**records.notes, "found {}, and converted nothing. Give each variable one unit": mixed},
     )
 
 
-def _units_by_row(table: Table, layout: Layout, names: tuple[str, ...], by_row: Labels | None) -> dict[str, list[str]]:
-    """Each variable's units, where a row holds one reading and a column tells its unit."""
+def _units_by_row(table: Table, layout: Layout, names: tuple[str, ...], by_row: Labels | None) -> dict[str, str]:
+    """Each variable's unit, where a row holds one reading and a column tells its unit."""
     column = table.find(("unit", "units", "unitsofmeasure", "uom"))
     if column is None or column in layout.node or (len(names) > 1 and not by_row):
         return {}
     codes, units = table.factorized(column)
     owners = np.zeros(1, int) if by_row is None or by_row.of_row is None else by_row.of_row.astype(int)
-    found: dict[str, list[str]] = {name: [] for name in names}
-    for pair in pd.unique(owners * len(units) + codes):
-        if (unit := as_label(units[pair % len(units)])) and not is_number(unit):
-            found[names[pair // len(units)]].append(unit)
+    found: dict[str, str] = {}
+    for row, pair in pd.Series(owners * len(units) + codes).drop_duplicates().items():
+        name, unit = names[pair // len(units)], as_label(units[pair % len(units)])
+        if unit and not is_number(unit) and found.setdefault(name, unit) != unit:
+            problem = f"{name!r} is in {unit!r} here, but in {found[name]!r} above."
+            raise table.fault(row, column, f"{problem} Convert one or, if these are no units, rename the column.")
     return found

@@ -8,11 +8,20 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from stforecast.data.names import HEIGHT_NAMES, LATITUDE_NAMES, LONGITUDE_NAMES, as_label, match_ids, report_respelled
+from stforecast.data.names import (
+    HEIGHT_NAMES,
+    LATITUDE_NAMES,
+    LONGITUDE_NAMES,
+    NODE_NAMES,
+    as_label,
+    match_ids,
+    names_a_node,
+    report_respelled,
+)
 from stforecast.data.panel import Coordinates
 from stforecast.data.records import Labels
 from stforecast.data.tabular.headers import is_number
-from stforecast.data.tabular.layout import NODE_NAMES, is_counter, names_a_node, planar_columns
+from stforecast.data.tabular.layout import is_counter, planar_columns
 from stforecast.data.tabular.numbers import NumberReader
 from stforecast.data.tabular.tables import Sheet, Table
 from stforecast.errors import InputError, listing
@@ -47,7 +56,11 @@ def read_node_table(sheet: Sheet, nodes: tuple[str, ...], decimal: str | None = 
     id_column, order = _id_column(table, nodes, columns)
     table, positions = replace(table, frame=table.frame[order >= 0]), order[order >= 0]
     others = [column for column in table.frame if column not in (id_column, *columns) and not is_counter(column)]
-    facts = _facts(table, positions, len(nodes), others, decimal)
+    # What changes from row to row, as readings do, is no fact about a node.
+    fixed = [column for column in others if table.groups([id_column, column])[1] == table.groups([id_column])[1]]
+    facts = _facts(table, positions, len(nodes), fixed, decimal)
+    if not columns and len(fixed) < len(others):
+        raise InputError(f"{table.name}: a node has several rows that differ. A node table has one for each.")
     if not columns:
         return NodeTable(table.name, None, facts, order)
     places = _places(table, positions, nodes, columns, decimal).drop_duplicates()

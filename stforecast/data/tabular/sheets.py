@@ -1,6 +1,7 @@
 """Load the sheets of a text file, a workbook, a Parquet or HDF5 file or a DataFrame."""
 
 import logging
+import warnings
 import zipfile
 from dataclasses import replace
 
@@ -9,14 +10,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from stforecast.data.limits import check_cells, check_unpacked
-from stforecast.data.names import as_label, measures_in, plain_name
+from stforecast.data.limits import check_cells
+from stforecast.data.names import as_label
 from stforecast.data.sources import Item, Source, opened, reading
 from stforecast.data.tabular.arrays import load_array, read_pandas_hdf5
 from stforecast.data.tabular.delimited import read_delimited
 from stforecast.data.tabular.headers import HEADER_WITHIN_LINES, find_header
-from stforecast.data.tabular.layout import NODE_NAMES
+from stforecast.data.tabular.stacking import joined_levels, two_row_header
 from stforecast.data.tabular.tables import NoReadings, Sheet
+from stforecast.data.unpacking import check_zip
 from stforecast.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -34,7 +36,7 @@ def read_sheets(item: Item) -> list[Sheet]:
         return [from_frame(item.name, key if len(frames) > 1 else item.label, frame) for key, frame in frames.items()]
     if item.kind == "numpy" and (array := load_array(item)).ndim == 2:
         return [from_frame(item.name, item.label, pd.DataFrame(array))]
-    with reading(item.name, pa.ArrowException):
+    with reading(item.name):
         if item.kind == "text":
             return [read_delimited(item)]
         if item.kind == "parquet":
@@ -53,7 +55,8 @@ def read_sheet(source: Source, part: str) -> Sheet:
 
 def from_frame(name: str, label: str, frame: pd.DataFrame) -> Sheet:
     if isinstance(frame.columns, pd.MultiIndex):
-        frame = _stacked(name, frame)
+        titles, pairs = list(map(as_label, frame.columns.names)), [list(map(as_label, pair)) for pair in frame.columns]
+        frame = frame.set_axis(joined_levels(name, titles, pairs), axis=1)
     if isinstance(frame.index, pd.PeriodIndex):
         frame = frame.to_timestamp()
     if any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index):
@@ -66,25 +69,12 @@ def from_frame(name: str, label: str, frame: pd.DataFrame) -> Sheet:
     return Sheet(name, label, header, frame.set_axis(pd.RangeIndex(1, len(frame) + 1)))
 
 
-def _stacked(name: str, frame: pd.DataFrame) -> pd.DataFrame:
-    """Columns for each variable and node, as `unstack` leaves them, become a long table."""
-    levels = range(frame.columns.nlevels)
-    named = [level for level in levels if plain_name(str(frame.columns.names[level])).removesuffix("s") in NODE_NAMES]
-    found = named or [level for level in levels if not measures_in(map(str, frame.columns.unique(level)))]
-    if len(levels) > 2 or len(found) != 1 or frame.columns.has_duplicates or frame.index.nlevels > 1:
-        raise InputError(
-            f"{name}: its columns have several levels. Keep the times in the index and two levels, one called node."
-        )
-    by_node = frame.set_axis(frame.columns.set_names("node", level=found[0]), axis=1)
-    return by_node.stack(found[0]).reset_index("node", allow_duplicates=True)
-
-
 def _is_nested(cells: pd.Series) -> bool:
     return bool(len(cells)) and (isinstance(cells.iloc[0], bytes) or pd.api.types.is_list_like(cells.iloc[0]))
 
 
 def _read_parquet(item: Item) -> Sheet:
-    with pyarrow.parquet.ParquetFile(item.content, pre_buffer=False) as file:
+    with pyarrow.parquet.ParquetFile(item.content, pre_buffer=False, page_checksum_verification=True) as file:
         rows, names = file.metadata.num_rows, file.schema_arrow.names
         check_cells(item.name, rows * len(names))
         floats = [field.name for field in file.schema_arrow if pa.types.is_floating(field.type)]
@@ -106,12 +96,11 @@ def _read_parquet(item: Item) -> Sheet:
 
 
 def _read_workbook(item: Item) -> list[Sheet]:
-    from python_calamine import CalamineError
-
-    with reading(item.name, CalamineError, ValueError, zipfile.BadZipFile):
+    # The warnings are calamine's, about the way that pandas calls it.
+    with reading(item.name), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         if zipfile.is_zipfile(item.content):
             with zipfile.ZipFile(item.content) as zipped:
-                check_unpacked(item.name, sum(member.file_size for member in zipped.infolist()))
+                check_zip(item.name, zipped)
         pages = pd.read_excel(
             item.content, None, header=None, dtype=object, engine="calamine", keep_default_na=False, na_values=[""]
         )
@@ -123,6 +112,7 @@ def _read_workbook(item: Item) -> list[Sheet]:
         name, label = (f"{item.name}, sheet {title!r}", title) if len(pages) > 1 else (item.name, item.label)
         rows = [[as_label(cell) for cell in row] for row in page.head(HEADER_WITHIN_LINES).to_numpy()]
         line, _ = find_header(name, rows)
+        line, labels = two_row_header(name, rows, line) or (line, rows[line - 1])
         cells = page.set_axis(pd.RangeIndex(1, len(page) + 1)).iloc[line:].infer_objects()
-        sheets.append(Sheet(name, label, rows[line - 1], cells, line))
+        sheets.append(Sheet(name, label, labels, cells, line))
     return sheets

@@ -108,8 +108,7 @@ class Sheet:
             frame = pd.concat([pd.DataFrame([labels], [self.first_line], frame.columns, dtype="str"), frame])
             labels = [str(index) if cell else "" for index, cell in enumerate(labels)]
         kept = [bool(label) or not self._blank(frame.iloc[:, index]).all() for index, label in enumerate(labels)]
-        if not header:
-            labels = [label or str(index) for index, label in enumerate(labels)]
+        labels = [label or ("unnamed" if header else str(index)) for index, label in enumerate(labels)]
         frame = frame.set_axis(_numbered_remarks(labels), axis=1)
         frame = frame if all(kept) else frame.loc[:, kept]
         # A row is empty only if its first cell is, so a full table is never scanned.
@@ -132,9 +131,12 @@ class Sheet:
         return (cells == "" if self.separator else cells.isna()).to_numpy()
 
 
-def _numbered_remarks(labels: list[str]) -> list[str]:
+def is_remark(label: str) -> bool:
     """Exports often follow each column of readings with one of the same name, such as `status`."""
+    return is_flag(label) or plain_name(label) in ("status", "unit", "units")
+
+
+def _numbered_remarks(labels: list[str]) -> list[str]:
     if len(set(labels)) == len(labels):
         return labels
-    is_remark = [is_flag(label) or plain_name(label) in ("status", "unit", "units") for label in labels]
-    return [f"{label} {index + 1}" if is_remark[index] else label for index, label in enumerate(labels)]
+    return [f"{label} {number}" if is_remark(label) else label for number, label in enumerate(labels, 1)]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from stforecast.data.tabular.headers import SHORT_MONTH
 from stforecast.data.tabular.tables import Table
 from stforecast.data.tabular.time_columns import TimeColumns
 from stforecast.data.tabular.time_parts import SPREADSHEET_ORIGIN, joined_spellings
@@ -96,8 +97,10 @@ def _parse(spellings: pd.Index, dayfirst: bool | None, place: str) -> Stamps:
         return Stamps(pd.to_datetime(spellings.str.replace("-", "") + "1", format="%GW%V%u", errors="coerce"), None)
     if spellings[:50].str.contains(r"[\dM] [A-Z]{3,4}$").any():
         spellings = _with_offsets_for_names(spellings)
+    if spellings[:50].str.match(SHORT_MONTH).any():
+        spellings = _first_days_of_months(spellings, place)
     if spellings[:50].str.match(_SHORT_YEAR).any():
-        spellings = spellings.str.replace(_SHORT_YEAR, lambda date: date[1] + _full_year(date[2]), regex=True)
+        spellings = _with_full_years(spellings)
     if not spellings[:50].str.match(_YEAR_LAST).any():
         return Stamps(_from_text(spellings, place), None)
 
@@ -129,8 +132,22 @@ def _with_offsets_for_names(spellings: pd.Index) -> pd.Index:
     return spellings
 
 
-def _full_year(digits: str) -> str:
-    return ("20" if digits < "69" else "19") + digits
+def _first_days_of_months(spellings: pd.Index, place: str) -> pd.Index:
+    """`Jan-10` is a month where `Feb-10` follows it, and a day without its year where `Jan-11` does."""
+    months, numbers = (column for _, column in spellings.str.extract(SHORT_MONTH).items())
+    if (months != months.shift()).mean() < 0.5 or months.nunique() == 1:
+        raise InputError(f"{place}: dates like {spellings[0]!r} have no year. Write them like {_EXAMPLE}.")
+    return pd.Index(("1-" + months + "-" + numbers).where(months.notna(), spellings.to_numpy()))
+
+
+def _with_full_years(spellings: pd.Index) -> pd.Index:
+    """Years from 50 on are of the last century, and so are those that lead up to them without a break."""
+    years, earliest = {*spellings.str.extract(_SHORT_YEAR)[1].dropna().astype(int)}, 50
+    while {earliest, earliest - 1} <= years:
+        earliest -= 1
+    return spellings.str.replace(
+        _SHORT_YEAR, lambda date: date[1] + ("20" if int(date[2]) < earliest else "19") + date[2], regex=True
+    )
 
 
 def _from_digits(spellings: pd.Index) -> pd.DatetimeIndex:

@@ -1,0 +1,80 @@
+"""Refuse the files whose libraries would read a lost part as zeros, or as whatever lies in memory."""
+
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from stforecast.data.limits import check_cells
+from stforecast.data.sources import Item
+from stforecast.errors import InputError
+
+_BLOSC_LENGTH = slice(12, 16)  # where a chunk states its own
+
+
+def check_netcdf(item: Item, dataset: xr.Dataset) -> None:
+    """HDF5, and so NetCDF-4, knows its own length. The classic formats do not."""
+    with item.content.open("rb") as file:
+        signature = file.read(4)
+    if signature.startswith(b"CDF") and not _holds_its_variables(item.content, dataset, signature[-1]):
+        raise InputError(f"{item.name}: the file is shorter than its header says. Copy or download it again.")
+
+
+def _holds_its_variables(path: Path, dataset: xr.Dataset, version: int) -> bool:
+    from scipy.io import netcdf_file  # slow to load
+
+    if version == 5:  # which SciPy does not read
+        lengths = (variable.size * variable.encoding["dtype"].itemsize for variable in dataset.variables.values())
+        return path.stat().st_size > sum(lengths)
+    try:
+        netcdf_file(path, mmap=True).close()
+    except (ValueError, TypeError, IndexError):
+        return False
+    return True
+
+
+def check_zarr(item: Item, dataset: xr.Dataset) -> None:
+    """Zarr leaves out a chunk that holds only the fill value, so a lost one shows only where that is no reading."""
+    import zarr
+
+    check_cells(item.name, sum(field.size for field in dataset.data_vars.values()))
+    group: Any = zarr.open_group(item.content, mode="r")
+    for key, variable in dataset.variables.items():
+        array, stored, absent = group[key], [], []
+        is_blosc = not array.shards and "blosc" in repr(array.compressors[-1:]).lower()
+        for name, cells in _chunks(array).items():
+            path = Path(item.content, array.path, name)
+            if not path.exists():
+                absent.append(name)
+                continue
+            stored.append(cells)
+            if is_blosc and _is_cut(path):
+                raise InputError(f"{item.name}: the chunk {key}/{name} is cut short or damaged. Copy the store again.")
+        fill = array.fill_value or 0
+        if not absent or not stored or key in dataset.dims or array.dtype.kind not in "iuf":
+            continue
+        is_gap = np.isnan(fill) or fill == variable.encoding.get("_FillValue")
+        if not is_gap and not any((array[cells] == fill).any() for cells in stored):
+            raise InputError(
+                f"{item.name}: the chunk {key}/{absent[0]} is missing, and would be read as {fill:g} throughout, which "
+                f"{key!r} is nowhere else. Copy the store again or, if that is right, save it as NetCDF."
+            )
+
+
+def _chunks(array: Any) -> dict[str, tuple[slice, ...]]:
+    """The cells in each of an array's files."""
+    lengths = array.shards or array.chunks
+    places = product(*(range(-(-size // length)) for size, length in zip(array.shape, lengths, strict=True)))
+    return {
+        array.metadata.encode_chunk_key(place): tuple(
+            slice(at * length, (at + 1) * length) for at, length in zip(place, lengths, strict=True)
+        )
+        for place in places
+    }
+
+
+def _is_cut(blosc_chunk: Path) -> bool:
+    with blosc_chunk.open("rb") as file:
+        return int.from_bytes(file.read(_BLOSC_LENGTH.stop)[_BLOSC_LENGTH], "little") != blosc_chunk.stat().st_size

@@ -1,0 +1,66 @@
+"""Headers of two levels, variable and node, as pandas' `unstack` leaves them.
+
+Whatever the format, the two are joined into one label, so that the table is like any other until it is stacked.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from stforecast.data.names import lists_nodes, measures_in
+from stforecast.data.tabular.headers import are_units, is_date, is_number
+from stforecast.data.tabular.tables import Table, is_remark
+from stforecast.errors import InputError
+
+_JOINT = "\x1f"
+
+
+def joined_levels(name: str, titles: Sequence[str], pairs: Sequence[Sequence[str]]) -> list[str]:
+    """A label for each column's pair. `titles` are the levels' own names."""
+    levels = list(zip(*filter(all, pairs), strict=True))
+    found = [at for at, title in enumerate(titles) if lists_nodes(title)]
+    found = found or [at for at, level in enumerate(levels) if not measures_in(level)]
+    if len(titles) != 2 or len(found) != 1:
+        raise InputError(f"{name}: its header has several levels. Keep two: one of variables, and one called node.")
+    return [_JOINT.join(pair[:: 1 if found[0] else -1]) if all(pair) else "".join(pair) for pair in pairs]
+
+
+def two_row_header(name: str, rows: list[list[str]], line: int) -> tuple[int, list[str]] | None:
+    """The last line and the labels, if the header that was found on this line is one level of two.
+
+    It is if its names repeat, or if pandas' row with the name of the index follows the two.
+    """
+    header = [label for label in rows[line - 1] if label and not is_remark(label)]
+    for top in range(max(line - 2, 0), min(line, len(rows) - 2)):
+        upper, lower, below = rows[top : top + 3]
+        if not _may_be_levels(upper, lower):
+            continue
+        names_index = not any(below[1:]) and not is_date(below[0])
+        spread = pd.Series(upper[1:]).replace("", None).ffill().fillna("").tolist()  # over merged cells
+        pairs = list(zip(spread, lower[1:], strict=True))
+        is_of_pandas = names_index and len({*spread}) < len(spread) and (not lower[0] or lists_nodes(lower[0]))
+        repeats = len({*header}) < len(header) and (names_index or is_date(below[0]))
+        if (is_of_pandas or repeats) and len({*pairs}) == len(pairs):
+            index = below[0] if names_index and below[0] else "time"
+            return top + 2 + names_index, [index, *joined_levels(name, [upper[0], lower[0]], pairs)]
+    return None
+
+
+def _may_be_levels(upper: list[str], lower: list[str]) -> bool:
+    """Ids may be numbers, but the names of variables are not."""
+    if any(is_date(row[0]) or are_units(row) for row in (upper, lower)):
+        return False
+    return any(upper[1:]) and all(lower[1:]) and not all(any(map(is_number, row)) for row in (upper, lower))
+
+
+def stacked(table: Table) -> Table:
+    """The table with a row for each node, and a column for each variable."""
+    paired = [column for column in table.frame.columns.tolist() if _JOINT in column]
+    if not paired:
+        return table
+    levels = pd.MultiIndex.from_tuples([column.split(_JOINT, 1) for column in paired])
+    readings = table.frame[paired].set_axis(levels, axis=1).stack(1)
+    lines, nodes = (readings.index.get_level_values(level) for level in (0, 1))
+    others = table.frame.drop(columns=paired).loc[lines].assign(node=nodes)
+    return replace(table, frame=others.assign(**{name: cells.array for name, cells in readings.items()}))
