@@ -16,11 +16,12 @@ from helpers import QUICK, quick_train, weather
 from stforecast import ForecastError, InputError
 from stforecast.config.settings import TrainSettings
 from stforecast.training.checkpoints import Checkpoints
-from stforecast.training.sharing import pack, unpack
+from stforecast.training.launchers import Place
+from stforecast.training.sharing import pack, share, unpack
 from stforecast.training.signals import Signals
 from stforecast.training.task import Step, Task
-from stforecast.training.team import Place, Team
-from stforecast.training.trainer import fit
+from stforecast.training.team import Team
+from stforecast.training.trainer import dismiss, fit
 
 X = torch.linspace(-0.4, 0.6, 21).view(7, 3)
 # Of three processes, the second gets the rows 1 and 4, which have no target at all.
@@ -40,7 +41,7 @@ def slope_problem():
             return Step(total / count.clamp(min=1), {"loss": (total.detach(), count)})
 
     class Rows:
-        fingerprint, batches_an_epoch = "", 1
+        batches_an_epoch = 1
 
         def training(self, step, progress, rows):
             return X[rows], Y[rows]
@@ -58,7 +59,7 @@ def test_uneven_masks_give_the_gradient_and_the_score_of_the_whole_batch(devices
         steps=1, devices=devices, device="cpu", precision="32", optimizer="adamw", average_weights=False
     )
     with Signals() as signals, Team.assemble(settings) as team:
-        state = fit(task, team.share(feed), settings, team, signals, Checkpoints(tmp_path, 1))
+        state = fit(task, share(team, feed), settings, team, signals, Checkpoints(tmp_path, 1))
     gradient = state.optimizer["state"][0]["exp_avg"] / 0.1  # Adam's first moment after one step
     assert gradient.item() == pytest.approx((2 * X * (0.5 * X - Y)).nanmean().item(), rel=1e-5)
     assert state.history[0]["train/loss"] == pytest.approx((0.5 * X - Y).square().nanmean().item())
@@ -96,14 +97,26 @@ def test_a_failure_in_another_process_ends_the_run_with_its_cause(readings):
 def test_large_arrays_are_mapped_and_not_copied(tmp_path):
     series = np.arange(100_000, dtype=np.float32)
     parcel = pack({"series": series, "name": "speed"}, tmp_path / "arrays")
-    content = unpack(parcel)
+    content = unpack(parcel, tmp_path / "arrays")
     assert len(parcel.pickled) < 1000 and not content["series"].flags.owndata
     assert (content["series"] == series).all() and content["name"] == "speed"
 
 
-def test_more_processes_than_windows_in_a_batch_are_refused(readings):
-    with pytest.raises(InputError, match=r"train\.batch_size is 2"):
-        quick_train(readings, {"train.batch_size": 2}, devices=3)
+@pytest.mark.parametrize(("settings", "devices"), [({"train.batch_size": 2}, 3), ({}, 64)])
+def test_more_processes_than_windows_in_a_batch_are_refused_before_any_starts(readings, settings, devices, monkeypatch):
+    monkeypatch.delattr(subprocess, "Popen")
+    with pytest.raises(InputError, match=rf"train\.batch_size must be at least {devices}"):
+        quick_train(readings, settings, devices=devices)
+
+
+def test_the_others_end_well_where_the_run_is_finished_whatever_lies_in_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "random.py").write_text("raise SystemExit('a script of the user')")
+    monkeypatch.chdir(tmp_path)
+    with Team.assemble(TrainSettings(devices=2, device="cpu")) as team:
+        (other,) = psutil.Process().children()
+        share(team, "a feed")
+        dismiss(team)
+        assert other.wait(60) == 0
 
 
 def test_srun_gives_each_task_its_place(monkeypatch):
@@ -133,12 +146,12 @@ def two_hosts():
             subprocess.run(["ip", "netns", "delete", name], capture_output=True)
 
 
-def test_two_hosts_train_one_model_through_torchrun(two_hosts, readings, tmp_path):
+def test_two_hosts_train_one_model_through_torchrun_on_the_files_of_the_first(two_hosts, readings, tmp_path):
     flags = [part for key, value in (QUICK | EXACT).items() for part in ("--set", f"{key}={value}")]
     hosts = []
     for rank, name in enumerate(two_hosts):
         (tmp_path / name).mkdir()  # they share no folder
-        readings.to_parquet(tmp_path / name / "data.parquet")
+        (readings.head(10) if rank else readings).to_parquet(tmp_path / name / "data.parquet")
         launcher = f"torch.distributed.run --nnodes 2 --node-rank {rank} --master-addr 10.77.0.1 --master-port 29500"
         job = "-m stforecast train data.parquet --horizon 3 --history 12 --out run"
         command = ["ip", "netns", "exec", name, sys.executable, "-m", *launcher.split(), *job.split(), *flags]

@@ -14,9 +14,10 @@ from torch.nn.functional import cross_entropy
 
 from stforecast.papers.recipe import Setup
 from stforecast.training.hardware import choose_device
+from stforecast.training.launchers import Place
 from stforecast.training.signals import Signals
 from stforecast.training.task import Step, Task
-from stforecast.training.team import Place, Team
+from stforecast.training.team import Team
 
 if TYPE_CHECKING:
     from stforecast.tracking.runs import Run

@@ -12,6 +12,11 @@ def choose_device(settings: TrainSettings) -> str:
     return "cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu"
 
 
+def require_gpus(count: int) -> None:
+    if count > (seen := torch.cuda.device_count()):
+        raise InputError(f"--devices is {count}, but torch sees {seen} GPUs. Use fewer, or add --set train.device=cpu.")
+
+
 def uses_bf16(settings: TrainSettings, device: str) -> bool:
     """Emulated bf16 is far slower than float32, so `auto` needs it in the hardware."""
     if settings.precision != "auto":

@@ -7,8 +7,7 @@ import subprocess
 import torch
 
 from stforecast.config.settings import TrainSettings
-from stforecast.errors import InputError
-from stforecast.training.hardware import choose_device
+from stforecast.training.hardware import choose_device, require_gpus
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +19,8 @@ def plan_slots(settings: TrainSettings, jobs: int | None, trainings: int) -> lis
     """The environment of each process. Threads that outnumber the cores would slow each other tenfold."""
     cores, each = torch.get_num_threads(), settings.devices
     if choose_device(settings) == "cuda":
-        busy, free = _gpus()
-        if each > len(busy + free):
-            raise InputError(f"--devices is {each}, but torch sees {len(busy + free)} GPUs. Use fewer.")
+        require_gpus(each)
+        busy, free = _busy_and_free_gpus()
         if len(free) < each:
             log.warning("Too few GPUs are free, so the least busy are shared with other programs.")
             free = (free + busy)[:each]
@@ -34,8 +32,8 @@ def plan_slots(settings: TrainSettings, jobs: int | None, trainings: int) -> lis
     return [slot | {"OMP_NUM_THREADS": str(max(cores // (len(slots) * each), 1))} for slot in slots]
 
 
-def _gpus() -> tuple[list[str], list[str]]:
-    """The busy and the free ones, least loaded first, as CUDA_VISIBLE_DEVICES names them."""
+def _busy_and_free_gpus() -> tuple[list[str], list[str]]:
+    """The least loaded first, as CUDA_VISIBLE_DEVICES names them."""
     count, loads = torch.cuda.device_count(), _loads()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = [name.strip() for name in visible.split(",")][:count] if visible else list(map(str, range(count)))

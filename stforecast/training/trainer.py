@@ -11,13 +11,14 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
 from stforecast.config.settings import TrainSettings
-from stforecast.errors import ForecastError, InputError
+from stforecast.errors import ForecastError
 from stforecast.training.checkpoints import Checkpoints, State
 from stforecast.training.feed import ClosingFeed, Feed, WindowsFeed
 from stforecast.training.hardware import uses_bf16
 from stforecast.training.module import Report, TaskModule
 from stforecast.training.plan import Plan
 from stforecast.training.progress import ProgressBar
+from stforecast.training.sharing import share
 from stforecast.training.signals import Signals
 from stforecast.training.task import Task
 from stforecast.training.team import Team
@@ -25,28 +26,48 @@ from stforecast.training.team import Team
 log = logging.getLogger(__name__)
 
 
-def assist(team: Team, signals: Signals) -> None:
-    """The whole part of a process that reads no files."""
-    fit(None, team.share(None), None, team, signals)
-
-
 def fit(
-    task: Task | None,
+    task: Task,
     feed: Feed,
-    settings: TrainSettings | None,
+    settings: TrainSettings,
     team: Team,
     signals: Signals,
     checkpoints: Checkpoints | None = None,
     report: Report = lambda history: None,
 ) -> State:
-    """Train from the last checkpoint, or else from the start. Each machine's first process gives the task."""
-    task, settings = team.share((task, settings), keep_own=True)
-    assert task is not None and settings is not None
-    own = (checkpoints.load() if checkpoints else State(), feed.fingerprint, uses_bf16(settings, team.device.type))
-    states, fingerprints, have_bf16 = zip(*team.gather(own), strict=True)
-    if len(set(fingerprints)) > 1:
-        raise InputError("The machines of this run have read different data. Give each the same files and settings.")
-    state, bf16 = states[0], all(have_bf16)
+    """The chief's part, once it has shared the feed: train from the last checkpoint, or else from the start."""
+    state = checkpoints.load() if checkpoints else State()
+    team.broadcast((task, settings, state))
+    _train(task, settings, state, feed, team, signals, checkpoints, report)
+    return state
+
+
+def assist(team: Team, signals: Signals) -> None:
+    """Any other process's part. It takes all from the chief, since two machines could prepare one file differently."""
+    if not team.place.local_rank:
+        log.info("This machine takes the data and the settings from the first.")
+    feed = share(team)
+    if job := team.broadcast():
+        task, settings, state = job
+        _train(task, settings, state, feed, team, signals, None, lambda history: None)
+
+
+def dismiss(team: Team) -> None:
+    """In place of `fit`, where the run is finished already."""
+    team.broadcast(None)
+
+
+def _train(
+    task: Task,
+    settings: TrainSettings,
+    state: State,
+    feed: Feed,
+    team: Team,
+    signals: Signals,
+    checkpoints: Checkpoints | None,
+    report: Report,
+) -> None:
+    bf16 = all(team.gather(uses_bf16(settings, team.device.type)))
     plan = Plan.of(settings, feed.batches_an_epoch, isinstance(feed, ClosingFeed))
     if team.is_chief:
         devices = f"{team.place.size} {team.device.type.upper()} processes"
@@ -55,7 +76,7 @@ def fit(
         if state.step:
             log.info("The run has resumed at step %d.", state.step)
     if plan.is_over(state):
-        return state
+        return
     # Processes on the CPU share one copy of the series instead.
     if isinstance(feed, WindowsFeed) and (team.device.type == "cuda" or team.place.size == 1):
         feed.settle_on(team.device)
@@ -74,7 +95,6 @@ def fit(
                 f"The GPU ran out of memory with batches of {settings.batch_size}. Lower train.batch_size or "
                 "model.hidden, spread the batch with --devices, or train on the CPU with train.device=cpu."
             ) from None
-    return state
 
 
 class _OwnMachine(LightningEnvironment):

@@ -6,7 +6,6 @@ Lightning's own launcher would run the user's whole script again in each, and re
 import logging
 import os
 import subprocess
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -15,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from stforecast.errors import ForecastError, Stopped
+from stforecast.training.children import start_child
 
 log = logging.getLogger(__name__)
 
@@ -23,31 +23,24 @@ _POLL_SECONDS = 0.02
 
 
 class Workers:
-    """They meet through a file, which needs no port. Each ends by itself when our end of its input closes."""
+    """They meet through a file, which needs no port."""
 
     def __init__(self, size: int, device_kind: str) -> None:
         self._scratch = TemporaryDirectory(prefix="stforecast-", ignore_cleanup_errors=True)
         self._folder, self._ended = Path(self._scratch.name), threading.Event()
         self.address = meeting_address(self._folder)
-        command = [sys.executable, "-m", "stforecast.training.worker", self._scratch.name, device_kind, str(size)]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
-        self._processes = {
-            # In a session of their own, so that Ctrl-C reaches the run once.
-            rank: subprocess.Popen(
-                [*command, str(rank)], stdin=subprocess.PIPE, env=environment, start_new_session=True
-            )
-            for rank in range(1, size)
-        }
+        program = ["-m", "stforecast.training.worker_program", self._scratch.name, device_kind, str(size)]
+        self._processes = {rank: start_child([*program, str(rank)]) for rank in range(1, size)}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._ended.set()
-        is_agreed = error is None or (isinstance(error, Stopped) and error.step is not None)
+        end_by_themselves = error is None or (isinstance(error, Stopped) and error.step is not None)
         for process in self._processes.values():
             with suppress(subprocess.TimeoutExpired):
-                process.wait(_GRACE_SECONDS * is_agreed)
+                process.wait(_GRACE_SECONDS if end_by_themselves else 0)
             process.kill()
             process.communicate()
         self._scratch.cleanup()

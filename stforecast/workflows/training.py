@@ -24,6 +24,7 @@ from stforecast.models.backbones import BackboneFactory
 from stforecast.reports.evidence import Witness
 from stforecast.training.checkpoints import Checkpoints
 from stforecast.training.feed import ClosingFeed, WindowsFeed
+from stforecast.training.sharing import share
 from stforecast.training.signals import Signals
 from stforecast.training.task import ForecastTask
 from stforecast.training.team import Team
@@ -95,33 +96,32 @@ def run_training(
     Under torchrun or srun only the first process returns. The others exit when the training is over.
     """
     with Signals() as signals, Team.assemble(settings.train) as team:
-        if team.is_chief:
-            run_folder.refuse_if_taken(out, resume)
-        if team.place.local_rank:
+        if not team.is_chief:
             from stforecast.training.trainer import assist
 
             assist(team, signals)
             raise SystemExit(0)
+        run_folder.refuse_if_taken(out, resume)
         with signals.at_once():
             forecaster, feed = _prepare(settings, tables, backbone, is_trial)
         team.place.require_rows(feed.batch_size)
         # Lightning takes seconds to load, which a fault in the data should not have to wait for.
-        from stforecast.training.trainer import fit
+        from stforecast.training.trainer import dismiss
 
-        feed = team.share(feed)
+        feed = share(team, feed)
         settings = with_choices(settings, feed.examples)
-        with torch.random.fork_rng(devices=[team.device] if team.device.type == "cuda" else []):
-            if not team.is_chief:
-                fit(_task(forecaster, settings), feed, settings.train, team, signals)
-                raise SystemExit(0)
-            with run_folder.claim(out, settings, digests_of(feed.examples, forecaster.graph), resume) as folder:
-                try:
-                    if run_folder.is_done(folder.path):
-                        return _finished(folder.path, backbone)
-                    return _lead(forecaster, feed, settings, folder, team, signals, watch, is_trial)
-                except Stopped as stop:
-                    stop.folder = folder.path
-                    raise
+        with (
+            torch.random.fork_rng(devices=[team.device] if team.device.type == "cuda" else []),
+            run_folder.claim(out, settings, digests_of(feed.examples, forecaster.graph), resume) as folder,
+        ):
+            try:
+                if run_folder.is_done(folder.path):
+                    dismiss(team)
+                    return _finished(folder.path, backbone)
+                return _lead(forecaster, feed, settings, folder, team, signals, watch, is_trial)
+            except Stopped as stop:
+                stop.folder = folder.path
+                raise
 
 
 def _prepare(

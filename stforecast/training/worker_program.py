@@ -3,21 +3,22 @@
 import os
 import shutil
 import sys
-import threading
 from pathlib import Path
 
 from stforecast.errors import Stopped
+from stforecast.training.children import when_parent_leaves
 from stforecast.training.signals import Signals
 from stforecast.training.workers import cause_file, meeting_address, ready_file
 
 
 def main(folder: Path, device_kind: str, size: int, rank: int) -> int:
-    threading.Thread(target=_end_with_the_chief, args=[folder], daemon=True).start()
+    when_parent_leaves(lambda: _tidy_up_and_exit(folder))
     try:
-        with Signals() as signals:
+        with Signals() as signals:  # before torch, which takes seconds to load
             import torch
 
-            from stforecast.training.team import Place, Team
+            from stforecast.training.launchers import Place
+            from stforecast.training.team import Team
             from stforecast.training.trainer import assist
 
             device = torch.device(f"cuda:{rank}" if device_kind == "cuda" else "cpu")
@@ -32,8 +33,7 @@ def main(folder: Path, device_kind: str, size: int, rank: int) -> int:
     return 0
 
 
-def _end_with_the_chief(folder: Path) -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _tidy_up_and_exit(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
 
