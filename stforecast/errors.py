@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+_LONGEST_NAME = 200
+
 
 class InputError(ValueError):
     """The user's file or setting is at fault. The message names the file, the place and the mend."""
@@ -35,7 +37,7 @@ def python_command(arguments: str) -> str:
 
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Quote the first few names. Quoting also keeps a name's control characters off the terminal."""
-    quoted = [repr(str(name)) for name in names]
+    quoted = [repr(str(name)[:_LONGEST_NAME]) for name in names]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
 

@@ -116,6 +116,23 @@ def test_a_stations_files_of_several_periods_are_one_node(tmp_path, table):
     assert read(tmp_path).fingerprint() == read(table).fingerprint()
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_pandas_may_leave_its_index_without_a_name(tmp_path, suffix):
+    wide = pd.DataFrame([[1.5, 2], [3, 4], [5, 6]], pd.date_range("2024", periods=3), ["A", "B"])
+    forms = [(wide, ("A", "B"), "x"), (wide.A.rename(None), ("0",), "x"), (wide.stack().rename("y"), ("A", "B"), "y")]
+    for frame, nodes, variable in forms:
+        path = tmp_path / f"x{suffix}"
+        frame.to_csv(path) if suffix == ".csv" else frame.to_excel(path, merge_cells=False)
+        panel = read(path)
+        assert (panel.nodes, panel.variables, panel.values[:, 0, 0].tolist()) == (nodes, (variable,), [1.5, 3, 5])
+
+
+def test_a_download_called_netcdf_may_be_an_archive_of_it(tmp_path, table):
+    table.set_index(["time", "node"]).to_xarray().to_netcdf(tmp_path / "data.nc")
+    packed = shutil.make_archive(tmp_path / "download", "zip", tmp_path, "data.nc")
+    assert read(shutil.move(packed, tmp_path / "download.nc")).fingerprint() == read(table).fingerprint()
+
+
 def test_times_may_run_along_the_header(tmp_path):
     days = pd.DataFrame([range(8), range(10, 18)], pd.Index(["Summit", "Minneapolis"], name="city"))
     days.set_axis(pd.date_range("2024-01-01", periods=8).date, axis=1).to_csv(tmp_path / "days.csv")

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from helpers import long_table
 
 from stforecast.cli.inspection import print_inspection
@@ -56,3 +57,9 @@ def test_the_command_prints_json_and_what_to_run_next_without_loading_torch(tmp_
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout)["next"].endswith("train 'my data.csv' --target temp --horizon 1h")
     assert not {"torch", "xarray", "mlflow"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_a_target_may_name_all_levels_of_a_field():
+    axes = {"time": pd.date_range("2024", periods=30), "level": [500, 850], "station": ["A", "B"]}
+    field = xr.DataArray(np.arange(120.0).reshape(30, 2, 2), axes, name="t")
+    assert inspect(field, settings={"data.targets": "T"})["suggested"]["target"] == "t_500"

@@ -14,9 +14,10 @@ from stforecast.data.limits import check_cells
 from stforecast.data.records import Records
 from stforecast.data.sources import Item
 from stforecast.data.tabular.arrays import is_pandas_hdf5
-from stforecast.data.tabular.parsing import WIDE, parse_array, parse_sheet
+from stforecast.data.tabular.parsing import WIDE, parse_sheet
 from stforecast.data.tabular.sheets import read_sheets
 from stforecast.data.tabular.tables import NoReadings, Sheet
+from stforecast.data.tabular.undated import parse_array
 from stforecast.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ def load_records(items: list[Item], settings: DataSettings) -> Loaded:
         return load_records(items, settings.model_copy(update={"layout": "long"}))
     _check_succession([part for part in records if part.is_counted and part.nodes.names])
     for refusal in refusals:
-        log.warning("No readings in %s.", str(refusal).partition(". ")[0])
+        log.warning("Left out of the readings: %s.", str(refusal).partition(". ")[0])
     return Loaded(records, [refusal.sheet for refusal in refusals if refusal.sheet])
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,6 +10,8 @@ import pandas as pd
 
 from stforecast.data.clock import Clock
 from stforecast.data.grid import Grid, Level
+from stforecast.data.names import require_names
+from stforecast.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,16 @@ class Panel:
             coordinates=places and replace(places, points=places.points[positions]),
             facts=None if facts is None else facts.iloc[positions].reset_index(drop=True),
         )
+
+    def targets_named(self, names: Iterable[str]) -> tuple[str, ...]:
+        """The variables that --target means. The name of a field, like `t`, stands for all of its levels."""
+        targets: list[str] = []
+        for name in names:
+            levels = [own for own, level in self.levels.items() if level.field.casefold() == name.casefold()]
+            targets += require_names(self.source, "--target", [name], self.variables, strict=not levels) or levels
+        if known := [name for name in targets if name in self.future]:
+            raise InputError(f"{known[0]!r} is both a target and in data.future. What is known needs no forecast.")
+        return tuple(dict.fromkeys(targets))
 
     def has_readings(self) -> np.ndarray:
         """Whether anything was observed, for each step."""

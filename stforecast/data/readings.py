@@ -11,7 +11,7 @@ import pandas as pd
 
 from stforecast.config.durations import format_duration
 from stforecast.config.settings import DataSettings
-from stforecast.data.angles import looks_like_angle
+from stforecast.data.cleaning import clean
 from stforecast.data.clock import Clock
 from stforecast.data.labelling import label_nodes, label_variables
 from stforecast.data.limits import check_shape
@@ -20,7 +20,6 @@ from stforecast.data.merging import Placed, count_readings, merge
 from stforecast.data.names import match_name, require_names
 from stforecast.data.panel import Coordinates, Panel
 from stforecast.data.records import UNNAMED, Labels, Records, numbered
-from stforecast.data.sentinels import implausible_markers, levels_of, listed_markers
 from stforecast.data.snapping import snap
 from stforecast.data.sources import Source, opened
 from stforecast.data.tabular.tables import Sheet
@@ -70,7 +69,7 @@ def read_panel(
     future = require_names(source, "data.future", settings.future, variables, strict=not trained)
     if not nodes or len(future) == len(variables):
         raise InputError(f"{source}: it has only {listing(variables)}, which data.future lists. Add the readings.")
-    sentinels, angles = _clean(source, records, variables, units, settings, trained)
+    sentinels, angles = clean(source, records, variables, units, settings, trained.markers if trained else None)
 
     axes = [(part.nodes.positions(nodes), part.variables.positions(variables)) for part in records]
     series = [
@@ -126,43 +125,6 @@ def _spelled_alike(records: list[Records]) -> tuple[list[Records], dict[str, str
         known += [name for name in names if name not in known]
         respelled.append(replace(part, variables=Labels(names, part.variables.of_row)))
     return respelled, units
-
-
-def _clean(
-    source: str,
-    records: list[Records],
-    variables: Collection[str],
-    units: Mapping[str, str],
-    settings: DataSettings,
-    trained: Trained | None,
-) -> tuple[dict[str, dict[float, int]], tuple[str, ...]]:
-    """Turn markers into gaps, before any average can hide them. Also find the angles."""
-    sentinels, angles = {}, []
-    for name in variables:
-        holders = [part for part in records if name in part.variables.names]
-        listed = listed_markers(settings.missing, name)
-        for part in holders:
-            part.blank(name, listed)
-        if trained:
-            known = match_name(name, list(trained.markers))
-            unfit = np.array(trained.markers[known] if known else [], np.float32)
-        else:
-            levels = levels_of(part.readings(name) for part in holders)
-            unfit = np.intersect1d(implausible_markers(levels), levels.values)
-            if looks_like_angle(name, units.get(name), np.setdiff1d(levels.values, unfit)):
-                angles.append(name)
-        if not len(unfit):
-            continue
-        treat = Records.blank if settings.mask_sentinels else Records.occurrences
-        if len(marks := np.concatenate([treat(part, name, unfit) for part in holders])):
-            found = pd.Series(marks).value_counts()
-            sentinels[name] = {float(f"{marker:.7g}"): int(count) for marker, count in found.items()}
-            counted = ", ".join(f"{marker:.7g} ({count:,} times)" for marker, count in list(found.items())[:4])
-            fate = "so taken for gaps (data.mask_sentinels overrides this)" if settings.mask_sentinels else "but kept"
-            log.warning("%s: %r has %s, far from its other readings, %s.", source, name, counted, fate)
-    if settings.angles is not None:
-        angles = list(require_names(source, "data.angles", settings.angles, variables, strict=not trained))
-    return sentinels, tuple(angles)
 
 
 def _check_size(source: str, shape: tuple[int, int, int], steps: list[np.ndarray], clock: Clock) -> None:

@@ -36,7 +36,7 @@ _SUFFIXES = {
 _KINDS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 _SIGNATURES = {
     **dict.fromkeys((b"CDF\x01", b"CDF\x02", b"CDF\x05"), "netcdf"),
-    **{b"\x89HDF": "hdf5", b"GRIB": "grib", b"PAR1": "parquet"},
+    **{b"\x89HDF": "hdf5", b"GRIB": "grib", b"PAR1": "parquet", b"PK\x03\x04": "archive"},
 }
 _PICKLES = {".pkl", ".pickle", ".pt", ".pth", ".joblib"}
 _NOT_DATA = re.compile(r"\.|~\$|__MACOSX|read_?me|licen[cs]e", re.IGNORECASE)
@@ -107,7 +107,8 @@ def _items(source: Any, name: str | None, part: str, scratch: Path) -> list[Item
     kind = "zarr" if source.is_dir() else _KINDS.get(suffix)
     with reading(name):
         source.stat()
-        kind = kind or _kind_by_content(source)
+        if kind in (None, "netcdf"):  # data stores send GRIB and ZIP under the name that was asked for
+            kind = _kind_by_content(source) or kind or "text"
         if kind not in ("compressed", "archive"):
             return [Item(name, source.stem, kind, source)]
         folder = Path(mkdtemp(dir=scratch))
@@ -121,11 +122,11 @@ def _items(source: Any, name: str | None, part: str, scratch: Path) -> list[Item
     return [item for file, shown in members.items() for item in _items(file, shown, part, scratch)]
 
 
-def _kind_by_content(path: Path) -> str:
+def _kind_by_content(path: Path) -> str | None:
     if not path.is_file():  # a pipe can be read only once
-        return "text"
+        return None
     with path.open("rb") as file:
-        return _SIGNATURES.get(file.read(4), "text")
+        return _SIGNATURES.get(file.read(4))
 
 
 def _object(source: object, name: str | None, part: str) -> Item:

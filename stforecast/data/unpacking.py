@@ -32,7 +32,7 @@ def decompress(path: Path, name: str, plain: Path) -> Path:
 
 
 def extract(path: Path, name: str, folder: Path) -> None:
-    if path.suffix.lower() == ".zip":
+    if path.suffix.lower() not in (".tar", ".tgz"):
         with zipfile.ZipFile(path) as zipped:
             check_zip(name, zipped)
             zipped.extractall(folder)

@@ -13,7 +13,6 @@ from stforecast.config.resolving import resolve_call
 from stforecast.config.settings import Settings
 from stforecast.data.clock import DAY
 from stforecast.data.frozen import FrozenRule, has_suspicious_zeros
-from stforecast.data.names import require_names
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
 from stforecast.data.splits import split_steps
@@ -45,7 +44,7 @@ def run_inspection(settings: Settings, tables: Mapping[str, Any] | None = None) 
     has_readings = panel.has_readings()
     splits = split_steps(has_readings, settings.split)
     variables = {name: _variable(sourced, name, splits.train.stop, settings) for name in panel.variables}
-    wanted = require_names(panel.source, "--target", settings.data.targets, panel.variables)
+    wanted = panel.targets_named(settings.data.targets)
     target = wanted[0] if wanted else _likely_target(panel, variables, splits.train.stop)
     position = panel.variables.index(target)
     training = without_empty_cells(replace(panel, values=panel.values[: splits.train.stop]), splits.train.stop)

@@ -49,7 +49,7 @@ def find_time(name: str, dataset: xr.Dataset, settings: DataSettings) -> str:
         raise InputError(f"{name}: data.time is {settings.time[0]!r}, which holds no dates. {suggestion('', dated)}")
     if not dated:
         raise InputError(
-            f"{name}: none of {listing(dataset.variables)} holds dates. "
+            f"{name}: no variable holds dates (it has {listing(dataset.variables) or 'none outside groups'}). "
             'Give the time variable units like "hours since 2024-01-01".'
         )
 

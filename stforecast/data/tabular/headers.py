@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from stforecast.data.names import as_label
-from stforecast.data.tabular.tables import NoReadings, Table
+from stforecast.data.tabular.tables import NoReadings, Sheet, Table
 
 HEADER_WITHIN_LINES = 200
 
@@ -66,11 +67,32 @@ def find_header(name: str, rows: list[list[str]]) -> tuple[int, int]:
         names = [line for line in above if not are_units(rows[line])] or above[:1]
         names = [line for line in names if not any(map(is_number, rows[line]))] or names[:1]
         first = ([line for line in names if _TIME_NAME.search("".join(rows[line][date_column:][:1]))] or names)[-1]
+    elif dated and len(rows[dated - 1]) == width and filled[dated - 1] == {*range(2, width)} != set():
+        first = dated - 1  # an index of two levels, such as time and node
     else:
         first = len(rows) if any(len(cells) > max(width / 2, 1) for cells in filled[:dated]) else dated
     if first == len(rows):
         raise NoReadings(f"{name}: no row names every column. Put a header with a name for each above the readings.")
     return first + 1, width
+
+
+def starts_with_header(sheet: Sheet) -> bool:
+    """A first row of numbers is a header of ids only if it is unlike the readings under it."""
+    cells = [cell for cell in sheet.first_row if cell]
+    if sheet.first_line is None or not cells:
+        return True
+    if not sheet.first_row[0] and any(is_date(as_label(cell)) for cell in sheet.cells.iloc[:1, 0]):
+        return True  # as pandas writes an index without a name
+    if any(map(is_date, cells[:3])) and any(map(is_number, cells)):
+        return False
+    if sum(map(is_number, cells)) <= len(cells) / 2 or not is_number(cells[0]) or sheet.cells.empty:
+        return True
+    if not all(cell.isdecimal() for cell in cells) or len(set(cells)) < len(cells):
+        return False
+    ids, below = np.array(cells, float), pd.to_numeric(sheet.cells.head(50).to_numpy().ravel(), errors="coerce")
+    if len(ids) > 2 and (np.diff(ids) == 1).all():
+        return True
+    return bool((below % 1 > 0).mean() > 0.5 or (ids > np.nanmax(below, initial=0)).mean() > 0.5)
 
 
 def without_notes(table: Table, has_header: bool) -> tuple[Table, dict[str, str], list[int]]:

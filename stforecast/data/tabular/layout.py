@@ -71,7 +71,7 @@ def find_layout(
     if value:
         return Layout(not node and not variable, node, variable, [value], [], [])
     targets, future = named_columns(settings.targets, others), named_columns(settings.future, others)
-    planar = planar_columns(table) if node else []
+    planar = table.find_pair(X_NAMES, Y_NAMES) if node else []
     if planar and ({*planar} & targets or table.groups([*node, *planar])[1] > table.groups(node)[1]):
         planar = []  # they change, so they are readings
     others = [column for column in others if column not in planar]
@@ -87,13 +87,12 @@ def find_layout(
     return Layout(wide, node, variable, [column for column in others if kept[column]], skipped, planar)
 
 
-def planar_columns(table: Table) -> list[str]:
-    columns = [column for names in (X_NAMES, Y_NAMES) if (column := table.find(names))]
-    return columns if len(columns) == 2 else []
-
-
 def is_counter(column: str) -> bool:
     return bool(_COUNTER.fullmatch(plain_name(column)))
+
+
+def counts_up(cells: pd.Series) -> bool:
+    return bool((np.diff(pd.to_numeric(cells, errors="coerce").to_numpy(float)) == 1).all())
 
 
 def _name_variables(columns: list[str], is_alone: bool, unit_row: Mapping[str, str]) -> bool:
@@ -116,15 +115,10 @@ def _is_measure(table: Table, column: str, wide: bool) -> bool:
         return False
     if is_counter(column) or plain_name(column) in _FACTS:
         return False
-    return not (is_another_time(table, column) or _numbers_rows(table, column) or _grades_another(table, column))
-
-
-def _numbers_rows(table: Table, column: str) -> bool:
-    """`No` may be nitric oxide, or Norway, so its cells decide."""
-    if plain_name(column) not in ("no", "nr", "n", ""):
+    # `No` may be nitric oxide, or Norway, so its cells decide.
+    if plain_name(column) in ("no", "nr", "n", "") and len(table.frame) > 5 and counts_up(table.frame[column].head(50)):
         return False
-    numbers = pd.to_numeric(table.frame[column].head(50), errors="coerce").to_numpy(float)
-    return len(numbers) > 5 and bool((np.diff(numbers) == 1).all())
+    return not (is_another_time(table, column) or _grades_another(table, column))
 
 
 def _grades_another(table: Table, column: str) -> bool:

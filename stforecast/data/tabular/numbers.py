@@ -62,7 +62,7 @@ class NumberReader:
             if {dtype.kind for dtype in frame.dtypes} <= set("biuf") and frame.size:
                 block = frame.to_numpy(np.float32, not self._table.is_disposable, np.nan)
                 block.flags.writeable = True  # pandas lends a view only for reading
-                if not np.isinf([np.fmin.reduce(block, None), np.fmax.reduce(block, None)]).any():
+                if not has_infinities(block):
                     return list(columns), block
             values, found = np.empty((len(columns), len(frame)), np.float32), list[str]()
             for column, cells in frame.items():
@@ -167,6 +167,11 @@ class NumberReader:
             marker = shlex.quote(f"data.missing=[{json.dumps(str(self._table.frame[column].iloc[row])[:60])}]")
             other_mend = f", or if it marks a gap, add --set {marker}" if self._takes_missing else "."
             raise self._table.fault(row, column, f"{cell} {problem}. Correct it{other_mend}")
+
+
+def has_infinities(values: np.ndarray) -> bool:
+    """Without a mask as large as the values."""
+    return bool(np.isinf([np.fmin.reduce(values, None), np.fmax.reduce(values, None)]).any())
 
 
 def _sample_of_text(table: Table, columns: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Parse a sheet, or a bare array, of readings into Records."""
+"""Parse a sheet of readings into Records."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,15 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from stforecast.config.durations import parse_duration
 from stforecast.config.settings import DataSettings
-from stforecast.data.clock import Clock, parse_time
-from stforecast.data.limits import check_shape
 from stforecast.data.names import as_label, measures_in, named_columns, split_unit
 from stforecast.data.records import EVERYWHERE, UNNAMED, Labels, Records
-from stforecast.data.sources import Item
-from stforecast.data.tabular.arrays import load_array
-from stforecast.data.tabular.headers import is_date, is_number, without_notes
+from stforecast.data.tabular.headers import is_number, starts_with_header, without_notes
 from stforecast.data.tabular.layout import Layout, find_layout
 from stforecast.data.tabular.numbers import NumberReader
 from stforecast.data.tabular.places import places_in_readings
@@ -22,23 +17,24 @@ from stforecast.data.tabular.stacking import stacked
 from stforecast.data.tabular.tables import NoReadings, Sheet, Table
 from stforecast.data.tabular.time_columns import TimeColumns, find_time_columns, time_names
 from stforecast.data.tabular.times import in_zone, read_stamps
+from stforecast.data.tabular.undated import GIVE_TIMES, times_of_rows
 from stforecast.data.tabular.unfolding import VALUE, unfolded
 from stforecast.errors import InputError, listing
 
 WIDE = "wide, a column for each node (data.layout overrides this)"
-_NO_TIMES = "give the first time and the step, like --set data.start=2012-03-01 --set data.step=5min."
 
 
 def parse_sheet(sheet: Sheet, settings: DataSettings, is_alone: bool, steps_before: int) -> list[Records]:
     """`steps_before` counts the rows of earlier files, which a table without times follows on from."""
-    has_header = _has_header(sheet) if settings.header is None else settings.header
+    has_header = starts_with_header(sheet) if settings.header is None else settings.header
     table, units, dropped = without_notes(sheet.table(has_header), has_header)
     table = unfolded(stacked(table)) if has_header else _with_names(table, settings)
     time = find_time_columns(table, () if table.is_unfolded else settings.time)
     if time is None and not settings.start:
         raise NoReadings(
             f"{table.name}: none of the columns {listing(table.frame)} holds dates. Name it with "
-            f"--set data.time=NAME or, if each row is one step, {_NO_TIMES}"
+            f"--set data.time=NAME or, if each row is one step, {GIVE_TIMES} "
+            "A node table goes after --nodes, and a graph after --edges."
         )
     layout = find_layout(table, time, settings, is_alone, units)
     reader = NumberReader(table, layout.measures, settings.decimal, settings.missing)
@@ -50,7 +46,7 @@ def parse_sheet(sheet: Sheet, settings: DataSettings, is_alone: bool, steps_befo
     nodes = Labels.by_row(table.ids(*layout.node)) if layout.node else UNNAMED
     by_row = Labels.by_row(_in_one_case(table.ids(layout.variable))) if layout.variable else None
     if time is None:
-        times, dayfirst = _times_of_rows(table, settings, steps_before), None
+        times, dayfirst = times_of_rows(table, settings, steps_before), None
     else:
         times, dayfirst = read_stamps(table, time, settings.dayfirst)
         if settings.timezone:
@@ -94,34 +90,6 @@ def parse_sheet(sheet: Sheet, settings: DataSettings, is_alone: bool, steps_befo
     return [_long(records, table, layout, columns, by_row, units, settings)]
 
 
-def parse_array(item: Item, settings: DataSettings, steps_before: int) -> Records:
-    """[time, node] or [time, node, variable]. Nodes are numbered from 0."""
-    array = load_array(item)
-    if array.ndim not in (2, 3) or not array.size:
-        raise InputError(
-            f"{item.name}: its array is {list(array.shape)}. Give the whole series, as [time, node] or "
-            "[time, node, variable]."
-        )
-    array = np.atleast_3d(array)
-    check_shape(item.name, *array.shape)
-    if not settings.start:
-        raise NoReadings(f"{item.name}: an array has no times, so {_NO_TIMES}")
-    count = array.shape[2]
-    names = settings.names or tuple(f"{item.label}_{index}" for index in range(count))
-    if len(set(names)) != count:
-        raise InputError(f"{item.name}: it has {count} variables, so data.names needs {count} different names.")
-    variables = Labels(names) if settings.names or count > 1 else UNNAMED
-    nodes = Labels(tuple(map(str, range(array.shape[1]))))
-    times = _counted_times(item.name, settings, steps_before + np.arange(len(array)))
-    with np.errstate(over="ignore"):
-        values = array.astype(np.float32, copy=False)
-    if np.isinf([np.fmin.reduce(values, None), np.fmax.reduce(values, None)]).any():
-        place = np.unravel_index(np.isinf(values).argmax(), values.shape)
-        raise InputError(f"{item.name}: the reading at {list(map(int, place))} is too large. Make it NaN.")
-    layout = "an array over time, node and variable (data.names names the variables)"
-    return Records(item.name, item.label, layout, times, values, nodes, variables, is_counted=True)
-
-
 def _in_one_case(variables: pd.Categorical) -> pd.Categorical:
     """Each word in its commonest letter case. Symbols such as `t` and `T` may be different variables."""
     usual: dict[str, str] = {}
@@ -140,43 +108,6 @@ def _with_names(table: Table, settings: DataSettings) -> Table:
     if len(set(names)) < len(names) or len(names) > frame.shape[1]:
         raise InputError(f"{table.name}: it has {frame.shape[1]} columns. Give data.names no more, and none twice.")
     return replace(table, frame=frame.iloc[:, : len(names)].set_axis(names, axis=1))
-
-
-def _has_header(sheet: Sheet) -> bool:
-    """A first row of numbers is a header of ids only if it is unlike the readings under it."""
-    cells = [cell for cell in sheet.first_row if cell]
-    if sheet.first_line is None or not cells:
-        return True
-    if any(map(is_date, cells[:3])) and any(map(is_number, cells)):
-        return False
-    if sum(map(is_number, cells)) <= len(cells) / 2 or not is_number(cells[0]) or sheet.cells.empty:
-        return True
-    if not all(cell.isdecimal() for cell in cells) or len(set(cells)) < len(cells):
-        return False
-    ids, below = np.array(cells, float), pd.to_numeric(sheet.cells.head(50).to_numpy().ravel(), errors="coerce")
-    if len(ids) > 2 and (np.diff(ids) == 1).all():
-        return True
-    return bool((below % 1 > 0).mean() > 0.5 or (ids > np.nanmax(below, initial=0)).mean() > 0.5)
-
-
-def _times_of_rows(table: Table, settings: DataSettings, steps_before: int) -> pd.DatetimeIndex:
-    rows = np.asarray(table.frame.index - table.frame.index[0])
-    if table.separator and rows[-1] >= len(rows):
-        line = table.frame.index[0] + int((rows != np.arange(len(rows))).argmax())
-        raise InputError(
-            f"{table.name}, line {line}: without times, an empty line may or may not be a step. "
-            "Delete it, or fill its cells with NaN."
-        )
-    return _counted_times(table.name, settings, steps_before + rows)
-
-
-def _counted_times(name: str, settings: DataSettings, steps: np.ndarray) -> pd.DatetimeIndex:
-    if not settings.step:
-        raise InputError(f"{name}: it has no times, so {_NO_TIMES}")
-    has_offset = getattr(pd.to_datetime(settings.start, format="ISO8601", errors="coerce"), "tz", None)
-    start = parse_time("data.start", settings.start, settings.timezone or ("UTC" if has_offset else None))
-    start = start.tz_convert(settings.timezone) if settings.timezone else start
-    return Clock(start, pd.Timedelta(parse_duration(settings.step))).times(steps)
 
 
 def _blamer(table: Table, time: TimeColumns | None) -> Callable[[int, str], InputError]:

@@ -13,6 +13,8 @@ from stforecast.data.names import (
     LATITUDE_NAMES,
     LONGITUDE_NAMES,
     NODE_NAMES,
+    X_NAMES,
+    Y_NAMES,
     as_label,
     match_ids,
     names_a_node,
@@ -21,7 +23,7 @@ from stforecast.data.names import (
 from stforecast.data.panel import Coordinates
 from stforecast.data.records import Labels
 from stforecast.data.tabular.headers import is_number
-from stforecast.data.tabular.layout import is_counter, planar_columns
+from stforecast.data.tabular.layout import counts_up, is_counter
 from stforecast.data.tabular.numbers import NumberReader
 from stforecast.data.tabular.tables import Sheet, Table
 from stforecast.errors import InputError, listing
@@ -52,7 +54,7 @@ def read_node_table(sheet: Sheet, nodes: tuple[str, ...], decimal: str | None = 
     table = sheet.table() if sum(map(is_number, sheet.first_row)) < 2 or not sheet.first_line else _named(sheet)
     table = _with_points_split(table)
     degrees = _degree_columns(table)
-    columns = degrees or planar_columns(table)
+    columns = degrees or table.find_pair(X_NAMES, Y_NAMES)
     id_column, order = _id_column(table, nodes, columns)
     table, positions = replace(table, frame=table.frame[order >= 0]), order[order >= 0]
     others = [column for column in table.frame if column not in (id_column, *columns) and not is_counter(column)]
@@ -114,8 +116,7 @@ def _with_points_split(table: Table) -> Table:
 
 
 def _degree_columns(table: Table) -> list[str]:
-    columns = [column for names in (LATITUDE_NAMES, LONGITUDE_NAMES) if (column := table.find(names))]
-    return columns if len(columns) == 2 else []
+    return table.find_pair(LATITUDE_NAMES, LONGITUDE_NAMES)
 
 
 def _id_column(table: Table, nodes: tuple[str, ...], coordinates: list[str]) -> tuple[str, np.ndarray]:
@@ -126,8 +127,9 @@ def _id_column(table: Table, nodes: tuple[str, ...], coordinates: list[str]) -> 
     # A spreadsheet turns the id 007 into 7. Any column of numbers might match so, hence only those named like ids.
     as_numbers = {column: column in named or names_a_node(column) for column in candidates}
     positions = {column: match_ids(ids[column], nodes, as_numbers[column]) for column in candidates}
+    counters = {column for column in candidates if is_counter(column) and counts_up(table.frame[column])} - {*named}
     ranks = {
-        column: (column in named or not _numbers_rows(table, column), len({*found} - {-1}), column in named)
+        column: (column not in counters, len({*found} - {-1}), column in named)
         for column, found in positions.items()
         if (found >= 0).any()
     }
@@ -144,10 +146,6 @@ def _id_column(table: Table, nodes: tuple[str, ...], coordinates: list[str]) -> 
     log.info("%s: node ids are in %r.", table.name, best)
     report_respelled(table.name, ids[best], positions[best], nodes)
     return best, positions[best]
-
-
-def _numbers_rows(table: Table, column: str) -> bool:
-    return is_counter(column) and (np.diff(pd.to_numeric(table.frame[column], errors="coerce")) == 1).all()
 
 
 def _places(

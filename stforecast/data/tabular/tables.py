@@ -36,6 +36,11 @@ class Table:
         """The column with the first of these plain names that the table has."""
         return next((self._by_plain_name[name] for name in names if name in self._by_plain_name), None)
 
+    def find_pair(self, first: Iterable[str], second: Iterable[str]) -> list[str]:
+        """Both columns, such as latitude and longitude, or neither."""
+        columns = [column for names in (first, second) if (column := self.find(names))]
+        return columns if len(columns) == 2 else []
+
     @cached_property
     def _by_plain_name(self) -> dict[str, str]:
         return {plain_name(column): column for column in reversed(self.frame.columns.tolist())}
@@ -47,17 +52,22 @@ class Table:
 
     def ids(self, *columns: str) -> pd.Categorical:
         """Columns as ids, which are text as typed: 007 is not 7, and NA is a name. Several are joined by `_`."""
-        codes, count = self.groups(columns)
-        rows = np.empty(count, np.int64)
-        rows[codes] = np.arange(len(codes))
+        codes, distinct = self.distinct(columns)
         parts = []
-        for column in columns:
-            own, distinct = self.factorized(column)
-            parts.append([as_label(value) for value in distinct[own[rows]].tolist()])
+        for column, cells in distinct.items():
+            parts.append([as_label(value) for value in cells.tolist()])
             if not all(parts[-1]):
                 row = int(np.argmax(codes == parts[-1].index("")))
                 raise self.fault(row, column, "the id is empty. Fill it in or delete the row.")
         return pd.Categorical(list(map("_".join, zip(*parts, strict=True))))[codes]
+
+    def distinct(self, columns: Sequence[str]) -> tuple[np.ndarray, dict[str, pd.Index]]:
+        """Each row's group, and each column's cell in each group."""
+        codes, count = self.groups(columns)
+        rows = np.empty(count, np.int64)
+        rows[codes] = np.arange(len(codes))
+        factorized = {column: self.factorized(column) for column in columns}
+        return codes, {column: cells[own[rows]] for column, (own, cells) in factorized.items()}
 
     def factorized(self, column: str) -> tuple[np.ndarray, pd.Index]:
         """Each row's number among the column's distinct cells, and those. A long column is hashed only once."""
@@ -108,7 +118,7 @@ class Sheet:
             frame = pd.concat([pd.DataFrame([labels], [self.first_line], frame.columns, dtype="str"), frame])
             labels = [str(index) if cell else "" for index, cell in enumerate(labels)]
         kept = [bool(label) or not self._blank(frame.iloc[:, index]).all() for index, label in enumerate(labels)]
-        labels = [label or ("unnamed" if header else str(index)) for index, label in enumerate(labels)]
+        labels = [label or (f"unnamed {index + 1}" if header else str(index)) for index, label in enumerate(labels)]
         frame = frame.set_axis(_numbered_remarks(labels), axis=1)
         frame = frame if all(kept) else frame.loc[:, kept]
         # A row is empty only if its first cell is, so a full table is never scanned.

@@ -11,11 +11,8 @@ SPREADSHEET_ORIGIN = "1899-12-30"
 
 def joined_spellings(table: Table, columns: TimeColumns) -> tuple[np.ndarray, pd.Index]:
     """Each row's number among the distinct spellings of the times, and those."""
-    codes, count = table.groups(columns.names)
-    rows = np.empty(count, np.int64)
-    rows[codes] = np.arange(len(codes))
-    distinct = {name: table.factorized(name) for name in columns.names}
-    cells = pd.DataFrame({name: spellings[own[rows]] for name, (own, spellings) in distinct.items()})
+    codes, distinct = table.distinct(columns.names)
+    cells = pd.DataFrame(distinct)
     parts = {
         part: cells[column].astype("str").fillna("?").str.replace(r"^(\d+)\.0+$", r"\1", regex=True)
         for part, column in columns._asdict().items()
