@@ -111,6 +111,12 @@ def test_requests_of_the_wrong_kind_or_size_are_refused(port):
         assert connection.getresponse().status == 400
 
 
+def test_numbers_as_json_text_do_not_take_the_decimal_comma_of_files(model, recent):
+    answerer, rounded = Answerer(model, {"data.decimal": ","}), recent.round(3)
+    as_text, as_numbers = (table.to_json(orient="records").encode() for table in (rounded.astype(str), rounded))
+    assert answerer.answer(as_text, None) == answerer.answer(as_numbers, None)
+
+
 def test_a_few_rows_cannot_stand_for_a_huge_array(model):
     times = pd.date_range("2024-03-01", periods=3000, freq="5min").astype(str)
     table = pd.DataFrame({"time": times, "node": range(3000), "temp": 1.0, "rain": 0.0, "pressure": 1e5})

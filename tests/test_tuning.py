@@ -42,12 +42,25 @@ def test_the_first_trial_has_the_settings_as_given(tuning):
     assert tuning.trials.loc[1, "model.hidden"] == QUICK["model.hidden"]
 
 
+def test_the_first_trial_has_what_training_would_choose_from_the_data(data, tmp_path):
+    search = {"train.batch_size": "2..500", "forecast.history": list(range(2, 40))}
+    assert tune(data, tmp_path, 1, search).best == {"train.batch_size": 24, "forecast.history": "12"}
+
+
+def test_a_search_stops_if_its_file_changes_meanwhile(readings, tmp_path, monkeypatch):
+    readings.to_parquet(path := tmp_path / "live.parquet")
+    monkeypatch.setattr("stforecast.workflows.tuning._save", lambda *_: readings.head(2700).to_parquet(path))
+    with pytest.raises(stforecast.InputError, match="The data has changed since"):
+        tune(path, tmp_path / "out")
+
+
 def test_the_test_period_is_neither_used_nor_scored(tuning, readings, tmp_path):
     is_late = readings.time >= readings.time.unique()[800]
     altered = tune(readings.assign(temp=readings.temp.mask(is_late, readings.temp * 1000)), tmp_path, trials=2)
     pd.testing.assert_frame_equal(altered.trials.sort_index(), tuning.trials.sort_index().head(2))
     metrics = json.loads((tmp_path / "trial-001" / "metrics.json").read_text())
     assert (metrics["test"], list(metrics["splits"])) == (None, ["validation"])
+    assert metrics["steps"] == metrics["history"][-1]["step"]  # closing steps would change no score
 
 
 def test_a_search_that_is_killed_halfway_ends_as_an_unbroken_one(tuning, data, run, tmp_path):
@@ -87,6 +100,7 @@ def test_a_trial_that_is_far_behind_is_stopped_early(data, tmp_path, monkeypatch
         ("split.val=0.1..0.2", "would not be scored alike"),
         ("model.hiden=[8]", "Did you mean 'model.hidden'"),
         ("model.dropout=0.5..0.1", "rising numbers"),
+        ("forecast.history=1h..3h", 'takes a list, like "[1h, 3h]"'),
         ("model.dropout=0..2", "less than 1"),
     ],
 )

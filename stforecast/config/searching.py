@@ -113,6 +113,8 @@ def _choices(settings: Settings, key: str, values: Any) -> Span | list[Any]:
         return list(dict.fromkeys(checked(values)))
     if len(bounds := str(values).split("..")) == 2:
         low, high = checked(bound.strip() for bound in bounds)
-        if type(low) in (int, float) and low < high:
+        if type(low) not in (int, float):
+            raise InputError(f'--search {key}={values}: this setting takes a list, like "[{low}, {high}]".')
+        if low < high:
             return Span(low, high)
     raise InputError(f'--search {key}={values}: write rising numbers like 0.1..0.5, or a list like "[16, 32, 64]".')

@@ -46,7 +46,12 @@ class Answerer:
         with _notices() as notices, self._within_limits():
             if body.removeprefix(BOM_UTF8).lstrip()[:1] in (b"{", b"["):
                 table, at = _parse_json(body, at)
-                panel = self._read(table, "the readings DataFrame", {**reading_for(table), **self._settings}, notices)
+                settings = {
+                    **reading_for(table),
+                    **self._settings,
+                    "data.decimal": None,
+                }  # not the training files' mark
+                panel = self._read(table, "the readings DataFrame", settings, notices)
             else:
                 with TemporaryDirectory(prefix="stforecast-") as scratch:
                     file = Path(scratch, "value.csv")

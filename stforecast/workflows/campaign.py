@@ -1,34 +1,38 @@
 """What `compare` and `tune` share: a folder that the same command finds again, and a parent run in MLflow."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
-from uuid import uuid4
 
 from stforecast.config.settings import Settings
-from stforecast.drafts import replacing
 from stforecast.errors import InputError
 from stforecast.workflows import run_folder
 from stforecast.workflows.graphing import build_graph
-from stforecast.workflows.preparing import prepare
-from stforecast.workflows.recording import job_name, record_data
+from stforecast.workflows.identity import digest, digests_of, identify, terms_of
+from stforecast.workflows.preparing import prepare, with_choices
+from stforecast.workflows.recording import job_name, record_terms
 from stforecast.workflows.sourcing import read_sources
 
 if TYPE_CHECKING:
     from stforecast.tracking.runs import Run
-
-# The files count by their content, and the work may go on with other hardware.
-MAY_CHANGE = ("data.files", "data.nodes", "data.edges", "train.device", "train.checkpoint_minutes")
 
 
 class Campaign(NamedTuple):
     folder: Path
     key: str  # its own, and no other's
     run: "Run"
+    settings: Settings  # with what is chosen from the data
+    fingerprint: str
+
+    def require_same_data(self, metrics: Mapping[str, Any]) -> None:
+        """Each training reads the files anew, and a live export may have grown meanwhile."""
+        if metrics["fingerprint"] != self.fingerprint:
+            raise InputError(
+                f"The data has changed since {self.folder} was begun, so its scores cannot be compared. "
+                "Start again, on a copy that stays as it is."
+            )
 
 
 @contextmanager
@@ -39,57 +43,30 @@ def open_campaign(
     sourced = read_sources(settings, tables)
     examples = prepare(sourced, settings)
     graph, _ = build_graph(examples.training_panel(), sourced, settings)
-    fingerprint, schema = examples.windows.panel.fingerprint(), examples.windows.schema
-    places = [graph.edges.tolist(), graph.weights.round(3).tolist(), examples.windows.statistics.statics.tolist()]
-    terms = {key: value for key, value in settings.flat().items() if not key.startswith(MAY_CHANGE)}
-    terms = {key: value for key, value in (terms | dict(own_terms)).items() if value is not None}
-    digests = {"the readings": fingerprint, "the graph or the node table": _digest(places)}
-    folder = (out or Path("runs", f"{command}-{_digest([terms, digests, version('stforecast')])[:8]}")).absolute()
+    terms = {key: value for key, value in (terms_of(settings) | dict(own_terms)).items() if value is not None}
+    digests = digests_of(examples, graph)
+    folder = (out or Path("runs", f"{command}-{digest([terms, digests, version('stforecast')])[:8]}")).absolute()
 
     if not (identity := folder / f"{command}.json").is_file() and not run_folder.is_free(folder):
         raise InputError(f"{folder} exists, and is not from an earlier '{command}'. Choose another --out.")
     with run_folder.held(folder):
-        key, is_new = _identify(identity, json.loads(json.dumps(terms)), digests)
+        key, is_new = identify(identity, terms, digests)
 
         from stforecast.tracking.runs import tracked_run  # MLflow is slow to load
 
-        with tracked_run(key, is_new, f"{command} · {job_name(settings, schema)}", {"run_folder": str(folder)}) as run:
-            run.log_parameters(terms | {"data.fingerprint": fingerprint})
-            record_data(run, settings, examples, fingerprint)
+        name = f"{command} · {job_name(settings, examples.windows.schema)}"
+        with tracked_run(key, is_new, name, {"run_folder": str(folder)}) as run:
+            record_terms(run, terms, settings, examples)
+            campaign = Campaign(folder, key, run, with_choices(settings, examples), examples.fingerprint)
             del sourced, examples  # each training reads its own copy
-            yield Campaign(folder, key, run)
+            yield campaign
 
 
 def refuse_if_trained(folders: Iterable[Path], name: str) -> None:
     """For a backbone of the user's own: results from before an edit of its code would pass for new ones."""
-    if trained := [folder for folder in folders if any(folder.glob(f"{run_folder.CHECKPOINTS}/*.ckpt"))]:
-        raise InputError(
-            f"{trained[0]} holds an earlier training of {name}, whose code may have changed since. If it has not, "
-            "add --resume. If it has, give the class a new name, or choose another --out."
-        )
-
-
-def _digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _identify(path: Path, terms: dict[str, Any], digests: dict[str, str]) -> tuple[str, bool]:
-    """The key of the parent run, and whether it is new."""
-    if is_new := not path.exists():
-        with replacing(path) as draft:
-            draft.write_text(json.dumps({"key": uuid4().hex, "terms": terms, "digests": digests}, indent=2) + "\n")
-    try:
-        identity = json.loads(path.read_bytes())
-        key, before = identity["key"], dict(identity["terms"])
-        changes = [
-            f"{name} was {json.dumps(before.get(name))} and is now {json.dumps(terms.get(name))}"
-            for name in before | terms
-            if before.get(name) != terms.get(name)
-        ] or [f"the data has changed, in {part}" for part in digests if digests[part] != identity["digests"][part]]
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path}: the file is damaged. Choose another --out.") from None
-    if changes:
-        raise InputError(
-            f"{path.parent} cannot be carried on: {'; '.join(changes)}. Undo that, or choose another --out."
-        )
-    return key, is_new
+    for folder in folders:
+        if run_folder.is_done(folder) or any(folder.glob(f"{run_folder.CHECKPOINTS}/*.ckpt")):
+            raise InputError(
+                f"{folder} holds an earlier training of {name}, whose code may have changed since. If it has not, "
+                "add --resume. If it has, give the class a new name, or choose another --out."
+            )

@@ -22,7 +22,7 @@ from stforecast.reports.leaderboard import Leaderboard
 from stforecast.reports.wording import number
 from stforecast.tracking.store import nested_in
 from stforecast.training.slots import plan_slots
-from stforecast.workflows.campaign import open_campaign, refuse_if_trained
+from stforecast.workflows.campaign import Campaign, open_campaign, refuse_if_trained
 from stforecast.workflows.crew import Failure, Job, run_jobs
 from stforecast.workflows.recording import EVIDENCE, at_no_cost, read_metrics, record_page
 from stforecast.workflows.reporting import MEMBERS, read_comparison
@@ -87,7 +87,7 @@ def run_comparison(
                 refuse_if_trained([folder / member.folder_name], member.label)
         run.set_tags({"models": ", ".join(dict.fromkeys(member.label for member in members))})
         with nested_in(run.id):
-            failures = _train_members(members, folder, jobs, tables or {})
+            failures = _train_members(members, campaign, jobs, tables or {})
         if all(failures.values()):
             name, failure = next(iter(failures.items()))
             raise (InputError if isinstance(failure, InputError) else ForecastError)(
@@ -101,36 +101,31 @@ def run_comparison(
 
 
 def _train_members(
-    members: Sequence[Member], folder: Path, jobs: int | None, tables: Mapping[str, Any]
+    members: Sequence[Member], campaign: Campaign, jobs: int | None, tables: Mapping[str, Any]
 ) -> dict[str, Failure | None]:
+    folder, logs = campaign.folder, campaign.folder / "logs"
     failures: dict[str, Failure | None] = dict.fromkeys(member.folder_name for member in members)
     waiting = [
-        Job(
-            member.settings,
-            folder / member.folder_name,
-            folder / "logs" / f"{member.folder_name}.log",
-            tables,
-            member.backbone,
-        )
-        for member in members
-        if not is_done(folder / member.folder_name)
+        Job(member.settings, folder / name, logs / f"{name}.log", tables, member.backbone)
+        for member, name in zip(members, failures, strict=True)
+        if not is_done(folder / name)
     ]
     if finished := len(members) - len(waiting):
         log.info("%d of the %d members are finished already.", finished, len(members))
     if waiting:
         slots = plan_slots(members[0].settings.train, jobs, len(waiting))
-        log.info("Training %d members, %d at a time. Their logs are in %s.", len(waiting), len(slots), folder / "logs")
+        log.info("Training %d members, %d at a time. Their logs are in %s.", len(waiting), len(slots), logs)
         with closing(run_jobs(waiting, slots)) as endings:
             for count, (job, failure) in enumerate(endings, finished + 1):
                 failures[job.folder.name] = failure
-                news = f"FAILED. {failure}" if failure else _score(job.folder)
+                news = f"FAILED. {failure}" if failure else _score(campaign, job.folder)
                 log.info("[%d/%d] %s: %s", count, len(members), job.folder.name, news)
     lacking = ForecastError(f"It has no {EVIDENCE}. See its log, and delete its folder to train it again.")
     return {name: own or (None if (folder / name / EVIDENCE).exists() else lacking) for name, own in failures.items()}
 
 
-def _score(folder: Path) -> str:
-    metrics = read_metrics(folder)
+def _score(campaign: Campaign, folder: Path) -> str:
+    campaign.require_same_data(metrics := read_metrics(folder))
     return f"MAE {number((metrics['test'] or metrics['validation'])['mae'], digits=4)} after {metrics['seconds']:.0f} s"
 
 

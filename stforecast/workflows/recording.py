@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,6 @@ from stforecast.inference.storage import MANIFEST
 from stforecast.reports.evidence import RunRecord, Witness
 from stforecast.reports.wording import ahead, data_name, printable, skill
 from stforecast.workflows.run_folder import CONFIG, METRICS, MODEL
-from stforecast.workflows.scoring import tracked_names
 
 if TYPE_CHECKING:
     from stforecast.reports.pages import Page
@@ -32,7 +31,8 @@ log = logging.getLogger(__name__)
 
 REPORT, EVIDENCE = "report.html", "evidence.npz"
 _DRAW = "STFORECAST_REPORT"  # 0 leaves the drawing to `stforecast report`
-_TRACKED_BY_LEAD = ("mae_by_lead", "coverage_by_lead")
+_OF_A_BASELINE = ("mae", "mae_by_lead")
+_OF_THE_MODEL = (*_OF_A_BASELINE, "rmse", "mape", "pinball", "coverage", "width", "coverage_by_lead")
 
 
 def job_name(settings: Settings, schema: Schema) -> str:
@@ -46,23 +46,16 @@ def run_name(settings: Settings, forecaster: Forecaster) -> str:
     return f"{model_label(settings)} seed {settings.train.seed} · {job_name(settings, forecaster.schema)}"
 
 
-def record_start(run: "Run", settings: Settings, examples: Examples, fingerprint: str) -> None:
-    run.log_parameters(
-        settings.flat() | {"data.fingerprint": fingerprint, "data.shape": examples.windows.panel.values.shape}
-    )
-    record_data(run, settings, examples, fingerprint)
-
-
-def record_data(run: "Run", settings: Settings, examples: Examples, fingerprint: str) -> None:
+def record_terms(run: "Run", terms: Mapping[str, Any], settings: Settings, examples: Examples) -> None:
+    """The settings that are in force, and the data."""
     panel = examples.windows.panel
+    run.log_parameters({**terms, "data.fingerprint": examples.fingerprint, "data.shape": panel.values.shape})
     profile = {"num_rows": len(panel), "num_elements": panel.values.size, "nodes": len(panel.nodes)}
     span = {"start": panel.clock.label(0), "end": panel.clock.label(len(panel) - 1)}
-    run.log_dataset(data_name(settings), fingerprint, settings.data.files[0], profile | span)
+    run.log_dataset(data_name(settings), examples.fingerprint, settings.data.files[0], profile | span)
 
 
-def record_end(
-    run: "Run", forecaster: Forecaster, examples: Examples, folder: Path, witness: Witness | None = None
-) -> None:
+def record_end(run: "Run", forecaster: Forecaster, folder: Path, witness: Witness | None = None) -> None:
     """A resumed run may come here a second time. A trial has no `witness`, and gets neither report nor pyfunc."""
     from stforecast.tracking.models import log_model
 
@@ -117,16 +110,17 @@ def record_page(run: "Run", page: "Page", folder: Path) -> None:
 
 
 def _tracked(metrics: dict[str, Any]) -> dict[str, float | list[float]]:
-    """MLflow draws a chart for every name, so the rarer scores are left to metrics.json."""
+    """`test/mae`, `test/persistence/mae` and so on. Targets after the first put their name after the split's.
 
-    def is_wanted(name: str) -> bool:
-        owner, _, score = name.rpartition("/")
-        if owner.rpartition("/")[2] in metrics["baselines"]:
-            return score in ("mae", "mae_by_lead")
-        return score in _TRACKED_BY_LEAD or not score.endswith(("_by_lead", "count"))
-
-    names = {name: value for name, value in tracked_names(metrics).items() if is_wanted(name)}
+    MLflow draws a chart for every name, so the rarer scores are left to metrics.json.
+    """
+    names: dict[str, float | list[float]] = {}
     for split, targets in metrics["splits"].items():
+        for target, everyone in targets.items():
+            prefix = split if target == metrics["target"] else f"{split}/{target.replace('/', '_')}"
+            for owner, scores in everyone.items():
+                path, wanted = (prefix, _OF_THE_MODEL) if owner == "model" else (f"{prefix}/{owner}", _OF_A_BASELINE)
+                names |= {f"{path}/{name}": scores[name] for name in wanted if name in scores}
         everyone = targets[metrics["target"]]
         names[f"{split}/skill"] = skill(everyone["model"]["mae"], everyone["persistence"]["mae"])
     return names | {"cost/parameters": metrics["parameters"], "cost/seconds": metrics["seconds"]}

@@ -14,7 +14,7 @@ from stforecast.errors import InputError
 from stforecast.inference import storage
 from stforecast.reports.evidence import Evidence, RunRecord
 from stforecast.reports.leaderboard import Leaderboard, rank
-from stforecast.workflows.campaign import MAY_CHANGE
+from stforecast.workflows.identity import terms_of
 from stforecast.workflows.recording import EVIDENCE, REPORT, companions_of_evidence, read_metrics
 from stforecast.workflows.run_folder import CONFIG, METRICS, MODEL
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 MEMBERS = "members.json"  # of a comparison: each member's folder, with null or the cause of its failure
 _MEMBERS = TypeAdapter(dict[str, str | None])
-_OF_ONE_MEMBER = ("model.name", "train.seed", "graph.kind", *MAY_CHANGE)
+_OF_ONE_MEMBER = ("model.name", "train.seed", "graph.kind")
 
 
 def report(
@@ -66,7 +66,7 @@ def read_comparison(folder: Path) -> tuple[Leaderboard, dict[str, str]]:
 
 
 def _terms(record: RunRecord) -> tuple[object, ...]:
-    settings = {key: value for key, value in record.settings.flat().items() if not key.startswith(_OF_ONE_MEMBER)}
+    settings = terms_of(record.settings) | dict.fromkeys(_OF_ONE_MEMBER)
     return settings, record.metrics["fingerprint"], record.evidence.origins.tolist()
 
 

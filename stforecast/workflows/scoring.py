@@ -78,15 +78,3 @@ def headline_metrics(by_split: dict[str, Any], target: str) -> dict[str, Any]:
         "baselines": {name: headline[name] for name in BASELINES},
         "splits": by_split,
     }
-
-
-def tracked_names(metrics: dict[str, Any]) -> dict[str, float | list[float]]:
-    """`test/mae`, `test/persistence/mae` and so on. Targets after the first put their name after the split's."""
-    names: dict[str, float | list[float]] = {}
-    for split, targets in metrics["splits"].items():
-        for target, everyone in targets.items():
-            for forecaster, scores in everyone.items():
-                parts = [split, *[target] * (target != metrics["target"]), *[forecaster] * (forecaster != "model")]
-                prefix = "/".join(part.replace("/", "_") for part in parts)
-                names |= {f"{prefix}/{name}": value for name, value in scores.items()}
-    return names

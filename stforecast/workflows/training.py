@@ -33,7 +33,7 @@ from stforecast.workflows.graphing import build_graph
 from stforecast.workflows.identity import digests_of
 from stforecast.workflows.leading import choose_leaders
 from stforecast.workflows.preparing import prepare, with_choices
-from stforecast.workflows.recording import read_metrics, record_end, record_start, run_name
+from stforecast.workflows.recording import read_metrics, record_end, record_terms, run_name
 from stforecast.workflows.scoring import calibrate, headline_metrics, score_period
 from stforecast.workflows.sourcing import read_sources
 
@@ -165,7 +165,7 @@ def _lead(
 
     examples, name = feed.examples, run_name(settings, forecaster)
     with tracked_run(folder.key, folder.is_new, name, {"run_folder": str(folder.path)}) as run:
-        record_start(run, settings, examples, feed.fingerprint)
+        record_terms(run, settings.flat(), settings, examples)
 
         def report(history: list[dict[str, float]]) -> None:
             run.log_curves(history)
@@ -197,7 +197,7 @@ def _lead(
             "fingerprint": feed.fingerprint,
             "history": state.history,
         }
-        record_end(run, forecaster, examples, folder.path, witness)
+        record_end(run, forecaster, folder.path, witness)
     if run.is_complete:
         run_folder.mark_done(folder.path)
     return forecaster

@@ -91,7 +91,7 @@ def run_tuning(
         if finished := len(_ended(study)):
             log.info("%d trials are finished already.", finished)
         for number in range(finished + 1, trials + 1):
-            trial = _ask(study, number, settings, space)
+            trial = _ask(study, number, campaign.settings, space)
             news = _try(study, trial, number, settings, campaign, tables, backbone)
             log.info("[%d/%d] %s: %s", number, trials, _spelled(trial.params), news)
             _save(study, settings, campaign.folder)
@@ -183,6 +183,7 @@ def _try(
         trial.set_user_attr("is_input", isinstance(error, InputError))
         study.tell(trial, state=TrialState.FAIL)
         return f"FAILED. {error}"
+    campaign.require_same_data(metrics)
     loss, mae = min(scores[_SCORE] for scores in metrics["history"]), metrics["validation"]["mae"]
     trial.set_user_attr("mae", mae)
     study.tell(trial, loss)
