@@ -80,7 +80,7 @@ def test_an_absent_node_is_forecast_from_its_neighbours_and_a_new_one_is_named(m
         (lambda table: table[table.time.dt.minute == 0], "step is 1h, but the model was trained on a step of 5min"),
         (lambda table: table.assign(time=table.time.min() + (table.time - table.time.min()) / 5), "step is 1min"),
         (lambda table: table.drop(columns="pressure"), "needs 'pressure'"),
-        (lambda table: table.assign(temp=np.nan, rain=np.nan), "needs 'temp', 'rain'"),
+        (lambda table: table.assign(rain=np.nan), "needs 'rain'"),
         (lambda table: table.assign(node=table.node + "x"), "none of its nodes"),
         (lambda table: table.assign(time=table.time.dt.tz_localize("UTC")), "have a zone"),
     ],
@@ -90,13 +90,12 @@ def test_fresh_data_that_does_not_fit_is_refused_with_the_cause(model, readings,
         model.predict(change(readings))
 
 
-@pytest.mark.parametrize("dead", ["pressure", "rain"])
-def test_a_dead_channel_is_named_and_done_without(model, readings, caplog, dead):
-    fresh = readings.assign(**{dead: np.nan})
+def test_a_dead_input_is_named_and_done_without(model, readings, caplog):
+    fresh = readings.assign(pressure=np.nan)
     whole, without = (stforecast.backtest(model, table).scores["temp"]["model"] for table in (readings, fresh))
-    assert without["mae"] == pytest.approx(whole["mae"], rel=0.15)  # temp owes nothing to either
+    assert without["mae"] == pytest.approx(whole["mae"], rel=0.15)  # temp owes nothing to it
     assert np.isfinite(model.predict(fresh).to_dataarray()).all()
-    assert caplog.text.count(f"no node has a reading of '{dead}'") == 2
+    assert caplog.text.count("no node has a reading of 'pressure'") == 2
     assert "absent" not in caplog.text
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stforecast.data.clock import DAY
-from stforecast.data.splits import any_between
+from stforecast.data.splits import any_between, origins_within
 from stforecast.inference.bands import Bands
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.schema import Schema
@@ -80,15 +80,13 @@ class RollingBands:
         return self._bands.stretched(quantiles, np.stack(np.broadcast_arrays(*stretches)))
 
     def _choose_probes(self) -> np.ndarray:
-        windows, history = self._windows, self._windows.schema.history
-        origins = np.arange(history - 1, len(windows.panel) - self._horizon)
-        if not len(origins) or len(windows.schema.quantiles) == 1:
-            return origins[:0]
+        windows, schema = self._windows, self._windows.schema
+        if len(schema.quantiles) == 1:
+            return np.arange(0)
+        origins = origins_within(range(len(windows.panel)), schema.history, self._horizon)
         is_on_grid = (origins + windows.first_step) % self._gap == 0
-        origins = origins[is_on_grid & ~windows.reach_into(origins, self._calibration.fitted_steps)]
-        has_readings = windows.panel.has_readings()
-        has_input = any_between(has_readings, origins - history + 1, origins)
-        return origins[has_input & any_between(has_readings, origins + 1, origins + self._horizon)]
+        origins = windows.with_input(origins[is_on_grid & ~windows.reach_into(origins, self._calibration.fitted_steps)])
+        return origins[any_between(windows.has_readings, origins + 1, origins + self._horizon)]
 
     def _stretch_from(self, probes: np.ndarray) -> np.ndarray:
         """[lead, node or 1, target, quantile]."""
@@ -135,9 +133,8 @@ class RollingBands:
 
 
 def _bands_for(windows: Windows) -> Bands:
-    scaler, targets = windows.statistics.scaler, len(windows.schema.targets)
-    has_floor = (scaler.never_negative & ~scaler.is_angle)[:targets]
-    return Bands(windows.schema.quantiles, np.where(has_floor, scaler.scale(np.zeros(targets)), -np.inf))
+    schema, scaler = windows.schema, windows.statistics.scaler
+    return Bands(schema.quantiles, scaler.scale(scaler.floor[: len(schema.targets)]))
 
 
 def _errors(windows: Windows, origins: np.ndarray, quantiles: np.ndarray) -> np.ndarray:

@@ -25,7 +25,6 @@ class Examples:
             [~np.isnan(windows.statistics.truth(panel, period, targets)) for period in splits]
         )
         self._has_targets = np.asarray(self._scored.any(axis=(1, 2)))
-        self._has_readings = panel.has_readings()
         self.fingerprint = panel.fingerprint()
 
     def training_panel(self) -> Panel:
@@ -34,9 +33,8 @@ class Examples:
     def origins(self, period: range) -> np.ndarray:
         """The period's origins that have something to forecast from and something to score."""
         history, horizon = self.windows.schema.history, self.windows.schema.horizon
-        origins = origins_within(period, history, horizon)
-        has_input = any_between(self._has_readings, origins - history + 1, origins)
-        return origins[has_input & any_between(self._has_targets, origins + 1, origins + horizon)]
+        origins = self.windows.with_input(origins_within(period, history, horizon))
+        return origins[any_between(self._has_targets, origins + 1, origins + horizon)]
 
     def truth(self, steps: np.ndarray | slice) -> np.ndarray:
         """[..., node, target] in the data's units."""

@@ -80,8 +80,9 @@ class Forecaster:
         # Without a graph no node may hear of another, not even of its errors.
         is_apart = len(self.graph.nodes) > 1 and not len(self.graph.weights)
         bands = RollingBands(windows, self.calibration, run, by_node=is_apart)
+        scaler, median = self.statistics.scaler, self.schema.quantiles.index(0.5)
         for some, inputs, scaled in self._run(windows, origins):
-            values = self._in_range(self.statistics.scaler.restore(bands.stretched(some, scaled)), inputs)
+            values = scaler.in_range(scaler.restore(bands.stretched(some, scaled)), median, inputs.readings.numpy())
             yield Forecast(values, some, windows.panel.clock, self.schema, inputs, scaled)
 
     def predict(
@@ -103,9 +104,9 @@ class Forecaster:
         return self.schema.read(data, amend_reading(self.schema.reading, settings or {}))
 
     def forecast_at(self, panel: Panel, at: object = None) -> Forecast:
-        history, clock = self.schema.history, panel.clock
+        windows, history, clock = Windows(panel, self.schema, self.statistics), self.schema.history, panel.clock
         if at is None:
-            origin = len(panel) - 1 - int(panel.has_readings()[::-1].argmax())
+            origin = windows.last_step
         else:
             origin = int(np.floor(clock.locate("--at", at) + 1e-9))
             if not 0 <= origin < len(panel):
@@ -117,15 +118,14 @@ class Forecaster:
                 f"{panel.source}: the model needs {history} steps ({format_duration(history * clock.step)}) "
                 f"of history, but there are {origin + 1} up to {clock.label(origin)}. Include earlier readings."
             )
-        recent = slice(origin + 1 - history, origin + 1)
-        if not panel.has_readings()[recent].any():
+        origins = windows.with_input(np.array([origin]))
+        if not len(origins):
             raise InputError(
                 f"{panel.source}: the {history} steps up to {clock.label(origin)} have no reading. Choose another time."
             )
         self._require_future(panel, origin)
-        windows = Windows(panel, self.schema, self.statistics)
-        windows.report_silence(recent)
-        return next(self.forecast(windows, np.array([origin])))
+        windows.report_silence(origins)
+        return next(self.forecast(windows, origins))
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write a self-contained model folder. Nothing that exists is overwritten."""
@@ -183,23 +183,6 @@ class Forecaster:
                     f"{panel.clock.label(origin + 1)} to {panel.clock.label(end)}. Add rows for them, with the "
                     "readings left empty."
                 )
-
-    def _in_range(self, values: np.ndarray, inputs: Inputs) -> np.ndarray:
-        """Keep within the bounds that training showed, unless the node's own window shows that they can be passed.
-
-        An angle's median is turned into the range that the data uses, and its band turns with it.
-        """
-        scaler, targets = self.statistics.scaler, len(self.schema.targets)
-        is_angle, never_negative = scaler.is_angle[:targets], scaler.never_negative[:targets]
-        if is_angle.any():
-            median = values[..., self.schema.quantiles.index(0.5)]
-            lowest = np.where(never_negative, np.float32(0), np.float32(-180))
-            values = values - (is_angle * (median - lowest) // 360 * 360)[..., None]
-        readings, ceilings = inputs.readings.numpy()[..., :targets], scaler.ceiling[:targets]
-        has_floor = never_negative & ~is_angle & ~(readings < scaler.scale(np.zeros(targets, np.float32))).any(axis=1)
-        has_ceiling = ~(readings > scaler.scale(ceilings)).any(axis=1)
-        bounds = (np.where(has_floor, np.float32(0), -np.inf), np.where(has_ceiling, ceilings, np.inf))
-        return values.clip(*(bound[:, None, :, :, None] for bound in bounds))
 
 
 def _in_order(quantiles: np.ndarray) -> np.ndarray:

@@ -73,6 +73,26 @@ class Scaler:
         count = quantiles.shape[-2]
         return quantiles * self.spread[:count, None] + self.mean[:count, None]
 
+    @property
+    def floor(self) -> np.ndarray:
+        """[variable]: 0 where readings can pile up there, such as no rain, or else -inf."""
+        return np.where(self.never_negative & ~self.is_angle, np.float32(0), -np.inf)
+
+    def in_range(self, values: np.ndarray, median: int, readings: np.ndarray) -> np.ndarray:
+        """Keep [origin, lead, node, target, quantile] between floor and ceiling, unless the node's own scaled
+        `readings` [origin, step, node, variable] pass them.
+
+        An angle's median is turned into the range that the data uses, and its band turns with it.
+        """
+        targets = values.shape[-2]
+        if (is_angle := self.is_angle[:targets]).any():
+            lowest = np.where(self.never_negative[:targets], np.float32(0), np.float32(-180))
+            values = values - (is_angle * (values[..., median] - lowest) // 360 * 360)[..., None]
+        own, floor, ceiling = readings[..., :targets], self.floor[:targets], self.ceiling[:targets]
+        floors = np.where((own < self.scale(floor)).any(axis=1), -np.inf, floor)
+        ceilings = np.where((own > self.scale(ceiling)).any(axis=1), np.inf, ceiling)
+        return values.clip(floors[:, None, :, :, None], ceilings[:, None, :, :, None])
+
 
 def _moments(values: np.ndarray) -> tuple[np.float32, float, float]:
     """The mean, the standard deviation and the lowest, a few steps at a time so that no copy is large."""

@@ -66,4 +66,4 @@ def _units(values: np.ndarray, scaler: Scaler) -> np.ndarray:
     squares, counts = np.nansum(np.square(sample, dtype=float), axis=0), (~np.isnan(sample)).sum(axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
         units = np.nan_to_num(np.sqrt(squares / counts / (squares.sum(axis=0) / counts.sum(axis=0))), nan=1)
-    return np.where(scaler.never_negative & ~scaler.is_angle, units.clip(min=_SMALLEST_UNIT), 1).astype(np.float32)
+    return np.where(scaler.floor == 0, units.clip(min=_SMALLEST_UNIT), 1).astype(np.float32)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from stforecast.data.panel import Panel
+from stforecast.data.splits import any_between
 from stforecast.errors import listing
 from stforecast.inference.schema import Schema
 from stforecast.inference.statistics import Statistics
@@ -19,7 +20,9 @@ class Windows:
 
     def __init__(self, panel: Panel, schema: Schema, statistics: Statistics) -> None:
         self.panel, self.schema, self.statistics = panel, schema, statistics
-        self.first_step = schema.first_step(panel)
+        self.first_step = schema.first_step(panel)  # on the model's clock
+        self.has_readings = panel.has_readings()
+        self.last_step = len(panel) - 1 - int(self.has_readings[::-1].argmax())  # with a reading
         self._known_frozen = statistics.frozen.mask(panel.values, whole=False)
         times = schema.local_times(panel.clock, np.arange(len(panel) + schema.horizon))
         self.cells = statistics.calendar.cells(times)
@@ -34,10 +37,18 @@ class Windows:
             stretch = self.readings(slice((block - 1) * schema.history, block * schema.history))
             self.carried[block] = _latest(stretch[None], self.carried[None, block - 1])[0]
 
-    def report_silence(self, steps: slice) -> None:
-        """Name the variables and the nodes that have no reading in these steps."""
+    def steps(self, origins: np.ndarray) -> np.ndarray:
+        """[origin, history + horizon]."""
+        return origins[:, None] + np.arange(1 - self.schema.history, self.schema.horizon + 1)
+
+    def with_input(self, origins: np.ndarray) -> np.ndarray:
+        """Those whose history has a reading."""
+        return origins[any_between(self.has_readings, origins + 1 - self.schema.history, origins)]
+
+    def report_silence(self, origins: np.ndarray) -> None:
+        """Name the variables and the nodes that have no reading in the histories of these rising origins."""
         schema, source = self.schema, self.panel.source
-        unheard = np.isnan(np.fmax.reduce(self.readings(steps)))
+        unheard = np.isnan(np.fmax.reduce(self.readings(slice(origins[0] + 1 - schema.history, origins[-1] + 1))))
         is_dead = unheard.all(axis=0)
         if is_dead.any():
             names = listing(np.array(schema.variables)[is_dead])
@@ -45,10 +56,6 @@ class Windows:
         if (is_silent := (unheard & ~is_dead)[:, : len(schema.targets)].any(axis=1)).any():
             names = listing(np.array(schema.nodes)[is_silent])
             log.warning("%s: absent or frozen, so forecast from neighbours and usual values: %s.", source, names)
-
-    def steps(self, origins: np.ndarray) -> np.ndarray:
-        """[origin, history + horizon]."""
-        return origins[:, None] + np.arange(1 - self.schema.history, self.schema.horizon + 1)
 
     def reach_into(self, origins: np.ndarray, steps: int) -> np.ndarray:
         """Whether each origin forecasts any of the model's first `steps`, such as those that it has learnt."""

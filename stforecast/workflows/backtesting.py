@@ -11,7 +11,7 @@ import pandas as pd
 from stforecast.config.durations import count_steps
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
-from stforecast.data.splits import any_between
+from stforecast.data.splits import origins_within
 from stforecast.errors import InputError
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.forecaster import Forecaster
@@ -54,7 +54,7 @@ class Backtest:
                 "Their forecasts are written, but left out of the scores.",
                 *(in_sample, len(self._origins), schema.clock.label(schema.seen_steps - 1)),
             )
-        self._windows.report_silence(slice(self._origins[0] + 1 - schema.history, self._origins[-1] + 1))
+        self._windows.report_silence(self._origins)
         self._truth = forecaster.statistics.truth(panel, range(len(panel)), len(schema.targets))
         self.board = Scoreboard(self._windows)
 
@@ -71,8 +71,8 @@ class Backtest:
     def _choose_origins(self, panel: Panel, start: object, stride: int) -> np.ndarray:
         history, horizon, clock = self._forecaster.schema.history, self._forecaster.schema.horizon, panel.clock
         # Future inputs may reach beyond the last reading.
-        end = len(panel) - int(panel.has_readings()[::-1].argmax()) if panel.future else len(panel)
-        origins = np.arange(history - 1, end - horizon)
+        end = self._windows.last_step + 1 if panel.future else len(panel)
+        origins = origins_within(range(end), history, horizon)
         if not len(origins):
             raise InputError(
                 f"{panel.source}: a backtest needs {history + horizon} steps, {history} of history and {horizon} "
@@ -88,8 +88,7 @@ class Backtest:
             if not origins[0] <= first <= origins[-1]:
                 raise InputError(f"--start {start} is out of range. {possible}")
             origins = origins[origins >= first]
-        origins = origins[::stride]
-        origins = origins[any_between(panel.has_readings(), origins - history + 1, origins)]
+        origins = self._windows.with_input(origins[::stride])
         if not len(origins):
             raise InputError(f"{panel.source}: no origin has a reading in its history. Choose another --start.")
         return origins
