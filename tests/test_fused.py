@@ -1,24 +1,38 @@
 """The fast path against the plain one, at sizes that reach each of its branches."""
 
 import copy
+import subprocess
+import sys
 
 import pytest
 import torch
 from literal import random_graph, randomised
 
-from stforecast.nn import FCLSTM, GCRN, GCRN1, ChebGraph, products
-from stforecast.nn.fused import gates, sequence
+from stforecast.nn import GCRN, GCRN1, ChebGraph, ConvLSTM, cells, products
+from stforecast.nn.fused import backward, kernel, launch, pointwise, workspace
+from stforecast.nn.fused.lanes import gradients
 from stforecast.nn.fused.memory import recycled
 
+pytestmark = pytest.mark.skipif(launch.openmp() is None, reason="torch has no OpenMP that kernels can run on")
 KINDS = pytest.mark.parametrize(
     ("cell", "peepholes"), [("lstm", False), ("lstm", True), ("gru", False), ("rnn", False)]
 )
 
 
-def results(layer, fused, x, graph, state, use):
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def small_graph(nodes, edges):
+    index, weights = random_graph(nodes, edges)
+    return ChebGraph(index, weights.float(), nodes)
+
+
+def results(layer, x, graph, state, use):
     """The outputs, the state, and the gradients of a loss on the parts in `use`."""
-    layer = copy.deepcopy(layer)
-    layer.cells.fused = fused
     outputs, last = layer(x, *([graph] if graph else []), state)
     torch.manual_seed(0)
     parts = [outputs, *last]
@@ -27,52 +41,134 @@ def results(layer, fused, x, graph, state, use):
     return [*parts, *torch.autograd.grad(loss, leaves, materialize_grads=True)]
 
 
+def assert_as_plain(layer, x, graph=None, state=None, use=slice(None), within=1e-5, autocast=False):
+    """Float64 always takes the plain path."""
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast), pytest.MonkeyPatch.context() as patch:
+        patch.delattr(cells.Cell, "run_plain")
+        fast = results(layer, x, graph, state, use)
+    layer, graph = (copy.deepcopy(module).double() if module else None for module in (layer, graph))
+    exact = results(layer, x.double(), graph, state and tuple(part.double() for part in state), use)
+    for ours, expected in zip(fast, exact, strict=True):
+        assert ours.shape == expected.shape and (ours - expected).norm() <= within * expected.norm()
+
+
 @KINDS
-@pytest.mark.parametrize(("nodes", "terms"), [(20, 2), (20, 5), (70, 1), (70, 4)])
-@pytest.mark.parametrize("is_large", [False, True], ids=["kept", "tiled and taken again"])
+@pytest.mark.parametrize(("nodes", "terms", "hidden"), [(21, 2, 19), (21, 5, 3), (70, 1, 19), (1, 3, 3)])
+@pytest.mark.parametrize("count", [1, 3], ids=["one thread and tile", "three threads, uneven tiles"])
 @pytest.mark.parametrize(("has_state", "use"), [(False, slice(1)), (True, slice(None)), (False, slice(-1, None))])
 def test_it_gives_the_plain_paths_outputs_and_gradients(
-    cell, peepholes, nodes, terms, is_large, has_state, use, monkeypatch
+    cell, peepholes, nodes, terms, hidden, count, has_state, use, threads, monkeypatch
 ):
-    if is_large:
-        monkeypatch.setattr(gates, "_MOST_BYTES_KEPT", 0)
-        monkeypatch.setattr(sequence, "_MOST_TILE_BYTES", 2 * nodes * 4 * 8)
-    graph, layer = ChebGraph(*random_graph(nodes, 90), nodes), randomised(GCRN(3, 4, terms, cell, peepholes, layers=2))
-    x = torch.randn(5, 3, nodes, 3, dtype=torch.float64, requires_grad=has_state)
+    threads(count)
+    if count > 1:
+        monkeypatch.setattr(workspace, "_BYTES_A_THREAD", 0)
+        monkeypatch.setattr(workspace, "_FEWEST_ROWS_A_THREAD", max(2 * nodes // 3, 1))
+    graph = small_graph(nodes, 4 * (nodes - 1))
+    layer = randomised(GCRN(3, hidden, terms, cell, peepholes, layers=2)).float()
+    x = torch.randn(5, 3, nodes, 3, requires_grad=has_state)
     state = tuple(torch.randn_like(part, requires_grad=True) for part in layer(x, graph)[1]) if has_state else None
-    torch.testing.assert_close(*(results(layer, fused, x, graph, state, use) for fused in (True, False)))
+    assert_as_plain(layer, x, graph, state, use, within=1e-4)
 
 
 @KINDS
-@pytest.mark.parametrize("on_onednn", [False, True])
+@pytest.mark.parametrize(("on_onednn", "for_weights"), [(False, False), (True, False), (True, True)])
 @pytest.mark.parametrize("steps", [1, 3])
-def test_it_holds_in_float32_with_either_library(cell, peepholes, on_onednn, steps, monkeypatch):
+def test_it_holds_with_either_library(cell, peepholes, on_onednn, for_weights, steps, monkeypatch):
     monkeypatch.setattr(products, "_is_mkl_slow", lambda: on_onednn and torch.backends.mkldnn.is_available())
-    index, weights = random_graph(101, 500)
-    graph, layer = ChebGraph(index, weights.float(), 101), GCRN(16, 32, 3, cell, peepholes)
+    monkeypatch.setattr(products, "_has_full_width_avx512", lambda: for_weights)
     x = torch.randn(17, steps, 101, 16, requires_grad=True)
-    fast, plain = (results(layer, fused, x, graph, None, slice(None)) for fused in (True, False))
-    for ours, expected in zip(fast, plain, strict=True):
-        torch.testing.assert_close(ours, expected, rtol=0, atol=1e-5 * max(expected.abs().max().item(), 1))
+    assert_as_plain(GCRN(16, 32, 3, cell, peepholes), x, small_graph(101, 500))
+
+
+def test_wide_layers_share_one_gradient_between_threads(threads, monkeypatch):
+    threads(2)
+    monkeypatch.setattr(backward, "_LARGEST_WEIGHT_BY_THREAD", 1000)
+    assert_as_plain(GCRN(70, 100, 2), torch.randn(1, 2, 9, 70, requires_grad=True), small_graph(9, 20))
 
 
 @KINDS
-def test_in_bf16_it_is_as_near_to_float32_as_bf16_allows(cell, peepholes):
-    index, weights = random_graph(101, 500)
-    graph, layer, x = ChebGraph(index, weights.float(), 101), GCRN(2, 32, 3, cell, peepholes), torch.randn(8, 6, 101, 2)
-    exact = results(layer, False, x, graph, None, slice(None))
-    with torch.autocast("cpu", torch.bfloat16):
-        rough = results(layer, True, x, graph, None, slice(None))
-    for ours, expected in zip(rough, exact, strict=True):
-        assert (ours - expected).norm() <= 0.03 * expected.norm()
+def test_in_bf16_it_is_as_near_as_bf16_allows(cell, peepholes):
+    x = torch.randn(8, 6, 101, 2, requires_grad=True)
+    assert_as_plain(GCRN(2, 20, 3, cell, peepholes), x, small_graph(101, 500), within=0.03, autocast=True)
 
 
-@pytest.mark.parametrize("layer", [GCRN1(2, 3, 2, peepholes=True, num_nodes=6), FCLSTM(6, 2, 3, peepholes=True)])
-def test_cells_without_a_graph_take_it_too(layer):
-    graph = ChebGraph(*random_graph(6, 9), 6) if isinstance(layer, GCRN1) else None
-    x = torch.randn(4, 3, 6, 2, dtype=torch.float64, requires_grad=True)
-    layer = randomised(layer)
-    torch.testing.assert_close(*(results(layer, fused, x, graph, None, slice(None)) for fused in (True, False)))
+def test_model_1_and_the_convolutional_cell_take_it_too():
+    layer = randomised(GCRN1(2, 3, 2, peepholes=True, num_nodes=6)).float()
+    assert_as_plain(layer, torch.randn(4, 3, 6, 2, requires_grad=True), small_graph(6, 9))
+    assert_as_plain(ConvLSTM(2, 3, 3, layers=2), torch.randn(2, 3, 4, 5, 2, requires_grad=True))
+    assert_as_plain(ConvLSTM(2, 3, 5, "gru"), torch.randn(2, 3, 2, 7, 2))
+
+
+@KINDS
+def test_large_inputs_take_it_without_gradients(cell, peepholes, monkeypatch):
+    graph, layer, x = small_graph(21, 80), GCRN(3, 19, 2, cell, peepholes), torch.randn(5, 4, 21, 3)
+    with torch.inference_mode():
+        expected = layer(x, graph)
+        monkeypatch.setattr(cells, "_FEWEST_TO_COMPILE", 1)
+        monkeypatch.delattr(cells.Cell, "run_plain")
+        torch.testing.assert_close(layer(x, graph), expected)
+
+
+def test_inputs_and_gradients_may_be_laid_out_in_any_way():
+    graph, layer = small_graph(21, 80), GCRN(3, 19, 2)
+    for x in (torch.randn(3, 21, 4, 5).permute(3, 2, 1, 0), torch.randn(21, 1).expand(5, 4, 21, 3)):
+        assert_as_plain(layer, x, graph)
+    sums = []
+    for layer.cells.fused in (True, False):
+        sums.append(torch.autograd.grad(layer(x, graph)[0].sum(dim=(1, 3)).square().sum(), layer.parameters()))
+    torch.testing.assert_close(*sums, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["sigmoid", "tanh"])
+def test_its_functions_and_their_slopes_are_right_to_float32s_precision(name):
+    special = torch.tensor([torch.inf, torch.nan])
+    sizes = torch.cat([torch.logspace(-30, 38, 2000), torch.linspace(0, 50, 20_000), special])
+    x = torch.cat([sizes, -sizes]).view(1, -1, 1)
+    value, slope = torch.empty(2, *x.shape)
+
+    def formula(lanes):
+        result = getattr(lanes, name)()
+        return [result, *gradients([result], [lanes.like(1)], [lanes])]
+
+    pointwise.pointwise(formula, 1, [x], [value, slope])(0, range(1))
+    exact = getattr(x.double(), name)()
+    torch.testing.assert_close(value.double(), exact, rtol=1e-6, atol=1e-17 * (name == "sigmoid"), equal_nan=True)
+    exact_slope = exact * (1 - exact) if name == "sigmoid" else 1 - exact**2
+    torch.testing.assert_close(slope.double(), exact_slope, rtol=0, atol=1e-6, equal_nan=True)
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_it_holds_on_a_processor_without_wide_registers(autocast, monkeypatch):
+    monkeypatch.setattr(kernel.binding, "get_host_cpu_name", lambda: "generic")
+    monkeypatch.setattr(kernel.binding, "get_host_cpu_features", kernel.binding.FeatureMap)
+    layer, x = GCRN(5, 23, 3, peepholes=True), torch.randn(2, 3, 11, 5, requires_grad=True)  # sizes not yet compiled
+    assert_as_plain(layer, x, small_graph(11, 30), within=0.03 if autocast else 1e-5, autocast=autocast)
+
+
+@pytest.mark.parametrize(
+    ("channels", "state", "message"),
+    [(4, None, "3 channels, not 4"), (3, (torch.zeros(2, 9, 5),), "2 parts, not 1")],
+)
+def test_wrong_shapes_never_reach_a_kernel(channels, state, message):
+    with pytest.raises(ValueError, match=message):
+        GCRN(3, 5, 2)(torch.randn(2, 3, 9, channels), small_graph(9, 20), state)
+
+
+def test_it_is_left_where_it_cannot_run_or_would_be_slower(monkeypatch):
+    monkeypatch.delattr(cells.Cell, "run_fused")
+    layer, x = GCRN(1, 2, 2), torch.randn(1, 2, 150, 1)
+    assert layer(x, ChebGraph(torch.ones(150, 150).nonzero().T, None, 150))[0].requires_grad
+    monkeypatch.setattr(launch, "openmp", lambda: None)
+    assert layer(x, small_graph(150, 300))[0].requires_grad
+
+
+def test_a_single_forecast_loads_no_compiler():
+    program = (
+        "import sys, torch; from stforecast.nn import GCRN, ChebGraph; torch.set_grad_enabled(False);"
+        "GCRN(2, 64, 3)(torch.zeros(1, 12, 200, 2), ChebGraph(torch.tensor([[0], [1]]), None, 200));"
+        "sys.exit('llvmlite' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def test_passes_that_overlap_do_not_share_memory():
@@ -86,12 +182,12 @@ def test_passes_that_overlap_do_not_share_memory():
 
 
 def test_memory_is_used_again_only_when_its_last_view_is_gone():
-    view = recycled((3, 1 << 20), torch.float32)[0]
-    held = [recycled((3, 1 << 20), torch.float32) for _ in range(9)]
+    view = recycled(3 << 20, torch.float32)[:5]
+    held = [recycled(3 << 20, torch.float32) for _ in range(9)]
     address = view.data_ptr()
     assert address not in [other.data_ptr() for other in held]
     del view
-    assert recycled((3, 1 << 20), torch.float32).data_ptr() == address
+    assert recycled(3 << 20, torch.float32).data_ptr() == address
 
 
 def test_second_derivatives_take_the_plain_path():

@@ -1,15 +1,92 @@
-"""A basis turns a signal into the terms that a cell's weights multiply."""
+"""A basis turns a signal [node, ...] into the terms that a cell's weights multiply."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
+
+Hop = tuple[int, int, Tensor]  # (k, j, M): term k gains M times term j. M [node, node] is sparse
+
+
+class Sweep(NamedTuple):
+    """Stage by stage, each node's row of one term becomes a weighted sum of rows."""
+
+    rows: Tensor  # [stage, node, 4]: a node, a term, and where the entries of that row start and stop
+    sources: Tensor  # [1, entry, 2]: a node and a term
+    weights: Tensor  # [1, entry, 1]
+
+
+class Hops:
+    """A basis as sparse products, for the fused path. Term `own` is the signal, and the others follow in order."""
+
+    def __init__(self, visits: Tensor, count: int, own: int, hops: Sequence[Hop]) -> None:
+        """`visits` is the order in which to take the nodes."""
+        self.count, self.own = count, own
+        order = [own, *(term for term in range(count) if term != own)]
+        self.forward = _sweep(visits, order[1:], hops)
+        # A term's gradient is its own, and that of each term which it went into.
+        heard = [term for term in reversed(order) if any(source == term for _, source, _ in hops)]
+        kept = [(term, term, identity(len(visits))) for term in heard]
+        self.backward = _sweep(visits, heard, [*kept, *((j, k, matrix.t()) for k, j, matrix in hops)])
 
 
 class Basis(NamedTuple):
     terms: Callable[[Tensor], Sequence[Tensor]]
-    # From the terms' gradients [..., term, channel] to the signal's. With it, a cell can take its fused path.
-    adjoint: Callable[[Tensor], Tensor] | None = None
+    hops: Callable[[], Hops] | None = None  # None where the plain path is the faster
 
 
-IDENTITY = Basis(lambda signal: [signal], lambda gradients: gradients.squeeze(-2))
+def unchanged(signal: Tensor) -> list[Tensor]:
+    return [signal]
+
+
+def pointwise_basis(nodes: int) -> Basis:
+    """The signal itself, for an ordinary cell at each node."""
+    return Basis(unchanged, partial(_no_hops, nodes))
+
+
+def identity(nodes: int) -> Tensor:
+    return ones_at(torch.arange(nodes).expand(2, -1), nodes)
+
+
+def ones_at(indices: Tensor, nodes: int) -> Tensor:
+    return torch.sparse_coo_tensor(indices, torch.ones(indices.shape[1]), (nodes, nodes), check_invariants=True)
+
+
+@lru_cache(maxsize=8)
+def _no_hops(nodes: int) -> Hops:
+    return Hops(torch.arange(nodes), 1, 0, [])
+
+
+def nearby_first(matrix: Tensor) -> Tensor:
+    """The nodes a neighbourhood at a time, so that the rows which one needs are still in the cache from the last."""
+    nodes, (rows, columns) = len(matrix), matrix.coalesce().indices()
+    starts, neighbours = torch.searchsorted(rows, torch.arange(nodes + 1)).tolist(), columns.tolist()
+    seen: dict[int, None] = {}
+    waiting = list(reversed(range(nodes)))
+    while waiting:
+        node = waiting.pop()
+        fresh = [other for other in (node, *neighbours[starts[node] : starts[node + 1]]) if other not in seen]
+        seen.update(dict.fromkeys(fresh))
+        waiting += fresh
+    return torch.tensor(list(seen))
+
+
+def _sweep(visits: Tensor, targets: Sequence[int], hops: Sequence[Hop]) -> Sweep:
+    nodes, turns = len(visits), visits.argsort()
+    entries, weights = [visits.new_zeros(3, 0)], [torch.zeros(0)]
+    for target, source, matrix in hops:
+        matrix = matrix.coalesce()
+        receivers, senders = matrix.indices()
+        rows = targets.index(target) * nodes + turns[receivers]
+        entries.append(torch.stack([rows, senders, torch.full_like(senders, source)]))
+        weights.append(matrix.values())
+    rows, order = torch.cat(entries, dim=1)[0].sort(stable=True)
+    starts = torch.searchsorted(rows, torch.arange(len(targets) * nodes + 1))
+    terms = torch.tensor(targets, dtype=torch.long).repeat_interleave(nodes)
+    return Sweep(
+        torch.stack([visits.repeat(len(targets)), terms, starts[:-1], starts[1:]], dim=-1).view(-1, nodes, 4),
+        torch.cat(entries, dim=1)[1:, order].T.contiguous()[None],
+        torch.cat(weights)[order].float().view(1, -1, 1),
+    )

@@ -1,22 +1,64 @@
 """The gate arithmetic of recurrent cells, written once for any linear operator.
 
 An operator is a basis followed by one matrix product for all gates. The basis is h itself for a dense cell, the terms
-T_k(L̃) h for a Chebyshev one, and the shifted copies of h for a 2-D convolution. The input arrives with its basis
-applied, because that is done for all steps at once.
+T_k(L̃) h for a Chebyshev one, and the shifted copies of h for a 2-D convolution.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from stforecast.nn.bases import Basis
-from stforecast.nn.fused.sequence import Cell, can_fuse, run_fused
-from stforecast.nn.fused.steps import GRUSteps, LSTMSteps, RNNSteps
+from stforecast.nn.products import is_eager
 
 State = tuple[Tensor, ...]  # (h, c) for the LSTM, and (h,) otherwise
 
 _ALIGNMENT = 8  # matrix products are slower at odd widths
+_MOST_CHANNELS_TO_FUSE = 4096  # wider kernels are slow to compile, and the products are all the time
+_FEWEST_TO_COMPILE = 1_000_000  # values of h. Without gradients, fewer is a one-off forecast that would not repay it
+
+
+def lstm(i: Tensor, f: Tensor, candidate: Tensor, o: Tensor, h: Tensor, c: Tensor, *peepholes: Tensor) -> State:
+    if peepholes:
+        i, f = i.addcmul(peepholes[0], c), f.addcmul(peepholes[1], c)
+    c = (f.sigmoid() * c).addcmul(i.sigmoid(), candidate.tanh())
+    if peepholes:
+        o = o.addcmul(peepholes[2], c)
+    return o.sigmoid() * c.tanh(), c
+
+
+def gru_reset(z: Tensor, r: Tensor, h: Tensor) -> State:
+    return (r.sigmoid() * h,)
+
+
+def gru(z: Tensor, r: Tensor, candidate: Tensor, h: Tensor) -> State:
+    """z ⊙ h + (1 − z) ⊙ candidate."""
+    candidate = candidate.tanh()
+    return (candidate.addcmul(z.sigmoid(), h - candidate),)
+
+
+def rnn(candidate: Tensor, h: Tensor) -> State:
+    return (candidate.tanh(),)
+
+
+class Stage(NamedTuple):
+    """One product, of x and h or of x and the earlier stage's result, and then an equation.
+
+    That takes all gates so far, the state and any peepholes. The last stage's gives the new state.
+    """
+
+    name: str
+    gates: int
+    equation: Callable[..., Any]
+
+
+CELLS = {
+    "lstm": [Stage("gates", 4, lstm)],
+    "gru": [Stage("gates", 2, gru_reset), Stage("candidate", 1, gru)],
+    "rnn": [Stage("gates", 1, rnn)],
+}
 
 
 class Gates(nn.Module):
@@ -28,60 +70,64 @@ class Gates(nn.Module):
         self.linear = nn.Linear(terms * (in_channels + hidden), gates * hidden)
 
     def forward(self, x: Sequence[Tensor], h: Tensor | None, basis: Basis) -> Tensor:
-        """An `h` of None is zero, and its products are skipped."""
+        """`x` is the input's terms. An `h` of None is zero, and its products are skipped."""
         terms = torch.cat([*x, *(() if h is None else basis.terms(h))], dim=-1)
         weight = self.linear.weight[:, : self.input_width] if h is None else self.linear.weight
         return nn.functional.linear(terms, weight, self.linear.bias)
 
-    def with_bias_columns(self, count: int) -> Tensor:
+    def with_bias_columns(self) -> Tensor:
+        """[W_x, b, 0, W_h], for terms that have ones after those of x."""
         w_x, w_h = self.linear.weight.tensor_split([self.input_width], dim=1)
-        return torch.cat([w_x, nn.functional.pad(self.linear.bias[:, None], (0, count - 1)), w_h], dim=1)
+        bias = nn.functional.pad(self.linear.bias[:, None], (0, _ALIGNMENT - 1 - self.input_width % _ALIGNMENT))
+        return torch.cat([w_x, bias, w_h], dim=1)
 
 
-class LSTMCell(nn.Module):
-    def __init__(self, in_channels: int, hidden: int, terms: int, peepholes: Sequence[int] | None = None) -> None:
+class Cell(nn.Module):
+    def __init__(self, kind: str, in_channels: int, hidden: int, terms: int, peepholes: Sequence[int] | None) -> None:
         """`peepholes` is the shape of each of w_ci, w_cf and w_co."""
         super().__init__()
-        self.gates = Gates(in_channels, hidden, terms, 4)
-        self.peepholes = None if peepholes is None else nn.Parameter(torch.zeros(3, *peepholes))
+        self.stages, self.hidden, self.parts = CELLS[kind], hidden, _state_parts(kind)
+        for stage in self.stages:
+            self.add_module(stage.name, Gates(in_channels, hidden, terms, stage.gates))
+        self.peepholes = nn.Parameter(torch.zeros(3, *peepholes)) if peepholes else None
 
-    def forward(self, x: Sequence[Tensor], state: State | None, basis: Basis) -> State:
-        h, c = state or (None, None)
-        i, f, candidate, o = self.gates(x, h, basis).chunk(4, dim=-1)
-        if self.peepholes is not None and c is not None:
-            i, f = i.addcmul(self.peepholes[0], c), f.addcmul(self.peepholes[1], c)
-        written = i.sigmoid() * candidate.tanh()
-        c = written if c is None else torch.addcmul(written, f.sigmoid(), c)
-        if self.peepholes is not None:
-            o = o.addcmul(self.peepholes[2], c)
-        return o.sigmoid() * c.tanh(), c
+    def forward(self, x: Sequence[Tensor], state: State, basis: Basis) -> State:
+        """One step, from the terms of x. An empty state is zero."""
+        gates: list[Tensor] = []
+        result, peepholes = state, () if self.peepholes is None else self.peepholes.unbind()
+        for stage in self.stages:
+            gates += getattr(self, stage.name)(x, result[0] if state else None, basis).chunk(stage.gates, dim=-1)
+            result = stage.equation(*gates, *(state or [gates[0].new_zeros(())] * self.parts), *peepholes)
+        return result
 
+    def run_plain(self, x: Tensor, basis: Basis, state: State) -> list[Tensor]:
+        """The outputs, and then the last state."""
+        outputs = []
+        for x_terms in zip(*(term.unbind(dim=1) for term in basis.terms(x.contiguous())), strict=True):
+            state = self(x_terms, state, basis)
+            outputs.append(state[0])
+        return [torch.stack(outputs, dim=1), *state]
 
-class GRUCell(nn.Module):
-    def __init__(self, in_channels: int, hidden: int, terms: int) -> None:
-        super().__init__()
-        self.gates = Gates(in_channels, hidden, terms, 2)
-        self.candidate = Gates(in_channels, hidden, terms, 1)  # its input, r ⊙ h, has to wait for the gates
+    def can_fuse(self, x: Tensor, basis: Basis) -> bool:
+        is_repaid = torch.is_grad_enabled() or x.shape[:-1].numel() * self.hidden >= _FEWEST_TO_COMPILE
+        is_narrow = x.shape[-1] + self.hidden <= _MOST_CHANNELS_TO_FUSE
+        if not (basis.hops and x.is_cpu and x.numel() and is_repaid and is_narrow and is_eager()):
+            return False
+        from stforecast.nn.fused.launch import openmp
 
-    def forward(self, x: Sequence[Tensor], state: State | None, basis: Basis) -> State:
-        (h,) = state or (None,)
-        z, r = self.gates(x, h, basis).sigmoid().chunk(2, dim=-1)
-        candidate = self.candidate(x, None if h is None else r * h, basis).tanh()
-        # z ⊙ h + (1 − z) ⊙ candidate
-        return (torch.addcmul(candidate, z, -candidate if h is None else h - candidate),)
+        dtypes = {x.dtype, _computed_in(x), *(parameter.dtype for parameter in self.parameters())}
+        return dtypes <= {torch.float32, torch.bfloat16} and openmp() is not None
 
+    def run_fused(self, x: Tensor, basis: Basis, state: State) -> list[Tensor]:
+        from stforecast.nn.fused.sequence import run_fused
+        from stforecast.nn.fused.workspace import Recipe
 
-class RNNCell(nn.Module):
-    def __init__(self, in_channels: int, hidden: int, terms: int) -> None:
-        super().__init__()
-        self.gates = Gates(in_channels, hidden, terms, 1)
-
-    def forward(self, x: Sequence[Tensor], state: State | None, basis: Basis) -> State:
-        return (self.gates(x, state[0] if state else None, basis).tanh(),)
-
-
-CELLS: dict[str, Callable[..., nn.Module]] = {"lstm": LSTMCell, "gru": GRUCell, "rnn": RNNCell}
-_FUSED_STEPS = {"lstm": LSTMSteps, "gru": GRUSteps, "rnn": RNNSteps}
+        assert basis.hops
+        equations = [stage.equation for stage in self.stages]
+        recipe = Recipe(equations, self.parts, self.hidden, basis.hops(), _computed_in(x))
+        weights = [getattr(self, stage.name).with_bias_columns() for stage in self.stages]
+        peepholes = () if self.peepholes is None else self.peepholes.view(3, -1, self.hidden).unbind()
+        return run_fused(recipe, [*weights, *peepholes], x, state)
 
 
 class CellStack(nn.ModuleList):
@@ -99,32 +145,34 @@ class CellStack(nn.ModuleList):
             raise ValueError("only the LSTM has peepholes")
         if min(terms, layers) < 1:
             raise ValueError("there must be at least 1 term and 1 layer")
-        options = {"peepholes": peepholes} if peepholes else {}
         widths = [in_channels] + [hidden] * (layers - 1)
-        super().__init__(CELLS[cell](width, hidden, terms, **options) for width in widths)
-        self.kind, self.hidden, self.fused = cell, hidden, True
+        super().__init__(Cell(cell, width, hidden, terms, peepholes) for width in widths)
+        self.in_channels, self.state_parts, self.fused = in_channels, _state_parts(cell), True
 
     def forward(self, x: Tensor, basis: Basis, state: State | None) -> tuple[Tensor, State]:
         """x [any, time, ..., in_channels] → the top layer's h [any, time, ..., hidden], and the last state."""
-        parts = len(state or ()) // len(self)
+        state, parts = state or (), self.state_parts
+        if x.shape[-1] != self.in_channels:
+            raise ValueError(f"x must have {self.in_channels} channels, not {x.shape[-1]}")
+        if len(state) not in (0, parts * len(self)):
+            raise ValueError(f"the state must have {parts * len(self)} parts, not {len(state)}")
         last: State = ()
         for index, cell in enumerate(self):
-            run = self._run_fused if self.fused and can_fuse(x, basis) else _run_plain
-            x, *current = run(cell, x, basis, (state or ())[index * parts : (index + 1) * parts])
+            assert isinstance(cell, Cell)
+            run = cell.run_fused if self.fused and cell.can_fuse(x, basis) else cell.run_plain
+            x, *current = run(x, basis, state[index * parts : (index + 1) * parts])
             last += tuple(current)
         return x, last
 
-    def _run_fused(self, cell: nn.Module, x: Tensor, basis: Basis, state: State) -> list[Tensor]:
-        all_gates = [gates for gates in cell.children() if isinstance(gates, Gates)]
-        ones = _ALIGNMENT - all_gates[0].input_width % _ALIGNMENT
-        weights = [gates.with_bias_columns(ones) for gates in all_gates]
-        fused = Cell(_FUSED_STEPS[self.kind], self.hidden, weights, ones, getattr(cell, "peepholes", None), basis)
-        return run_fused(fused, x, state)
+    def by_node(self, x: Tensor, basis: Basis, state: State | None) -> tuple[Tensor, State]:
+        """The same for x [batch, time, node, in_channels], since a basis takes the nodes first."""
+        outputs, last = self(x.transpose(0, 2), basis, tuple(part.transpose(0, 1) for part in state or ()))
+        return outputs.transpose(0, 2), tuple(part.transpose(0, 1) for part in last)
 
 
-def _run_plain(cell: nn.Module, x: Tensor, basis: Basis, state: State) -> list[Tensor]:
-    outputs = []
-    for x_terms in zip(*(term.unbind(dim=1) for term in basis.terms(x)), strict=True):
-        state = cell(x_terms, state, basis)
-        outputs.append(state[0])
-    return [torch.stack(outputs, dim=1), *state]
+def _state_parts(kind: str) -> int:
+    return 2 if kind == "lstm" else 1
+
+
+def _computed_in(x: Tensor) -> torch.dtype:
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype

@@ -4,11 +4,9 @@ Each takes x [batch, time, node, in_channels] and an optional state, and returns
 state is (h, c) for the LSTM and (h,) otherwise, repeated for each layer. None starts from zero.
 """
 
-from functools import partial
-
 from torch import Tensor, nn
 
-from stforecast.nn.bases import IDENTITY, Basis
+from stforecast.nn.bases import pointwise_basis
 from stforecast.nn.cells import CellStack, State
 from stforecast.nn.filters import ChebConv
 from stforecast.nn.graphs import ChebGraph
@@ -33,8 +31,7 @@ class GCRN(nn.Module):
 
     def forward(self, x: Tensor, graph: ChebGraph, state: State | None = None) -> tuple[Tensor, State]:
         """Outputs are [batch, time, node, hidden], and each part of a state is [batch, node, hidden]."""
-        basis = Basis(partial(graph.chebyshev, terms=self.cheb_terms), graph.chebyshev_sum)
-        return _run_by_node(self.cells, _nodes_first(x, graph), basis, state)
+        return self.cells.by_node(_checked(x, graph), graph.basis(self.cheb_terms), state)
 
 
 class GCRN1(nn.Module):
@@ -59,7 +56,7 @@ class GCRN1(nn.Module):
 
     def forward(self, x: Tensor, graph: ChebGraph, state: State | None = None) -> tuple[Tensor, State]:
         """Shapes are those of Model 2."""
-        return _run_by_node(self.cells, self.convolution(_nodes_first(x, graph), graph), IDENTITY, state)
+        return self.cells.by_node(_convolved(self.convolution, x, graph), pointwise_basis(graph.num_nodes), state)
 
 
 class FlatGCRN1(nn.Module):
@@ -81,15 +78,14 @@ class FlatGCRN1(nn.Module):
 
     def forward(self, x: Tensor, graph: ChebGraph, state: State | None = None) -> tuple[Tensor, State]:
         """Outputs are [batch, time, hidden], and each part of a state is [batch, hidden]."""
-        return self.flat(self.convolution(_nodes_first(x, graph), graph).transpose(0, 2), state)
+        return self.flat(_convolved(self.convolution, x, graph), state)
 
 
-def _nodes_first(x: Tensor, graph: ChebGraph) -> Tensor:
+def _checked(x: Tensor, graph: ChebGraph) -> Tensor:
     if x.dim() != 4 or x.shape[2] != graph.num_nodes or not x.shape[1]:
         raise ValueError(f"x must be [batch, time, {graph.num_nodes} nodes, channels], not {list(x.shape)}")
-    return x.transpose(0, 2).contiguous()
+    return x
 
 
-def _run_by_node(cells: CellStack, x: Tensor, basis: Basis, state: State | None) -> tuple[Tensor, State]:
-    outputs, state = cells(x, basis, tuple(part.transpose(0, 1) for part in state or ()))
-    return outputs.transpose(0, 2), tuple(part.transpose(0, 1) for part in state or ())
+def _convolved(convolution: ChebConv, x: Tensor, graph: ChebGraph) -> Tensor:
+    return convolution(_checked(x, graph).transpose(0, 2).contiguous(), graph).transpose(0, 2)

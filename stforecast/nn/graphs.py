@@ -1,16 +1,20 @@
 """A graph's matrices, each built once: the scaled Laplacian, GCN's Â and the random walk's P."""
 
+from functools import partial
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from stforecast.nn.bases import Basis, Hops, identity, nearby_first
 from stforecast.nn.sparse import SparseMatrix
 
 _EXACT_EIGENVALUE_NODES = 1000
 _LANCZOS_STEPS = 200
 _MOST_NODES_FOR_EIGENVECTORS = 5000
 _MOST_NODES_FOR_POLYNOMIALS = 1024
+# Beyond both of these, dense products win back all that the fused path saves.
+_MOST_NEIGHBOURS_TO_HOP, _MOST_DENSITY_TO_HOP = 100, 0.2
 
 
 class ChebGraph(SparseMatrix):
@@ -47,6 +51,18 @@ class ChebGraph(SparseMatrix):
         if terms < 3 or not self._has_polynomials(x):
             return self._recursion(x, terms)
         return [x, *torch.mm(self._polynomials(terms, x)[len(x) :], x.flatten(1)).view(terms - 1, *x.shape).unbind()]
+
+    def basis(self, terms: int) -> Basis:
+        """`chebyshev`, as a cell takes it."""
+        neighbours = self.values.shape[1] / self.num_nodes
+        is_sparse = neighbours <= max(_MOST_NEIGHBOURS_TO_HOP, _MOST_DENSITY_TO_HOP * self.num_nodes)
+        hops = partial(self.derived, ("hops", terms), partial(self._hops, terms))
+        return Basis(partial(self.chebyshev, terms=terms), hops if is_sparse else None)
+
+    def _hops(self, terms: int) -> Hops:
+        scaled, minus_one = self.to_sparse(), -identity(self.num_nodes)
+        products = [(k, k - 1, min(k, 2) * scaled) for k in range(1, terms)]
+        return Hops(nearby_first(scaled), terms, 0, products + [(k, k - 2, minus_one) for k in range(2, terms)])
 
     def chebyshev_sum(self, signals: Tensor) -> Tensor:
         """Σ_k T_k(L̃) x_k for [node, ..., k, channel]. L̃ is symmetric, so this is the gradient of `chebyshev`."""

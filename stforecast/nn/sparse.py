@@ -87,11 +87,14 @@ class SparseMatrix(nn.Module):
                 f"this layer needs a {name}(edge_index, edge_weight, num_nodes), not a {type(graph).__name__}"
             )
 
+    def to_sparse(self) -> Tensor:
+        rows = torch.arange(self.num_nodes, device=self.values.device).repeat_interleave(self.row_starts[0].diff())
+        indices, shape = torch.stack([rows, self.columns[0].long()]), (self.num_nodes, self.num_nodes)
+        return torch.sparse_coo_tensor(indices, self.values[0], shape, check_invariants=True)
+
     def to_dense(self) -> Tensor:
         """In float64."""
-        rows = torch.arange(self.num_nodes, device=self.values.device).repeat_interleave(self.row_starts[0].diff())
-        empty = self.values.new_zeros(self.num_nodes, self.num_nodes, dtype=torch.float64)
-        return empty.index_put((rows, self.columns[0]), self.values[0].double())
+        return self.to_sparse().to_dense().double()
 
 
 class _SparseProduct(torch.autograd.Function):

@@ -1,9 +1,13 @@
 """The GCRN's relatives without a graph: the same cells over a dense product and over a 2-D convolution."""
 
+from functools import lru_cache, partial
+from itertools import product
+
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from stforecast.nn.bases import IDENTITY, Basis
+from stforecast.nn.bases import Basis, Hops, ones_at, unchanged
 from stforecast.nn.cells import CellStack, State
 
 
@@ -24,7 +28,7 @@ class FCLSTM(nn.Module):
 
     def forward(self, x: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """[batch, time, node, in_channels] → [batch, time, hidden], and the last state."""
-        return self.cells(x.flatten(2), IDENTITY, state)
+        return self.cells(x.flatten(2), Basis(unchanged), state)
 
 
 class ConvLSTM(nn.Module):
@@ -47,21 +51,25 @@ class ConvLSTM(nn.Module):
 
     def forward(self, x: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """[batch, time, height, width, in_channels] → [batch, time, height, width, hidden], and the last state."""
-        return self.cells(x, Basis(self._shifts, self._shifted_back), state)
+        image = (x.shape[2], x.shape[3], self.kernel_size)
+        basis = Basis(partial(_shifts, *image), partial(_hops, *image))
+        outputs, last = self.cells.by_node(x.flatten(2, 3), basis, tuple(part.flatten(1, 2) for part in state or ()))
+        return outputs.unflatten(2, image[:2]), tuple(part.unflatten(1, image[:2]) for part in last)
 
-    def _shifts(self, image: Tensor) -> list[Tensor]:
-        return self._windows(self._padded(image))
 
-    def _shifted_back(self, gradients: Tensor) -> Tensor:
-        windows = self._windows(self._padded(gradients.new_zeros(gradients[..., 0, :].shape)))
-        for window, gradient in zip(windows, gradients.unbind(-2), strict=True):
-            window.add_(gradient)
-        return windows[len(windows) // 2].contiguous()
+def _shifts(height: int, width: int, size: int, signal: Tensor) -> list[Tensor]:
+    """[pixel, ...] moved by each offset of the kernel, with zeros from beyond the edge."""
+    padded = pad(signal.unflatten(0, (height, width)), [0, 0] * (signal.dim() - 1) + [size // 2] * 4)
+    offsets = product(range(size), repeat=2)
+    return [padded[row : row + height, column : column + width].flatten(0, 1) for row, column in offsets]
 
-    def _padded(self, image: Tensor) -> Tensor:
-        return pad(image, (0, 0, *[self.kernel_size // 2] * 4))
 
-    def _windows(self, padded: Tensor) -> list[Tensor]:
-        offsets = range(self.kernel_size)
-        height, width = (size - self.kernel_size + 1 for size in padded.shape[-3:-1])
-        return [padded[..., row : row + height, column : column + width, :] for row in offsets for column in offsets]
+@lru_cache(maxsize=8)
+def _hops(height: int, width: int, size: int) -> Hops:
+    pixels, centre = torch.arange(height * width), size**2 // 2
+    hops = [
+        (term, centre, ones_at(torch.stack([pixels, numbers - 1])[:, numbers > 0], len(pixels)))
+        for term, numbers in enumerate(_shifts(height, width, size, pixels + 1))
+        if term != centre
+    ]
+    return Hops(pixels, size**2, centre, hops)

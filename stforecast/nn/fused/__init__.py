@@ -1,4 +1,5 @@
-"""The cells' fast path on the CPU: a whole sequence as one step of autograd, with its gradient written out.
+"""The cells' fast path on the CPU: a whole sequence as one step of autograd.
 
-It works in place on a few buffers, and keeps a third of what autograd would. `nn/cells.py` defines what it computes.
+torch does the matrix products. All that lies between them runs in a few kernels, which are traced from the equations
+in `nn/cells.py` and compiled in memory by llvmlite.
 """

@@ -1,24 +1,23 @@
 """Memory that is used again. Touching fresh pages would take a third of a training step."""
 
-import math
 import mmap
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 
 import torch
 from torch import Tensor
 
-_SMALLEST_KEPT, _LARGEST_KEPT = 1 << 20, 1 << 27
+_SMALLEST_KEPT, _LARGEST_KEPT = 1 << 20, 1 << 28
 _spare: deque[mmap.mmap] = deque(maxlen=8)
 
 
-def recycled(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """An empty tensor, whose memory goes to a later call when it and all of its views are gone."""
-    size = math.prod(shape) * dtype.itemsize
+def recycled(length: int, dtype: torch.dtype) -> Tensor:
+    """An empty vector, whose memory goes to a later call when it and all of its views are gone."""
+    size = length * dtype.itemsize
     if not _SMALLEST_KEPT <= size <= _LARGEST_KEPT:
-        return torch.empty(shape, dtype=dtype)
+        return torch.empty(length, dtype=dtype)
     _keep_freed_pages()
     for _ in range(len(_spare)):
         try:
@@ -30,9 +29,11 @@ def recycled(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         _spare.appendleft(block)
     else:
         block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        with suppress(AttributeError, OSError):  # only Linux has huge pages, which are quicker to read
+            block.madvise(mmap.MADV_HUGEPAGE)
     view = memoryview(block)[:size]
     weakref.finalize(view, _spare.append, block)
-    return torch.frombuffer(view, dtype=dtype).view(shape)
+    return torch.frombuffer(view, dtype=dtype)
 
 
 @cache
