@@ -1,5 +1,6 @@
 """The program of each process that `Workers` starts."""
 
+import gc
 import os
 import shutil
 import sys
@@ -15,12 +16,15 @@ def main(folder: Path, device_kind: str, size: int, rank: int) -> int:
     when_parent_leaves(lambda: _tidy_up_and_exit(folder))
     try:
         with Signals() as signals:  # before torch, which takes seconds to load
+            gc.disable()  # looking for cycles among all that loads would keep the chief waiting over a second
             import torch
 
             from stforecast.training.launchers import Place
             from stforecast.training.team import Team
             from stforecast.training.trainer import assist
 
+            gc.freeze()
+            gc.enable()
             device = torch.device(f"cuda:{rank}" if device_kind == "cuda" else "cpu")
             ready_file(folder, rank).touch()
             with Team(Place(rank, size, rank), device, meeting_address(folder)) as team:
