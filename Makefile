@@ -24,7 +24,7 @@ compare: $(READY)
 	$(BIN)/stforecast compare --models $(MODELS) --seeds 2 $(if $(CONFIG),--config "$(CONFIG)",--set train.steps=$(STEPS)) $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

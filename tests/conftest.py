@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import sys
@@ -14,6 +15,14 @@ from stforecast.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # as the command line does
+
+SLOW_FILES = ("test_devices", "test_docs", "test_killing", "test_tracking", "test_training", "test_tuning")
+
+
+def pytest_collection_modifyitems(items):
+    """Each file goes to one core as a whole, and a slow one at the end would leave the others idle."""
+    items.sort(key=lambda item: item.path.stem not in SLOW_FILES)
 
 
 @pytest.fixture(scope="session", autouse=True)

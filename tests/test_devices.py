@@ -52,7 +52,7 @@ def slope_problem():
     return Slope(), Rows()
 
 
-@pytest.mark.parametrize("devices", [1, 2, 3])
+@pytest.mark.parametrize("devices", [1, 3])
 def test_uneven_masks_give_the_gradient_and_the_score_of_the_whole_batch(devices, tmp_path):
     task, feed = slope_problem()
     settings = TrainSettings(

@@ -1,28 +1,19 @@
-"""A run that is stopped, killed or cut off from its store loses nothing."""
+"""A run that is stopped or cut off from its store loses nothing."""
 
 import errno
-import json
 import os
-import shlex
 import signal
 import socket
-import subprocess
-import sys
-import time
 from pathlib import Path
 
-import numpy as np
-import psutil
 import pytest
 import torch
-from helpers import QUICK, quick_train
+from helpers import quick_train
 from mlflow import MlflowClient
 
 import stforecast
 from stforecast import ForecastError, InputError
 from stforecast.models.head import DirectHead
-
-KILLS = int(os.environ.get("STFORECAST_TEST_KILLS", 1))
 
 
 def stop_at(monkeypatch, step, number=signal.SIGTERM):
@@ -38,8 +29,8 @@ def stop_at(monkeypatch, step, number=signal.SIGTERM):
     monkeypatch.setattr(DirectHead, "forward", counting)
 
 
-def runs_of(folder, client=None):
-    client = client or MlflowClient()
+def runs_of(folder):
+    client = MlflowClient()
     experiment = client.get_experiment_by_name("stforecast").experiment_id
     return client.search_runs([experiment], f"tags.run_folder = '{folder}'")
 
@@ -145,83 +136,3 @@ def test_running_out_of_gpu_memory_gives_advice(readings, tmp_path, monkeypatch)
         quick_train(readings, out=tmp_path)
     (run,) = runs_of(tmp_path)
     assert run.info.status == "FAILED" and "out of memory" in run.data.tags["failure"]
-
-
-class Job:
-    """The command line in processes of its own, with a store of its own."""
-
-    def __init__(self, folder, readings, devices=1, steps=150):
-        folder.mkdir()
-        readings.to_parquet(folder / "data.parquet")
-        settings = QUICK | {"train.steps": steps, "train.checkpoint_minutes": 0.002}
-        self.arguments = ["train", "data.parquet", "--horizon", "3", "--devices", str(devices)]
-        self.arguments += [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
-        self.folder, self.store = folder, f"sqlite:///{folder / 'mlflow.db'}"
-
-    def start(self, *arguments):
-        environment = os.environ | {"MLFLOW_TRACKING_URI": self.store, "TMPDIR": str(self.folder)}
-        command = [sys.executable, "-m", "stforecast", *(arguments or [*self.arguments, "--out", "run", "--resume"])]
-        return psutil.Popen(command, cwd=self.folder, env=environment, stderr=subprocess.PIPE, text=True)
-
-    def finish(self, *arguments):
-        process = self.start(*arguments)
-        notices = process.communicate(timeout=600)[1]
-        assert process.returncode == 0, notices
-        return stforecast.predict(self.folder / "run", self.folder / "data.parquet")
-
-    def wait_for(self, process, name):
-        while not (self.folder / "run" / name).exists() and process.poll() is None:
-            time.sleep(0.005)
-
-
-@pytest.mark.parametrize(("number", "devices"), [(signal.SIGKILL, 1), (signal.SIGTERM, 2), (signal.SIGKILL, 2)])
-def test_a_run_that_is_killed_at_a_random_moment_ends_as_an_unbroken_one(readings, tmp_path, number, devices):
-    if (number, devices, KILLS) == (signal.SIGKILL, 2, 1):
-        pytest.skip("set STFORECAST_TEST_KILLS=20 for the long form")
-    unbroken = Job(tmp_path / "unbroken", readings, devices)
-    process = unbroken.start()
-    moments, milestones = [time.monotonic()], ("config.yaml", "checkpoints/last.ckpt", "model", ".done")
-    for name in milestones:
-        unbroken.wait_for(process, name)
-        moments.append(time.monotonic())
-    process.communicate(timeout=600)
-    expected = stforecast.predict(unbroken.folder / "run", readings)
-
-    random = np.random.default_rng([number, devices])
-    for attempt in range(KILLS):
-        job = Job(tmp_path / str(attempt), readings, devices)
-        process, stage = job.start(), [2, 1, 2, 3, 2, 0][attempt % 6]  # start-up, opening the store, training, saving
-        if stage:
-            job.wait_for(process, milestones[stage - 1])
-        time.sleep(random.uniform(0.05, 0.7) * (moments[stage + 1] - moments[stage]))
-        others = []
-        if process.poll() is None:
-            others = process.children(recursive=True)
-            process.send_signal(number)
-        notices = process.communicate(timeout=120)[1]  # which also waits for any orphan that holds the pipe
-        assert [other for other in others if other.is_running() and other.status() != "zombie"] == []
-        assert "Traceback" not in notices
-
-        for path in (job.folder / "run").rglob("*"):
-            if path.suffix in (".json", ".ckpt") and ".draft-" not in str(path):
-                assert json.loads(path.read_text()) if path.suffix == ".json" else torch.load(path)
-        command = []
-        if number == signal.SIGTERM and "To carry on: " in notices:
-            assert process.returncode == 143
-            command = shlex.split(notices.rpartition("To carry on: ")[2])[3:]
-        if number == signal.SIGTERM and stage == 2 and not (job.folder / "run" / "model").exists():
-            assert [run.info.status for run in runs_of(job.folder / "run", MlflowClient(job.store))] == ["KILLED"]
-        assert job.finish(*command).equals(expected)
-        assert [run.info.status for run in runs_of(job.folder / "run", MlflowClient(job.store))] == ["FINISHED"]
-
-
-def test_trainings_that_start_together_on_a_new_store_are_all_recorded(readings, tmp_path):
-    job = Job(tmp_path / "work", readings, steps=20)
-    processes = [job.start(*job.arguments, "--seed", str(seed)) for seed in range(8 if KILLS > 1 else 3)]
-    notices = [process.communicate(timeout=900)[1] for process in processes]
-    assert [process.returncode for process in processes] == [0] * len(processes), notices
-    client = MlflowClient(job.store)
-    runs = client.search_runs([client.get_experiment_by_name("stforecast").experiment_id])
-    assert sorted(run.data.params["train.seed"] for run in runs) == list(map(str, range(len(processes))))
-    assert {run.info.status for run in runs} == {"FINISHED"}
-    assert len(list(job.folder.glob("runs/*/model"))) == len(processes)
