@@ -21,7 +21,6 @@ _RECENT_SHARE = 0.3  # of a closing batch, besides the validation period's share
 class Feed(Protocol):
     """`rows` is one process's part of each batch."""
 
-    fingerprint: str
     batches_an_epoch: int
 
     def training(self, step: int, progress: float, rows: slice) -> Any: ...
@@ -35,7 +34,7 @@ class WindowsFeed:
 
     def __init__(self, examples: Examples, settings: Settings) -> None:
         self.examples, self._settings, nodes = examples, settings.train, len(examples.windows.schema.nodes)
-        self.fingerprint, self.batch_size = examples.fingerprint, batch_size_for(settings.train, nodes)
+        self.batch_size = batch_size_for(settings.train, nodes)
         self._teaching_share = settings.train.scheduled_sampling if settings.model.decoder == "recurrent" else 0
         self._lessons: AnyLessons = Lessons(examples, examples.splits.train.stop)
         self.batches_an_epoch = -(-len(self._lessons.origins) // self.batch_size)

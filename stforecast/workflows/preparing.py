@@ -12,11 +12,10 @@ from stforecast.config.resolving import reading_of
 from stforecast.config.settings import Settings
 from stforecast.data.clock import DAY
 from stforecast.data.frozen import has_suspicious_zeros
-from stforecast.data.names import match_name, split_unit
 from stforecast.data.panel import Panel
 from stforecast.data.sentinels import implausible_markers, levels_of
 from stforecast.data.splits import Splits, split_steps
-from stforecast.errors import InputError, listing, suggestion
+from stforecast.errors import InputError, listing
 from stforecast.inference.examples import Examples
 from stforecast.inference.schema import Schema
 from stforecast.inference.statics import encode_statics
@@ -104,17 +103,7 @@ def _markers(sourced: Sourced, variable: str, training_steps: int) -> tuple[floa
 
 
 def _choose_variables(panel: Panel, splits: Splits, wanted: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    targets = []
-    for name in wanted:
-        found = match_name(name, panel.variables) or match_name(split_unit(name)[0], panel.variables)
-        levels = [variable for variable, level in panel.levels.items() if level.field.casefold() == name.casefold()]
-        if found is None and not levels:
-            raise InputError(
-                f"{panel.source}: {name!r} is no numeric variable here. {suggestion(name, panel.variables)}"
-            )
-        if found in panel.future:
-            raise InputError(f"{name!r} is both a target and in data.future. What is known needs no forecast.")
-        targets += [found] if found else levels
+    targets = panel.targets_named(wanted)
     is_empty = np.isnan(panel.values[: splits.train.stop]).all(axis=(0, 1))
     empty = [
         name
@@ -124,7 +113,7 @@ def _choose_variables(panel: Panel, splits: Splits, wanted: Sequence[str]) -> tu
     if empty:
         log.warning("%s: left out %s, with no reading in the training period.", panel.source, listing(empty))
     others = tuple(name for name in panel.variables if name not in (*targets, *empty, *panel.future))
-    return (tuple(dict.fromkeys(targets)), others) if targets else (others, ())
+    return (targets, others) if targets else (others, ())
 
 
 def _window_lengths(panel: Panel, splits: Splits, settings: Settings) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stforecast.evaluation.scores import Scores
-from stforecast.inference.calibration import Calibration, Calibrator
+from stforecast.inference.calibration import Calibrator
 from stforecast.inference.examples import Examples
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.forecaster import Forecaster
@@ -54,27 +54,3 @@ def score_period(
         if calibrator:
             calibrator.add(forecast)
     return board.summary()
-
-
-def calibrate(forecaster: Forecaster, examples: Examples, witness: Witness | None) -> dict[str, Any]:
-    """Fit the bands on the validation period, which the weights must not have been fitted to, and score it.
-
-    These scores' bands rest only on what came before each origin.
-    """
-    forecaster.calibration = Calibration.neutral(forecaster.schema, examples.splits.train.stop)
-    calibrator = Calibrator(examples.windows)
-    scores = score_period(forecaster, examples, examples.splits.validation, witness, calibrator)
-    forecaster.calibration = Calibration(calibrator.stretch(), examples.splits.validation.stop)
-    return scores
-
-
-def headline_metrics(by_split: dict[str, Any], target: str) -> dict[str, Any]:
-    """The scores in `metrics.json`, whose top level is about one target."""
-    headline = by_split.get("test", by_split["validation"])[target]
-    return {
-        "target": target,
-        "validation": by_split["validation"][target]["model"],
-        "test": headline["model"] if "test" in by_split else None,
-        "baselines": {name: headline[name] for name in BASELINES},
-        "splits": by_split,
-    }

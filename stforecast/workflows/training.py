@@ -2,10 +2,7 @@
 
 import logging
 import signal
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,8 +13,7 @@ from stforecast.config.own_backbone import name_and_backbone
 from stforecast.config.resolving import config_to_resume, resolve_call, settings_from_flags
 from stforecast.config.settings import Settings
 from stforecast.data.sources import Source
-from stforecast.drafts import is_taken
-from stforecast.errors import InputError, Stopped, WriteError
+from stforecast.errors import Stopped
 from stforecast.inference.forecaster import Forecaster
 from stforecast.interop.signals import has_times, is_signal, read_signal
 from stforecast.models.backbones import BackboneFactory
@@ -29,12 +25,12 @@ from stforecast.training.signals import Signals
 from stforecast.training.task import ForecastTask
 from stforecast.training.team import Team
 from stforecast.workflows import run_folder
+from stforecast.workflows.finishing import finish
 from stforecast.workflows.graphing import build_graph
 from stforecast.workflows.identity import digests_of
 from stforecast.workflows.leading import choose_leaders
 from stforecast.workflows.preparing import prepare, with_choices
 from stforecast.workflows.recording import read_metrics, record_end, record_terms, run_name
-from stforecast.workflows.scoring import calibrate, headline_metrics, score_period
 from stforecast.workflows.sourcing import read_sources
 
 log = logging.getLogger(__name__)
@@ -177,48 +173,9 @@ def _lead(
         state = fit(task, feed, settings.train, team, signals, checkpoints, report)
         team.dissolve()
         witness = None if is_trial else Witness(examples)
-        with signals.at_once():
-            task.to(team.device).load_state_dict(state.best_weights)
-            by_split = {"validation": calibrate(forecaster, examples, witness)}
-        task.load_state_dict(state.final_weights)
-        if isinstance(feed, ClosingFeed):
-            forecaster.statistics = examples.windows.statistics = replace(forecaster.statistics, profile=feed.profile)
-        _save(forecaster, folder.path / run_folder.MODEL)
-        if examples.splits.test:
-            with signals.at_once():
-                by_split["test"] = score_period(forecaster, examples, examples.splits.test, witness)
+        finish(forecaster, task.to(team.device), state, feed, folder.path, witness, signals)
         task.cpu()
-        forecaster.run_folder = folder.path
-        forecaster.metrics = headline_metrics(by_split, forecaster.schema.targets[0]) | {
-            "steps": state.step,
-            "best_step": state.best_step,
-            "parameters": sum(weight.numel() for weight in task.parameters()),
-            "seconds": state.seconds,
-            "fingerprint": feed.fingerprint,
-            "history": state.history,
-        }
         record_end(run, forecaster, folder.path, witness)
     if run.is_complete:
         run_folder.mark_done(folder.path)
     return forecaster
-
-
-def _save(forecaster: Forecaster, folder: Path) -> None:
-    """If the run's disk is full, any other that has room will do."""
-    if is_taken(folder):  # as by an earlier try at this run, from the same last checkpoint
-        if not forecaster.is_saved_in(folder):
-            raise InputError(
-                f"{folder} is damaged, or is another run's model. Move it away, and resume to have it written again."
-            )
-        return
-    try:
-        forecaster.save(folder)
-    except (InputError, WriteError) as error:
-        for place in (None, "/var/tmp", Path.home(), "/dev/shm"):
-            with suppress(OSError, InputError, WriteError):
-                refuge = Path(tempfile.mkdtemp(prefix="stforecast-model-", dir=place))
-                forecaster.save(refuge)
-                break
-        else:
-            raise WriteError(f"{error} Free some space, and add --resume to carry on from the checkpoint.") from None
-        raise WriteError(f"{error} The trained model is saved in {refuge} instead: move it to a safe place.") from None
