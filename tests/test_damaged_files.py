@@ -30,6 +30,11 @@ def save_hdf5(path):
         file["df/block0_values"] = VALUES
 
 
+def save_cdf5(path):
+    larger_than_a_page = xr.Dataset({"ballast": ("other", np.ones(2000))}).merge(STATIONS)
+    larger_than_a_page.to_netcdf(path, format="NETCDF3_64BIT_DATA", engine="netcdf4")
+
+
 def save_tar(path):
     with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as archive:
         for day, rows in enumerate((LONG[:48], LONG[48:])):
@@ -45,6 +50,11 @@ WRITERS = {
     "x.xlsx": WIDE.to_excel,
     "classic.nc": lambda path: STATIONS.to_netcdf(path, format="NETCDF3_CLASSIC"),
     "records.nc": lambda path: STATIONS.to_netcdf(path, format="NETCDF3_64BIT", unlimited_dims=["time"]),
+    "cdf5.nc": lambda path: (
+        xr.Dataset({"ballast": ("other", np.ones(2000))})
+        .merge(STATIONS)
+        .to_netcdf(path, format="NETCDF3_64BIT_DATA", engine="netcdf4")
+    ),
     "x.nc": STATIONS.to_netcdf,
     "x.h5": save_hdf5,
     "x.npy": lambda path: np.save(path, VALUES),

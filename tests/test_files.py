@@ -127,6 +127,16 @@ def test_pandas_may_leave_its_index_without_a_name(tmp_path, suffix):
         assert (panel.nodes, panel.variables, panel.values[:, 0, 0].tolist()) == (nodes, (variable,), [1.5, 3, 5])
 
 
+def test_notes_beside_a_table_do_not_hide_its_header(tmp_path, table):
+    places = pd.DataFrame({"id": NODES, "lat": [1, 2, 3], "lon": 5})
+    for name, frame in (("x.xlsx", table), ("nodes.xlsx", places)):
+        with pd.ExcelWriter(tmp_path / name) as book:
+            frame.to_excel(book, index=False)
+            pd.DataFrame([["largest", 5]]).to_excel(book, header=False, index=False, startrow=2, startcol=9)
+    assert read(tmp_path / "x.xlsx").fingerprint() == read(table).fingerprint()
+    assert inspect(table, nodes=tmp_path / "nodes.xlsx")["graph"] == inspect(table, nodes=places)["graph"]
+
+
 def test_a_download_called_netcdf_may_be_an_archive_of_it(tmp_path, table):
     table.set_index(["time", "node"]).to_xarray().to_netcdf(tmp_path / "data.nc")
     packed = shutil.make_archive(tmp_path / "download", "zip", tmp_path, "data.nc")

@@ -208,3 +208,10 @@ def test_x_and_y_place_the_nodes_of_a_long_table_unless_they_change():
     assert (panel.variables, panel.coordinates.points.tolist()) == (("speed",), [[0, 7], [500, 9]])
     assert not panel.coordinates.geographic
     assert read(table.assign(x=range(4), y=1)).variables == ("speed", "x", "y")
+
+
+@pytest.mark.parametrize("loop", ["nan", "inf"])
+def test_a_bare_matrix_may_have_no_number_on_its_diagonal(tmp_path, loop):
+    matrix = "{0},0.5,0\n{1}\n0,0.25,{0}\n"
+    given, plain = (write(tmp_path, matrix.format(own, f"0.5,{own},0.25"), f"weights{own}.csv") for own in (loop, "1"))
+    np.testing.assert_array_equal(weights_of(edges=given, data=wide()), weights_of(edges=plain, data=wide()))

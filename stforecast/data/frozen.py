@@ -68,10 +68,10 @@ class FrozenRule:
         could have known sooner.
         """
         frozen = np.zeros(values.shape, bool)
-        if len(values) < self.limit.min():  # as in most requests for one forecast
-            return frozen
         for variable in range(values.shape[2]):
-            for node, (observed, levels, lengths) in enumerate(_runs(values[:, :, variable])):
+            series = values[:, :, variable]
+            nodes = _repeating(series, self.limit[:, variable])
+            for node, (observed, levels, lengths) in zip(nodes, _runs(series, nodes), strict=True):
                 limit, ends = self.limit[node, variable], np.cumsum(lengths)
                 for run in np.flatnonzero((lengths >= limit) & (levels != 0)):
                     if levels[run] not in self.rests[node, variable]:
@@ -92,12 +92,19 @@ def has_suspicious_zeros(values: np.ndarray) -> bool:
     return any(((levels == 0) & (lengths >= _FEWEST_STEPS)).any() for _, levels, lengths in _runs(values))
 
 
-def _runs(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+def _repeating(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """The nodes of [time, node] that may have a run of their limit. In a request for one forecast, few do."""
+    if values.size > _READINGS_SAMPLED:
+        return np.flatnonzero(limits <= len(values))
+    changes = np.count_nonzero(np.abs(np.diff(values, axis=0)) > 0, axis=0)
+    return np.flatnonzero(limits <= len(values) - changes)
+
+
+def _runs(values: np.ndarray, nodes: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For each node of [time, node]: its observed steps, and the level and length of each run. Gaps end no run."""
     # A node's readings lie far apart in memory, so a few nodes at a time are gathered first.
-    blocks = (
-        values[:, start : start + _NODES_AT_ONCE].copy().T.copy() for start in range(0, values.shape[1], _NODES_AT_ONCE)
-    )
+    nodes = np.arange(values.shape[1]) if nodes is None else nodes
+    blocks = (values[:, nodes[at : at + _NODES_AT_ONCE]].T.copy() for at in range(0, len(nodes), _NODES_AT_ONCE))
     for series in chain.from_iterable(blocks):
         observed = np.flatnonzero(~np.isnan(series))
         readings = series[observed]

@@ -14,24 +14,37 @@ from stforecast.errors import InputError
 _BLOSC_LENGTH = slice(12, 16)  # where a chunk states its own
 
 
-def check_netcdf(item: Item, dataset: xr.Dataset) -> None:
+def check_netcdf(item: Item) -> None:
     """HDF5, and so NetCDF-4, knows its own length. The classic formats do not."""
     with item.content.open("rb") as file:
         signature = file.read(4)
-    if signature.startswith(b"CDF") and not _holds_its_variables(item.content, dataset, signature[-1]):
+    if signature.startswith(b"CDF") and not (_is_whole_cdf5 if signature[-1] == 5 else _is_whole_cdf)(item.content):
         raise InputError(f"{item.name}: the file is shorter than its header says. Copy or download it again.")
 
 
-def _holds_its_variables(path: Path, dataset: xr.Dataset, version: int) -> bool:
+def _is_whole_cdf(path: Path) -> bool:
     from scipy.io import netcdf_file  # slow to load
 
-    if version == 5:  # which SciPy does not read
-        lengths = (variable.size * variable.encoding["dtype"].itemsize for variable in dataset.variables.values())
-        return path.stat().st_size > sum(lengths)
     try:
         netcdf_file(path, mmap=True).close()
     except (ValueError, TypeError, IndexError):
         return False
+    return True
+
+
+def _is_whole_cdf5(path: Path) -> bool:
+    """SciPy does not read this version. netCDF does mind the end of a file in memory, but reads ahead in the header."""
+    import netCDF4
+
+    try:
+        with netCDF4.Dataset("mapped", memory=np.memmap(path, mode="r").data) as mapped:
+            for variable in mapped.variables.values():
+                variable[(slice(-1, None),) * variable.ndim]
+    except RuntimeError:
+        return False
+    except PermissionError:  # so the file ends within a page of its header
+        with netCDF4.Dataset(path) as stored:
+            return path.stat().st_size > sum(own.size * own.dtype.itemsize for own in stored.variables.values())
     return True
 
 

@@ -32,10 +32,13 @@ def open_datasets(item: Item) -> Iterator[list[xr.Dataset]]:
         if item.kind == "grib":
             datasets = list(map(stack.enter_context, _open_grib(item)))
         else:
-            engine, check = ("zarr", check_zarr) if item.kind == "zarr" else ("netcdf4", check_netcdf)
+            engine = "zarr" if item.kind == "zarr" else "netcdf4"
             options: dict[str, Any] = {"cache": False, "decode_times": False, "decode_timedelta": False}
             datasets = [stack.enter_context(xr.open_dataset(item.content.absolute(), engine=engine, **options))]
-            check(item, datasets[0])
+            if item.kind == "zarr":
+                check_zarr(item, datasets[0])
+            else:
+                check_netcdf(item)
         yield list(map(_with_times, datasets))
 
 

@@ -104,7 +104,8 @@ def _unnamed_list(
     if not sheet.first_line or table.frame.shape[1] not in (2, 3) or not starts_with_node:
         raise InputError(
             f"{sheet.name}: give a square matrix, or an edge list whose header has source, target, and weight or "
-            f"distance. This table starts with {listing(sheet.first_row)}."
+            f"distance. This table has {len(table.frame)} rows of {table.frame.shape[1]} cells, and starts with "
+            f"{listing(sheet.first_row)}."
         )
     source, target, *rest = table.frame
     ends = [np.asarray(table.ids(end), object) for end in (source, target)]
@@ -168,7 +169,8 @@ def _labelled_lines(sheet: Sheet, above: list[str], body: pd.DataFrame, nodes: t
     if not len({*above}) == len({*beside}) == len(beside):
         return None
     # A bare symmetric matrix has the same numbers along its two edges too, but it has one in its corner.
-    if is_number(sheet.first_row[0]) and (match_ids(above, nodes) < 0).any():
+    corner = sheet.first_row[0]
+    if (is_number(corner) or corner.casefold() in ("nan", "inf")) and (match_ids(above, nodes) < 0).any():
         return None
     lines = match_ids(above, beside)
     if (lines < 0).any() and (lines >= 0).mean() > 0.5:

@@ -54,7 +54,9 @@ def find_header(name: str, rows: list[list[str]]) -> tuple[int, int]:
         raise NoReadings(f"{name}: no table was found. Separate its columns by commas, semicolons or tabs.")
     body = [line for line, row in enumerate(rows) if len(row) == width and filled[line]]
     # A title fills fewer cells than the header. pandas leaves the name of its index empty.
-    used = set().union(*(filled[line] for line in body)) - {0}
+    uses = Counter(column for line in body for column in filled[line])
+    last = max((column for column in uses if uses[column] > len(body) / 2), default=0) or width  # notes may lie beyond
+    used = {column for column in uses if 0 < column <= last}
     full = [line for line, cells in enumerate(filled) if cells and cells >= used]
 
     dated, date_column = _first_dated_row(rows, body)
@@ -70,7 +72,7 @@ def find_header(name: str, rows: list[list[str]]) -> tuple[int, int]:
     elif dated and len(rows[dated - 1]) == width and filled[dated - 1] == {*range(2, width)} != set():
         first = dated - 1  # an index of two levels, such as time and node
     else:
-        first = len(rows) if any(len(cells) > max(width / 2, 1) for cells in filled[:dated]) else dated
+        first = len(rows) if any(len(cells) > max(min(width, last + 1) / 2, 1) for cells in filled[:dated]) else dated
     if first == len(rows):
         raise NoReadings(f"{name}: no row names every column. Put a header with a name for each above the readings.")
     return first + 1, width

@@ -38,7 +38,7 @@ def two_row_header(name: str, rows: list[list[str]], line: int) -> tuple[int, li
             continue
         names_index = not any(below[1:]) and not is_date(below[0])
         spread = pd.Series(upper[1:]).replace("", None).ffill().fillna("").tolist()  # over merged cells
-        pairs = list(zip(spread, lower[1:], strict=True))
+        pairs = [(over if under else own, under) for over, own, under in zip(spread, upper[1:], lower[1:], strict=True)]
         is_of_pandas = names_index and len({*spread}) < len(spread) and (not lower[0] or lists_nodes(lower[0]))
         repeats = len({*header}) < len(header) and (names_index or is_date(below[0]))
         if (is_of_pandas or repeats) and len({*pairs}) == len(pairs):
@@ -51,7 +51,7 @@ def _may_be_levels(upper: list[str], lower: list[str]) -> bool:
     """Ids may be numbers, but the names of variables are not."""
     if any(is_date(row[0]) or are_units(row) for row in (upper, lower)):
         return False
-    return any(upper[1:]) and all(lower[1:]) and not all(any(map(is_number, row)) for row in (upper, lower))
+    return any(upper[1:]) and any(lower[1:]) and not all(any(map(is_number, row)) for row in (upper, lower))
 
 
 def stacked(table: Table) -> Table:
