@@ -171,12 +171,19 @@ def test_a_small_file_may_end_anywhere(parts, part):
     [
         ("", "is empty"),
         ("data:\n  files:\n", "data.files: it is empty"),
+        ("1,2\n" * 1_000_001, "at most 4,000,000 bytes"),
         ("[" * 2000, "not valid YAML"),
         ("data:\n  names: &a [x]\n  files: [*a, *a]\n", "one value, or a list"),
         ("model:\n  hidden: 8\n  hidden: 9\n", "duplicate key"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_damaged_config_is_refused_by_name(tmp_path, text, message):
     with pytest.raises(InputError, match=f"c.yaml.*{message}"):
         resolve(write(tmp_path, text, "c.yaml"))
+
+
+@pytest.mark.parametrize("name", ["~lock.csv", "x" * 300], ids=["tilde", "long"])
+def test_a_path_that_cannot_exist_is_refused_by_name(name):
+    with pytest.raises(InputError, match=f"{name}: cannot be read"):
+        inspect(name)

@@ -60,7 +60,7 @@ def test_a_freeze_is_judged_from_within_its_split_and_reported(caplog):
     values[1590:1700, 0] = 21  # ten steps before the test period starts
     examples = examples_of(long_table("ABC", x=values))
     assert np.flatnonzero(np.isnan(examples.truth(slice(None)))[:, 0]).tolist() == list(range(1600, 1700))
-    assert "masked 110 frozen readings (1.8%) at 1 nodes, most at 'A'" in caplog.text
+    assert "masked 110 frozen readings (1.8%) at 1 of 3 nodes, most at 'A'" in caplog.text
     assert not np.isnan(examples_of(long_table("ABC", x=values), {"data.mask_frozen": False}).truth(slice(None))).any()
 
 

@@ -1,5 +1,6 @@
 """Merge defaults, a YAML file, flags and `--set` into Settings, and write them back."""
 
+import os
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
@@ -22,6 +23,7 @@ _FLAG_KEYS = (
     *("data.targets", "forecast.horizon", "forecast.history", "model.name", "train.seed", "train.devices"),
 )
 _LIST_KEYS = ("data.missing", "data.time", "data.names", "data.angles", "data.future", "data.static")
+_MOST_CONFIG_BYTES = 4_000_000  # a run's own lists its files
 _NULLS = ("", "~", "null", "Null", "NULL")
 _SAMPLE_JOB = {"data.targets": ["temperature"], "forecast.horizon": "3h"}
 
@@ -122,7 +124,10 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 def _sections(path: Path) -> dict[Any, Any]:
     """Values stay text, as those of `--set` do, so that the id 007 is not 7."""
     try:
-        text = path.read_bytes()
+        with path.open("rb") as file:
+            text = file.read(_MOST_CONFIG_BYTES + 1)
+        if len(text) > _MOST_CONFIG_BYTES:
+            raise InputError(f"{path}: a config has at most {_MOST_CONFIG_BYTES:,} bytes. Give one of settings.")
         document = YAML(typ="base").load(text)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path given to --config.") from None
@@ -152,7 +157,7 @@ def _with_absolute_paths(layer: dict[str, Any], base: Path) -> dict[str, Any]:
             return [absolute(item) for item in value]
         if not isinstance(value, str | PathLike) or str(value).startswith(NAMED_PREFIXES):
             return value
-        return str((base / Path(value).expanduser()).absolute())
+        return str((base / os.path.expanduser(value)).absolute())  # noqa: PTH111 (Path raises for ~name.csv)
 
     return layer | {key: absolute(layer[key]) for key in _PATH_KEYS if key in layer}
 

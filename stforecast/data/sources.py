@@ -68,10 +68,8 @@ def expand_sources(sources: Source | Sequence[Source]) -> list[Any]:
     expanded: list[Any] = []
     for source in sources if isinstance(sources, list | tuple) else [sources]:
         if isinstance(source, str | PathLike) and not str(source).startswith(NAMED_PREFIXES):
-            path = Path(source).expanduser()
-            matches = [] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207 (may be absolute)
-            for match in sorted(map(Path, matches), key=_natural_order) or [path]:
-                expanded += _files_in(match, str(match)) if _is_folder(match) else [match]
+            with reading(str(source)):
+                expanded += _files_behind(Path(source).expanduser())
         else:
             expanded.append(source)
     return expanded
@@ -134,6 +132,12 @@ def _object(source: object, name: str | None, part: str) -> Item:
     if kind not in ("frame", "xarray"):
         raise InputError(f"The {part} must be a path, a DataFrame or an xarray object, not {type(source).__name__}.")
     return Item(name or f"the {part} {type(source).__name__}", "value", kind, source)
+
+
+def _files_behind(path: Path) -> list[Path]:
+    matches = [] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207 (may be absolute)
+    found = sorted(map(Path, matches), key=_natural_order) or [path]
+    return [file for match in found for file in (_files_in(match, str(match)) if _is_folder(match) else [match])]
 
 
 def _is_folder(path: Path) -> bool:
