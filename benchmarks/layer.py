@@ -1,5 +1,6 @@
 """Race the GCRN layer, forward and backward, against PyG Temporal's and a plain dense one."""
 
+import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -15,7 +16,7 @@ from stforecast.config.settings import TrainSettings
 from stforecast.graphs.builders import nearest_graph
 from stforecast.interop.cells import PygtRecurrence
 from stforecast.nn import GCRN, ChebGraph
-from stforecast.nn.products import linear, weight_gradient
+from stforecast.nn.products import gradient_adder, multiplier
 from stforecast.training.hardware import uses_bf16
 
 STEPS, CHANNELS = 12, 2
@@ -91,15 +92,26 @@ def rivals(shape: Shape, *names: str) -> dict[str, Work]:
 
 def _products(shape: Shape) -> Work:
     """The three products of an LSTM's gates, for each step but the first, whose state is zero."""
-    terms, gates = (torch.randn(shape.nodes, 16, n * shape.hidden, device=DEVICE) for n in (shape.terms, 4))
-    weight = torch.randn(gates.shape[-1], terms.shape[-1], device=DEVICE)
-    transposed = weight.T.contiguous()
+    shares = 1 if DEVICE == "cuda" else torch.get_num_threads()
+    samples = shape.batch if DEVICE == "cuda" else min(4 * shares, shape.batch)  # few enough to stay in the cache
+    rows = shape.nodes * samples // shares
+    terms, gates = (torch.randn(shares, rows, n * shape.hidden, device=DEVICE) for n in (shape.terms, 4))
+    weight = torch.randn(terms.shape[-1], gates.shape[-1], device=DEVICE)
+    forward, backward = multiplier(weight, terms), multiplier(weight.T, gates)
+    add_gradient = gradient_adder(weight.new_zeros(shares, *weight.shape), gates, terms)
 
     def multiply() -> None:
-        for _ in range((STEPS - 1) * shape.batch // 16):
-            linear(terms, weight), linear(gates, transposed), weight_gradient(gates, terms)
+        for _ in range((STEPS - 1) * shape.batch // samples):
+            forward(terms.flatten(0, 1)), backward(gates.flatten(0, 1)), add_gradient()
 
     return multiply
+
+
+def _first_call_seconds() -> float:
+    (work,) = rivals(Shape(batch=1), "ours").values()
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
 
 
 def _extra_memory(name: str) -> int:
@@ -113,13 +125,14 @@ def _extra_memory(name: str) -> int:
 
 def time_main_shapes() -> None:
     names = ["ours", "plain dense", "PyG Temporal"]
-    race(str(Shape()), rivals(Shape(), *names, "its matrix products alone"), rounds=6)
+    race(str(Shape()), rivals(Shape(), *names, "its matrix products alone"), rounds=8)
     if uses_bf16(TrainSettings(), DEVICE):
-        race(str(Shape()), rivals(Shape(), "ours in bf16", "plain dense"), rounds=6)
+        race(str(Shape()), rivals(Shape(), "ours in bf16", "plain dense"), rounds=8)
     large = Shape(nodes=2000, batch=4)
     race(str(large), rivals(large, *names[:2]))
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as processes:
         ours, theirs = processes.map(_extra_memory, names[::2])
+        print(f"The first call, with its compiling: {processes.submit(_first_call_seconds).result():.2f} s")
     print(f"Rise in peak memory: ours {ours / 1e6:,.0f} MB, PyG Temporal {theirs / 1e6:,.0f} MB ({theirs / ours:.1f}×)")
 
 

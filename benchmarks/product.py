@@ -7,11 +7,13 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from memory import peak_bytes
 from reading import LARGE, speeds
 from timing import race
@@ -20,7 +22,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import stforecast
 from stforecast.config.model_names import MODELS
 from stforecast.data.named.freeway import simulate_freeway
+from stforecast.inference.writing import write_forecasts
+from stforecast.models.baselines import BASELINES
 from stforecast.training.task import ForecastTask
+from stforecast.workflows.backtesting import Backtest
 
 DETECTORS = 207
 UNTRAINED = {"train.steps": 1}  # the weights make no difference to the time
@@ -59,12 +64,16 @@ def time_growth() -> None:
         for call in calls:
             race(f"{detectors} detectors in Python", call, rounds=2)
         race(f"{detectors} detectors", {"inspect": partial(command, "inspect", "all.csv")}, rounds=1)
-        for form in ("csv", "parquet", "nc"):
+        model = stforecast.load(folder)
+        forecasts = list(Backtest(model, model.read("all.csv"), None, 1).forecasts())
+        for form in ("csv", "parquet", "nc", "zarr"):
+            write = partial(write_forecasts, forecasts, Path(f"{detectors}.{form}"), True)
+            race(f"{detectors} detectors in Python", {f"writing .{form}": write}, rounds=2)
             backtest = partial(command, "backtest", folder, "all.csv", "--out", f"{detectors}.{form}")
             race(f"{detectors} detectors", {f"backtest to .{form}": backtest}, rounds=1)
 
 
-def _step_times(detectors: int, days: int, settings: dict[str, Any]) -> tuple[float, float]:
+def _step_times(settings: dict[str, Any], data: Any, edges: Any = None) -> tuple[float, float]:
     """The median seconds from a step's forward pass to its update, and from there to the next forward pass."""
     starts: list[float] = []
     ends: dict[int, float] = {}
@@ -74,34 +83,44 @@ def _step_times(detectors: int, days: int, settings: dict[str, Any]) -> tuple[fl
         starts.append(time.perf_counter())
         return step(task, batch)
 
-    readings, edges = simulate_freeway(detectors, days=days)
     hook = register_optimizer_step_post_hook(lambda *_: ends.update({len(starts) - 1: time.perf_counter()}))
     with patch.object(ForecastTask, "step", noting), hook:
-        stforecast.train(readings, edges=edges, horizon="1h", settings=settings)
+        stforecast.train(data, edges=edges, horizon="1h", settings=settings)
     times = [(end - starts[at], starts[at + 1] - end) for at, end in ends.items() if at + 1 in ends]
     return tuple(np.median(times, axis=0))
 
 
 def time_overhead() -> None:
-    inside, outside = _step_times(DETECTORS, 14, {"train.steps": 100})
+    inside, outside = _step_times({"train.steps": 100}, *simulate_freeway(DETECTORS, days=14))
     print(
         f"A training step: {1000 * (inside + outside):.1f} ms, {outside / (inside + outside):.1%} outside the network"
     )
 
 
+def _write_grid(nodes: int) -> str:
+    """Detectors laid out as a grid, which every model can take."""
+    table = speeds(576, nodes)
+    values = table.to_numpy().reshape(len(table), 20, -1)
+    axes = {"time": table.index.to_numpy(), "y": np.arange(20.0), "x": np.arange(values.shape[2], dtype=float)}
+    xr.DataArray(values, axes, name="speed").to_netcdf(path := f"grid-{nodes}.nc")
+    return path
+
+
 def time_models() -> None:
     brief = {"train.steps": 6, "train.batch_size": 8, "train.closing_share": 0, "split.test": 0, "split.val": 0.04}
-    for name in MODELS:
-        if name != "conv-lstm" and not name.startswith("pygt"):
-            small, large = (sum(_step_times(nodes, 2, brief | {"model.name": name})) for nodes in (200, 2000))
-            print(f"A step of {name}: {1000 * small:.0f} ms for 200 nodes, {1000 * large:.0f} ms for 2,000", flush=True)
+    flags = [f"--set={key}={value}" for key, value in brief.items()]
+    for nodes in (200, 2000):
+        path = _write_grid(nodes)
+        for name in (name for name in MODELS if name not in BASELINES):
+            step = sum(_step_times(brief | {"model.name": name}, path))
+            train = partial(command, "train", path, "--horizon=1h", f"--model={name}", *flags)
+            race(f"{name}, {nodes:,} nodes: a step {1000 * step:.0f} ms", {"the command for 6 steps": train}, rounds=1)
 
 
 def _step_seconds(devices: int, batch: int) -> float:
     settings = {"train.steps": 40, "train.batch_size": batch, "train.devices": devices, "train.device": "cpu"}
-    return sum(
-        _step_times(DETECTORS, 7, settings | {"split.test": 0, "train.validations": 1, "train.closing_share": 0})
-    )
+    settings |= {"split.test": 0, "train.validations": 1, "train.closing_share": 0}
+    return sum(_step_times(settings, *simulate_freeway(DETECTORS, days=7)))
 
 
 def time_processes() -> None:

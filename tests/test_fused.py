@@ -195,3 +195,8 @@ def test_second_derivatives_take_the_plain_path():
     layer.cells.fused = False
     x = torch.randn(1, 2, 50, 1, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradgradcheck(lambda x: layer(x, graph)[0], x, fast_mode=True)
+
+
+def test_torch_compile_traces_the_plain_path_whole():
+    graph, layer, x = small_graph(20, 50), GCRN(2, 8, 3), torch.randn(2, 2, 20, 2)
+    torch.testing.assert_close(torch.compile(layer, backend="eager", fullgraph=True)(x, graph), layer(x, graph))

@@ -152,9 +152,7 @@ class RichEmbedding(nn.Module):
         assert self.exchange
         said = _as_rows(_bounded(torch.cat([levels, *(change.flatten(0, 1) for change in changes)])))
         own = pad(said[..., : len(levels)], (0, said.shape[-1] - len(levels)))
-        with torch.autocast(said.device.type, enabled=False):  # small differences of large levels
-            heard = self.exchange(said) - own[:, None]
-        return heard.transpose(1, 2).flatten(2)
+        return (self.exchange(said) - own[:, None]).transpose(1, 2).flatten(2)
 
 
 class PlainEmbedding(nn.Module):

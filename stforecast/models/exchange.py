@@ -25,6 +25,8 @@ class LeaderExchange(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """[node, ...] → [node, ear, ...]: weighted means over the node's leaders."""
-        heard = x.flatten(1).index_select(0, self.leaders.flatten()).view(*self.leaders.shape, -1)
         weights = (self.prior + _PACE * self.shifts).softmax(dim=-1)
-        return torch.bmm(weights.to(x.dtype), heard).view(len(x), self.ears, *x.shape[1:])
+        # Not in bf16: it would blur small differences of large levels, and its gradient is slower to scatter.
+        with torch.autocast(x.device.type, enabled=False):
+            heard = x.flatten(1).to(weights.dtype).index_select(0, self.leaders.flatten())
+            return torch.bmm(weights, heard.view(*self.leaders.shape, -1)).view(len(x), self.ears, *x.shape[1:])

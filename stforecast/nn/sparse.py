@@ -88,13 +88,17 @@ class SparseMatrix(nn.Module):
             )
 
     def to_sparse(self) -> Tensor:
-        rows = torch.arange(self.num_nodes, device=self.values.device).repeat_interleave(self.row_starts[0].diff())
-        indices, shape = torch.stack([rows, self.columns[0].long()]), (self.num_nodes, self.num_nodes)
-        return torch.sparse_coo_tensor(indices, self.values[0], shape, check_invariants=True)
+        shape = (self.num_nodes, self.num_nodes)
+        return torch.sparse_coo_tensor(torch.stack(self._indices()), self.values[0], shape, check_invariants=True)
 
     def to_dense(self) -> Tensor:
-        """In float64."""
-        return self.to_sparse().to_dense().double()
+        """In float64. It avoids sparse tensors, which `torch.compile` cannot trace."""
+        empty = self.values.new_zeros(self.num_nodes, self.num_nodes, dtype=torch.float64)
+        return empty.index_put(self._indices(), self.values[0].double())
+
+    def _indices(self) -> tuple[Tensor, Tensor]:
+        nodes, counts = torch.arange(self.num_nodes, device=self.values.device), self.row_starts[0].diff()
+        return nodes.repeat_interleave(counts, output_size=self.values.shape[1]), self.columns[0].long()
 
 
 class _SparseProduct(torch.autograd.Function):
