@@ -64,7 +64,7 @@ class Team:
         if self.place.size == 1:
             return [own]
         everyone = [None] * self.place.size
-        with self.explaining_losses():
+        with self.explaining_deaths():
             self._meet()
             distributed.all_gather_object(everyone, own)
         return everyone
@@ -74,7 +74,7 @@ class Team:
         if self.place.size == 1:
             return content
         sent = [cloudpickle.dumps(content)]
-        with self.explaining_losses():
+        with self.explaining_deaths():
             self._meet()
             distributed.broadcast_object_list(sent, src=0)
         return content if self.is_chief else pickle.loads(sent[0])
@@ -83,7 +83,7 @@ class Team:
         self.gather(None)
 
     @contextmanager
-    def explaining_losses(self) -> Iterator[None]:
+    def explaining_deaths(self) -> Iterator[None]:
         """When another process ends, torch reports only a closed connection."""
         try:
             yield

@@ -81,7 +81,7 @@ def _train(
     if isinstance(feed, WindowsFeed) and (team.device.type == "cuda" or team.place.size == 1):
         feed.settle_on(team.device)
 
-    with _quiet_lightning(), ProgressBar(plan.steps, shown=team.is_chief) as bar, team.explaining_losses():
+    with _quiet_lightning(), ProgressBar(plan.steps, shown=team.is_chief) as bar, team.explaining_deaths():
 
         def show_and_report(history: list[dict[str, float]]) -> None:
             bar.show(history[-1])
