@@ -4,11 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, long_table, poison_the_head, quick_train, weather
+from helpers import long_table, poison_the_head, quick_train, weather
 from mlflow import MlflowClient
 
 import stforecast
 from stforecast import ForecastError, InputError
+from stforecast.config.resolving import resolve
 from stforecast.data.named.freeway import simulate_freeway
 
 CONFIGS = Path(__file__).parent.parent / "configs"
@@ -151,6 +152,4 @@ def test_the_weather_config_is_the_default_job_and_beats_persistence():
     model = stforecast.train(config=CONFIGS / "weather.yaml", settings={"train.steps": 100, "model.members": 1})
     assert (model.schema.targets, model.schema.horizon, len(model.schema.nodes)) == (("temperature",), 36, 28)
     assert model.metrics["test"]["mae"] < model.metrics["baselines"]["persistence"]["mae"]
-    assert stforecast.train(settings=QUICK).schema.model_dump(exclude={"model"}) == model.schema.model_dump(
-        exclude={"model"}
-    )
+    assert resolve(None) == resolve(CONFIGS / "weather.yaml")
