@@ -111,6 +111,20 @@ def test_a_block_of_zero_bytes_does_not_swallow_rows(tmp_path):
         read(write(tmp_path, "".join([*lines[:10], "\0" * 100, *lines[13:]])))
 
 
+def test_a_netcdf_file_that_turns_to_zeros_in_its_heap_does_not_hang(tmp_path):
+    STATIONS.to_netcdf(path := tmp_path / "x.nc")
+    whole = path.read_bytes()
+    at = whole.index(b"GCOL") + 16
+    path.write_bytes(whole[:at] + bytes(64) + whole[at + 64 :])
+    with pytest.raises(InputError, match=f"x.nc: .* damaged at byte {at:,}"):
+        read(path)
+
+
+def test_stations_without_ids_or_places_are_numbered(tmp_path):
+    STATIONS.drop_vars("station").to_netcdf(path := tmp_path / "x.nc", format="NETCDF3_CLASSIC")
+    assert read(path).nodes == ("0", "1", "2", "3")
+
+
 def test_records_whose_times_or_places_were_lost_are_not_averaged():
     with pytest.raises(InputError, match="'time' holds 2024-03-01 00:00:00 4 times"):
         read(STATIONS.assign_coords(time=TIMES.where(np.arange(24) < 21, TIMES[0])))

@@ -1,5 +1,6 @@
 """Refuse the files whose libraries would read a lost part as zeros, or as whatever lies in memory."""
 
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from stforecast.data.limits import check_cells
 from stforecast.data.sources import Item
 from stforecast.errors import InputError
 
+_READ_AHEAD = 1 << 16
 _BLOSC_LENGTH = slice(12, 16)  # where a chunk states its own
 
 
@@ -18,34 +20,27 @@ def check_netcdf(item: Item) -> None:
     """HDF5, and so NetCDF-4, knows its own length. The classic formats do not."""
     with item.content.open("rb") as file:
         signature = file.read(4)
-    if signature.startswith(b"CDF") and not (_is_whole_cdf5 if signature[-1] == 5 else _is_whole_cdf)(item.content):
-        raise InputError(f"{item.name}: the file is shorter than its header says. Copy or download it again.")
+    if not signature.startswith(b"CDF"):
+        return
+    with suppress(RuntimeError):
+        try:
+            _last_cells(np.memmap(item.content, mode="r").data)
+            return
+        except PermissionError:  # netCDF reads ahead in the header, past the end of a small file
+            content = item.content.read_bytes()
+            if len({_last_cells(content + filler * (len(content) + _READ_AHEAD)) for filler in (b"\0", b"\1")}) == 1:
+                return
+    raise InputError(f"{item.name}: the file is shorter than its header says. Copy or download it again.")
 
 
-def _is_whole_cdf(path: Path) -> bool:
-    from scipy.io import netcdf_file  # slow to load
-
-    try:
-        netcdf_file(path, mmap=True).close()
-    except (ValueError, TypeError, IndexError):
-        return False
-    return True
-
-
-def _is_whole_cdf5(path: Path) -> bool:
-    """SciPy does not read this version. netCDF does mind the end of a file in memory, but reads ahead in the header."""
+def _last_cells(content: Any) -> bytes:
+    """Of every variable. In memory, unlike on disk, netCDF raises RuntimeError for a cell past the end."""
     import netCDF4
 
-    try:
-        with netCDF4.Dataset("mapped", memory=np.memmap(path, mode="r").data) as mapped:
-            for variable in mapped.variables.values():
-                variable[(slice(-1, None),) * variable.ndim]
-    except RuntimeError:
-        return False
-    except PermissionError:  # so the file ends within a page of its header
-        with netCDF4.Dataset(path) as stored:
-            return path.stat().st_size > sum(own.size * own.dtype.itemsize for own in stored.variables.values())
-    return True
+    with netCDF4.Dataset("content", memory=content) as dataset:
+        dataset.set_auto_maskandscale(False)
+        dataset.set_auto_chartostring(False)
+        return b"".join(own[(slice(-1, None),) * own.ndim].tobytes() for own in dataset.variables.values())
 
 
 def check_zarr(item: Item, dataset: xr.Dataset) -> None:
@@ -66,7 +61,8 @@ def check_zarr(item: Item, dataset: xr.Dataset) -> None:
             if is_blosc and _is_cut(path):
                 raise InputError(f"{item.name}: the chunk {key}/{name} is cut short or damaged. Copy the store again.")
         fill = array.fill_value or 0
-        if not absent or not stored or key in dataset.dims or array.dtype.kind not in "iuf":
+        # A time that was appended on its own may well be 0.
+        if not absent or not stored or {*array.chunks} == {1} or array.dtype.kind not in "iuf":
             continue
         is_gap = np.isnan(fill) or fill == variable.encoding.get("_FillValue")
         if not is_gap and not any((array[cells] == fill).any() for cells in stored):

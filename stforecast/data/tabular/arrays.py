@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib import format as npy
 
+from stforecast.data.hdf5 import open_hdf5
 from stforecast.data.limits import check_cells
 from stforecast.data.names import as_label
 from stforecast.data.sources import Item, reading
@@ -40,17 +41,13 @@ def load_array(item: Item) -> np.ndarray:
 
 def is_pandas_hdf5(item: Item) -> bool:
     """NetCDF is HDF5 too."""
-    import h5py
-
-    with reading(item.name), h5py.File(item.content) as file:
+    with open_hdf5(item) as file:
         return bool(_frame_groups(file))
 
 
 def read_pandas_hdf5(item: Item) -> dict[str, pd.DataFrame]:
     """Read with h5py what `DataFrame.to_hdf` wrote, because `read_hdf` unpickles."""
-    import h5py
-
-    with reading(item.name), h5py.File(item.content) as file:
+    with open_hdf5(item) as file:
         if not (groups := _frame_groups(file)):
             raise InputError(f"{item.name}: it holds no pandas table. Give one in CSV or Parquet.")
         return {key: _frame(item.name, group) for key, group in groups.items()}
