@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor, distributed
+from torch import Tensor
 from torch.utils.data import DataLoader
 
 from stforecast.errors import ForecastError, Stopped
 from stforecast.training.checkpoints import Checkpoints, State, Weights
+from stforecast.training.exchanging import StepExchange
 from stforecast.training.feed import ClosingFeed, Feed
 from stforecast.training.optimizers import build_optimizer
 from stforecast.training.plan import Plan
@@ -43,7 +44,7 @@ class TaskModule(LightningModule):
         self.team, self.signals, self.checkpoints, self.report = team, signals, checkpoints, report
         self._rows = slice(team.place.rank, None, team.place.size)
         self._totals: dict[str, Tensor] = {}
-        self._stretch_end, self._news = 0, torch.zeros(3)
+        self._stretch_end, self._exchange = 0, StepExchange()
         if state.weights:
             task.load_state_dict(state.weights)
 
@@ -78,16 +79,13 @@ class TaskModule(LightningModule):
             return step.loss
         # Each process's loss weighs as much as its share of the valid targets, which one exchange finds out.
         count = step.totals["loss"][1]
-        self._news = torch.cat([count[None].float(), torch.tensor(self._own_news(), device=self.device)])
-        self._exchange = distributed.all_reduce(self._news, async_op=True)
+        self._exchange.start(count, self._wants_pause())
         return step.loss * count
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.team.place.size > 1:
-            assert self._exchange is not None
-            self._exchange.wait()
             gradients = [weight.grad for weight in self._weights if weight.grad is not None]
-            torch._foreach_mul_(gradients, self.team.place.size / self._news[0].clamp(min=1))
+            torch._foreach_mul_(gradients, self.team.place.size / self._exchange.total_count().clamp(min=1))
         # Lightning's own clipping refuses a fused optimiser under mixed precision, though bf16 scales no gradient.
         torch.nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True)
 
@@ -97,8 +95,8 @@ class TaskModule(LightningModule):
             with torch.no_grad():
                 pace = min(max(1 / (_AVERAGED_SHARE * self.plan.steps), _EARLY_PACE / self.state.step), 1)
                 torch._foreach_lerp_(self.state.averaged, self._weights, pace)  # type: ignore[arg-type]
-        news = self._own_news() if self.team.place.size == 1 else self._news[1:].tolist()
-        if any(news) and self.state.step < self._stretch_end:
+        is_pause = self._wants_pause() if self.team.place.size == 1 else self._exchange.is_pause_agreed()
+        if is_pause and self.state.step < self._stretch_end:
             signal = self._pool_totals()
             self._save()
             self._stop_for(signal)
@@ -150,8 +148,8 @@ class TaskModule(LightningModule):
         generator = torch.cuda.default_generators[self.device.index] if is_gpu else torch.default_generator
         generator.manual_seed(hash((self.plan.settings.seed, self.state.step, self.team.place.rank)))
 
-    def _own_news(self) -> list[bool]:
-        return [bool(self.signals.received), bool(self.checkpoints and self.checkpoints.is_due())]
+    def _wants_pause(self) -> bool:
+        return bool(self.signals.received or (self.checkpoints and self.checkpoints.is_due()))
 
     def _counted(self, stage: str, step: Step) -> Step:
         """Sums stay on the device and are divided only at a validation, so uneven masks weigh rightly."""
