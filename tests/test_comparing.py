@@ -67,6 +67,7 @@ def test_members_are_child_runs_with_telling_names(comparison):
     assert sorted(child.info.run_name for child in children) == [
         f"{name} seed {seed} · temp +15min data" for name in ("gcn", "gcn:no-graph") for seed in (0, 1)
     ]
+    assert parent.data.metrics["mae/gcn"] == comparison.leaderboard.mae["gcn"]
     assert len({frozenset(child.data.metrics) for child in children}) == 1
     assert {"leaderboard.csv", "report.html"} <= {file.path for file in client.list_artifacts(parent.info.run_id)}
 

@@ -89,6 +89,7 @@ def test_each_backbone_of_a_comparison_has_a_name_of_its_own(mine):
         (CODE, "mine.py:Lats", "Did you mean 'Last'"),
         (CODE, "json.py:Last", "another module called 'json'"),
         (CODE + "made = torch.nn.Identity()", "mine.py:made", "not an instance of Identity"),
+        (CODE.replace("spec):", "spec, width):"), "mine.py:Last", "built from one argument"),
         (CODE[:60], "mine.py:Last", "line 5"),
         ("", "mine.py:Last", "defines no 'Last'"),
         ("\0\1\2", "mine.py:Last", "null bytes"),

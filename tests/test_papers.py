@@ -169,7 +169,7 @@ def test_a_pickle_with_another_checksum_is_never_loaded(command, cache):
         (["gcn-cora", "--out", "cache/ptb/ptb.test.txt/below"], "cannot be written"),
         (["scarselli-subgraph", "--set", "nodes=4"], "Error: pattern_nodes must be fewer than nodes."),
         (["tree-lstm-sst", "--glove", "x.txt"], "x.txt: No such file"),
-        (["tree-lstm-sick"], "pip install spacy && python -m spacy download en_core_web_sm"),
+        (["tree-lstm-sick"], f"pip install spacy && {sys.executable} -m spacy download en_core_web_sm"),
         (["gcrn-moving-mnist"], "pip install mlxtend"),
     ],
 )

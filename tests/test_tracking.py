@@ -25,6 +25,7 @@ ALONE = """
 import os, sys
 sys.path = [path for path in sys.path if not os.path.isdir(os.path.join(path, "stforecast"))]
 sys.modules |= dict.fromkeys(["pytorch_lightning", "torch_geometric", "xarray", "netCDF4", "zarr", "optuna", "typer"])
+sys.modules |= dict.fromkeys(["clevercsv", "h5py", "pooch", "python_calamine"])
 import mlflow.pyfunc, pandas
 forecast = mlflow.pyfunc.load_model(sys.argv[1]).predict(pandas.read_csv(sys.argv[2]))
 assert "stforecast.zip" in sys.modules["stforecast"].__file__

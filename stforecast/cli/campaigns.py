@@ -33,7 +33,7 @@ def compare(
     out: Folder = None,
     resume: Resume = False,
 ) -> None:
-    """Train several models with several seeds on the same terms, and rank them."""
+    """Rank several models, each trained with several seeds."""
     from stforecast.config.searching import plan_members
 
     settings, backbone = job.resolve()
@@ -61,7 +61,7 @@ def tune(
     out: Folder = None,
     resume: Resume = False,
 ) -> None:
-    """Search for better settings on the validation period, and write the best as a config."""
+    """Search for better settings on the validation period."""
     from stforecast.config.resolving import parse_assignments
     from stforecast.config.searching import search_space
 

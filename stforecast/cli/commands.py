@@ -2,14 +2,13 @@
 
 import json
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from stforecast.cli.campaigns import compare, tune
-from stforecast.cli.invoking import command_line, offering_to_resume
+from stforecast.cli.invoking import offering_to_resume
 from stforecast.cli.job import JobOptions, with_job_options
 from stforecast.cli.options import (
     Assignments,
@@ -46,7 +45,7 @@ def train(
     out: Annotated[Path | None, Option(help="A new folder for the run. Default: one under runs/.")] = None,
     resume: Annotated[bool, Option("--resume", help="Carry on from the run's last checkpoint, if it has one.")] = False,
 ) -> None:
-    """Train a model, score it beside the baselines, and track the run in MLflow."""
+    """Train a model, and score it beside the baselines."""
     from stforecast.config.resolving import config_to_resume
 
     job.config = job.config or (config_to_resume(out) if resume and not job.data else None)
@@ -70,24 +69,15 @@ def inspect(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     assignments: Assignments = None,
 ) -> None:
-    """Show the data's clock, gaps, faults and graph, and the command to train on it."""
-    settings, _ = JobOptions(data, config, nodes, edges, target, assignments=assignments).resolve()
+    """Show the data's clock, gaps, faults and graph."""
+    job = JobOptions(data, config, nodes, edges, target, assignments=assignments)
+    settings, _ = job.resolve()
 
-    from stforecast.cli.inspection import print_inspection
+    from stforecast.cli.inspection import next_command, print_inspection
     from stforecast.workflows.inspecting import run_inspection
 
     found = run_inspection(settings)
-    suggested = found["suggested"]
-    targets = settings.data.targets or [suggested["target"]] * (len(found["variables"]) > 1)
-    horizon = [suggested["horizon"]] * ("horizon" not in settings.forecast.model_fields_set)
-    options: dict[str, Sequence[object]] = {
-        "config": [config],
-        "nodes": [nodes],
-        "edges": [edges],
-        "target": targets,
-        "horizon": horizon,
-    }
-    found["next"] = command_line(["train", *(data or [])], options | {"set": assignments or []})
+    found["next"] = next_command(found, job, settings)
     if as_json:
         print(json.dumps(found, indent=2))
     else:
@@ -101,7 +91,7 @@ def predict(
     at: Annotated[str | None, Option(help="The origin, in ISO 8601. Default: the last reading.")] = None,
     out: Table = None,
     plot: Annotated[Path | None, Option(help="Also draw the forecast, in a .png, .svg or .pdf file.")] = None,
-    plot_node: Annotated[list[str] | None, Option(help="A node to draw. Repeatable. Default: a dozen.")] = None,
+    plot_node: Annotated[list[str] | None, Option(help="A node to draw. Repeatable. Default: a spread.")] = None,
     backbone: BackbonePlace = None,
     assignments: Assignments = None,
 ) -> None:
@@ -130,7 +120,7 @@ def backtest(
     backbone: BackbonePlace = None,
     assignments: Assignments = None,
 ) -> None:
-    """Forecast from rolling origins, and score the forecasts beside the baselines."""
+    """Forecast from rolling origins, and score the forecasts."""
     from stforecast.cli.printing import print_scores
     from stforecast.inference.writing import write_forecasts
     from stforecast.workflows.backtesting import Backtest
@@ -154,7 +144,7 @@ def report(
     target: Annotated[str | None, Option(help="The variable to draw. Default: the first target.")] = None,
     out: Annotated[Path | None, Option(help="An .html file. Default: report.html in the folder.")] = None,
 ) -> None:
-    """Draw the report of a run or a comparison again, and print its path."""
+    """Draw the report of a run or a comparison again."""
     from stforecast.workflows import reporting
 
     print(reporting.report(folder, target=target, out=out))

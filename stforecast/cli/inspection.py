@@ -1,8 +1,26 @@
 """What `inspect` prints."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from stforecast.cli.invoking import command_line
+from stforecast.cli.job import JobOptions
+from stforecast.config.settings import Settings
 from stforecast.errors import listing
+
+
+def next_command(found: dict[str, Any], job: JobOptions, settings: Settings) -> str:
+    """The `train` with the same options, and with a target and a horizon where none is given."""
+    suggested = found["suggested"]
+    options: dict[str, Sequence[object]] = {
+        "config": [job.config],
+        "nodes": [job.nodes],
+        "edges": [job.edges],
+        "target": settings.data.targets or [suggested["target"]] * (len(found["variables"]) > 1),
+        "horizon": [suggested["horizon"]] * ("horizon" not in settings.forecast.model_fields_set),
+        "set": job.assignments or [],
+    }
+    return command_line(["train", *(job.data or [])], options)
 
 
 def print_inspection(found: dict[str, Any]) -> None:

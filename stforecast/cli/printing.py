@@ -12,7 +12,7 @@ from stforecast.config.settings import SAMPLE_PREFIX, DataSettings
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.schema import Schema
 from stforecast.models.baselines import BASELINES
-from stforecast.reports.wording import ahead, number, skill, unit_of
+from stforecast.reports.wording import ahead, beside_persistence, number, skill, unit_of
 from stforecast.workflows.recording import REPORT
 
 _LEADS_SHOWN = 4
@@ -58,8 +58,7 @@ def _verdict(everyone: dict[str, Any], quantiles: Sequence[float]) -> str:
     model, persistence = everyone["model"], everyone["persistence"]["mae"]
     sentences = []
     if persistence:
-        gain = skill(model["mae"], persistence)
-        sentences.append(f"The error is {abs(gain):.1%} {'under' if gain >= 0 else 'OVER'} that of persistence.")
+        sentences.append(f"The error is {beside_persistence(skill(model['mae'], persistence))}.")
     if len(quantiles) > 1:
         sentences.append(f"The {quantiles[-1] - quantiles[0]:.0%} band held {model['coverage']:.1%} of the readings.")
     return " ".join(sentences)

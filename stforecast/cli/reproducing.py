@@ -19,7 +19,7 @@ def reproduce(
     out: Annotated[Path | None, Option(help="A new folder for the figures. Default: one under runs/.")] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Run a paper's own experiment, and print our figure beside the published one."""
+    """Run a paper's own experiment, and compare the figures."""
     if not (find_spec("stforecast.papers") and find_spec("stforecast.papers.reproducing")):
         raise InputError("This copy has no stforecast/papers folder. Restore it to run the recipes.")
 

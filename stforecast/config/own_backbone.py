@@ -1,5 +1,6 @@
 """A backbone of the user's own. Only a call or a command line brings its code: settings and models keep just a name."""
 
+import inspect
 import re
 import sys
 import traceback
@@ -43,6 +44,10 @@ def load_backbone(given: str | Backbone) -> Backbone:
     backbone = _imported(given) if isinstance(given, str) else given
     if not callable(backbone) or (hasattr(backbone, "state_dict") and not isinstance(backbone, type)):
         raise InputError(f"Give the backbone's class, not an instance of {type(backbone).__name__}.")
+    try:
+        inspect.signature(backbone).bind("spec")
+    except TypeError as error:
+        raise InputError(f"{given}: a backbone is built from one argument, a BackboneSpec ({error}).") from None
     return backbone
 
 

@@ -6,16 +6,16 @@ from functools import cache
 from importlib.util import find_spec
 from types import ModuleType
 
-from stforecast.errors import InputError
+from stforecast.errors import InputError, python_command
 
-INSTALL = "pip install torch-geometric && pip install --no-deps torch-geometric-temporal"
+_INSTALL = ("pip install torch-geometric", "pip install --no-deps torch-geometric-temporal")
 
 
 @cache
 def import_pygt() -> ModuleType:
     """Import `torch_geometric_temporal`, which fails on its own where torch-sparse is not built."""
     if not find_spec("torch_geometric") or not find_spec("torch_geometric_temporal"):
-        raise InputError(f"This needs PyG Temporal. Install it with: {INSTALL}")
+        raise InputError(f"This needs PyG Temporal. Install it with: {' && '.join(map(python_command, _INSTALL))}")
     with warnings.catch_warnings(action="ignore"):  # deprecations inside the two libraries
         import torch_geometric.typing
 

@@ -12,7 +12,7 @@ from stforecast.data.clock import DAY
 from stforecast.errors import InputError
 from stforecast.evaluation.ranking import Difference, block_length, paired_difference
 from stforecast.reports.evidence import RunRecord
-from stforecast.reports.wording import number, percent, skill
+from stforecast.reports.wording import beside_persistence, number, percent, skill
 
 LEADER, TIED, BEHIND, UNKNOWN = "leader", "within noise", "behind", "too few origins"
 _MOST_NAMED = 3
@@ -33,7 +33,7 @@ class Leaderboard(NamedTuple):
         first, others = next(self.table.itertuples()), self.table.iloc[1:]
         lead = f"{first.Index} has the lowest error"
         if math.isfinite(first.skill):
-            lead += f", {abs(first.skill):.0%} {'under' if first.skill >= 0 else 'OVER'} that of persistence"
+            lead += f", {beside_persistence(first.skill)}"
         tied = list(others.index[others.standing == TIED])
         if (others.standing == UNKNOWN).any():
             return f"{lead}. The period is too short to tell whether its lead is real."

@@ -30,6 +30,13 @@ def skill(error: float, reference: float) -> float:
     return 1 - error / reference if reference else math.nan
 
 
+def beside_persistence(gain: float) -> str:
+    """Of an error, from its skill."""
+    if not round(gain, 3):
+        return "level with that of persistence"
+    return f"{abs(gain):.1%} {'under' if gain > 0 else 'OVER'} that of persistence"
+
+
 def data_name(settings: Settings) -> str:
     """The first file, without its folder."""
     first, *others = settings.data.files

@@ -20,8 +20,8 @@ _VIEW_TAG = f"mlflow.sharedViewState.{_VIEW}"
 _COLUMNS = ("test/mae", "test/skill", "test/coverage", "validation/mae", "cost/parameters", "cost/seconds")
 
 
-def saved_view() -> dict[str, str]:
-    """The experiment tag that holds a view with the main scores as columns. The UI's own default shows none."""
+def experiment_tags() -> dict[str, str]:
+    """A saved view with the main scores as columns, where the UI's own shows none, and the menus for training."""
     name, columns = "attributes.`Run Name`", [*(f"metrics.`{score}`" for score in _COLUMNS), "attributes.`Dataset`"]
     state = {
         "selectedColumns": columns,
@@ -30,7 +30,8 @@ def saved_view() -> dict[str, str]:
         "chartsSearchFilter": "^(test/(mae|mae_by_lead|skill|coverage)|(train|val)/loss)$",
         "runsHiddenMode": "SHOW_ALL",  # charts would have only the first ten
     }
-    return {_VIEW_TAG: json.dumps({"name": "Scores", "createdAt": int(time.time() * 1000), "state": json.dumps(state)})}
+    view = {"name": "Scores", "createdAt": int(time.time() * 1000), "state": json.dumps(state)}
+    return {_VIEW_TAG: json.dumps(view), "mlflow.experimentKind": "custom_model_development"}
 
 
 def serve_ui(port: int) -> NoReturn:
@@ -52,6 +53,7 @@ def serve_ui(port: int) -> NoReturn:
     options += ["--uvicorn-opts", "--log-level warning"]  # or else each request would push the address off the screen
     # One worker and no job runner start in a third of the time and a sixth of the memory.
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment["PYTHONSAFEPATH"] = "1"  # or else a random.py beside the store would be imported
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)
 
 

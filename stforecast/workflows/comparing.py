@@ -137,6 +137,7 @@ def _record(run: "Run", comparison: Comparison) -> None:
     run.retry()
     run.describe(f"{' '.join([board.verdict(), *board.findings()])}\n\n{table}")
     run.set_tags({"leader": board.table.index[0], "failed_members": str(len(failures))})
+    run.log_metrics({f"mae/{name}": mae for name, mae in board.table.mae.items()})
     run.log_path(folder / LEADERBOARD)
     with at_no_cost("The report"):
         from stforecast.reports.comparison import comparison_page  # Matplotlib is slow to load

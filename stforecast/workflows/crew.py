@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import traceback
 from collections import deque
 from collections.abc import Generator, Mapping, Sequence
@@ -19,6 +18,7 @@ import cloudpickle
 from stforecast.config.own_backbone import Backbone
 from stforecast.config.settings import Settings
 from stforecast.errors import ForecastError, InputError
+from stforecast.training.children import start_child, when_parent_leaves
 
 _GRACE_SECONDS = 30
 
@@ -38,15 +38,9 @@ class _Hand:
 
     def __init__(self, slot: Mapping[str, str]) -> None:
         self.slot, (self.line, theirs) = slot, Pipe()
-        paths = {"PYTHONPATH": os.pathsep.join(path or "." for path in sys.path)}
         with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import work; work({theirs.fileno()})"],
-                stdin=subprocess.PIPE,
-                env=os.environ | paths | dict(slot),
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # so that Ctrl-C reaches it once, through us
-            )
+            program = f"from {__name__} import work; work({theirs.fileno()})"
+            self.process = start_child(["-c", program], slot, [theirs.fileno()])
 
     def dismiss(self) -> None:
         self.line.close()
@@ -104,7 +98,7 @@ def run_jobs(
 def work(descriptor: int) -> None:
     """The program of each process."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_end_with_the_boss, daemon=True).start()
+    when_parent_leaves(lambda: os.kill(os.getpid(), signal.SIGTERM))
     line = Connection(descriptor)
     with suppress(EOFError, OSError, SystemExit):
         while True:
@@ -129,8 +123,3 @@ def _train(job: Job) -> Failure | None:
         traceback.print_exc()
         return ForecastError(str(error) if isinstance(error, ForecastError) else f"{type(error).__name__}: {error}")
     return None
-
-
-def _end_with_the_boss() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)

@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import Any
 
-from stforecast.errors import InputError
+from stforecast.errors import InputError, python_command
 
 
-def imported(module: str, purpose: str, install: str) -> Any:
+def imported(module: str, purpose: str, *install: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise InputError(f"This recipe needs {purpose}: {install}") from None
+        raise InputError(f"This recipe needs {purpose}: {' && '.join(map(python_command, install))}") from None

@@ -10,7 +10,7 @@ from stforecast.data.named.fetching import fetch
 from stforecast.papers.corpora import imported
 
 NO_WORD, NO_PARENT = "", -1
-_INSTALL_PARSER = "pip install spacy && python -m spacy download en_core_web_sm"
+_INSTALL_PARSER = ("pip install spacy", "spacy download en_core_web_sm")
 
 
 class Tree(NamedTuple):
@@ -62,7 +62,7 @@ def read_sick() -> list[list[Pair]]:
 
 def parse_dependencies(sentences: Iterable[str]) -> list[Tree]:
     """Model-made parses, by spaCy's small English model."""
-    model = imported("en_core_web_sm", "spaCy's English parser", _INSTALL_PARSER)
+    model = imported("en_core_web_sm", "spaCy's English parser", *_INSTALL_PARSER)
     parser = model.load(exclude=["tagger", "attribute_ruler", "lemmatizer", "ner"])
     documents = [parser.make_doc(" ".join(sentence.split())) for sentence in sentences]
     for document in documents:
