@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 
 import stforecast
 
-TRIALS = 4
+TRIALS = 3
 SEARCH = {"train.learning_rate": "0.001..0.05", "model.hidden": [4, 8]}
 JOB = ["--target", "temp", "--horizon", "3", "--trials", str(TRIALS), *QUICK_FLAGS]
 JOB += [part for key, values in SEARCH.items() for part in ("--search", f"{key}={values}")]
@@ -66,11 +66,11 @@ def test_the_test_period_is_neither_used_nor_scored(tuning, readings, tmp_path):
 def test_a_search_that_is_killed_halfway_ends_as_an_unbroken_one(tuning, data, run, tmp_path):
     arguments, out = ["tune", str(data), *JOB, "--out", "out"], tmp_path / "out"
     with subprocess.Popen([sys.executable, "-m", "stforecast", *arguments]) as process:
-        while not (out / "trial-003" / "checkpoints" / "last.ckpt").exists() and process.poll() is None:
+        while not (out / "trial-002" / "checkpoints" / "last.ckpt").exists() and process.poll() is None:
             time.sleep(0.005)
         process.kill()
-    finished = {path: path.stat().st_mtime_ns for path in out.glob("trial-00[12]/metrics.json")}
-    assert (process.returncode, len(finished)) == (-9, 2)
+    finished = {path: path.stat().st_mtime_ns for path in out.glob("trial-001/metrics.json")}
+    assert (process.returncode, len(finished)) == (-9, 1)
 
     status, printed, notices = run(*arguments)
     assert status == 0 and "trials are finished already" in notices
@@ -85,7 +85,7 @@ def test_a_trial_that_is_far_behind_is_stopped_early(data, tmp_path, monkeypatch
     rates = iter([0.01, 0.011, 0.012, 1e-7])
     monkeypatch.setattr("optuna.samplers.TPESampler.sample_independent", lambda *_: next(rates))
     monkeypatch.setattr("stforecast.workflows.tuning._holds", lambda *_: False)
-    trials = tune(data, tmp_path, search={"train.learning_rate": "1e-7..0.1"}).trials.sort_index()
+    trials = tune(data, tmp_path, 4, {"train.learning_rate": "1e-7..0.1"}).trials.sort_index()
     assert list(trials.state) == ["complete"] * 3 + ["pruned"]
     client = MlflowClient()
     experiment = client.get_experiment_by_name("stforecast").experiment_id

@@ -34,7 +34,6 @@ class Batches:
 
     draw: Callable[[int], Batch]  # a step's batch
     held_out: Sequence[Batch]
-    fingerprint: str = ""
     batches_an_epoch: int = 1  # unused, since a recipe counts steps
 
     def training(self, step: int, progress: float, rows: slice) -> Batch:

@@ -128,7 +128,9 @@ def _as_table(readings: Any) -> pd.DataFrame:
         kinds = set(map(type, cells)) - {type(None)}
         if kinds & {list, dict}:
             raise InputError(f"The column {name[:60]!r} holds a list or an object. Give a number, text or null.")
-        is_plain = kinds in ({str}, {float}) or (kinds <= {int, float} and all(abs(cell or 0) < 2**63 for cell in cells))
+        is_plain = kinds in ({str}, {float}) or (
+            kinds <= {int, float} and all(abs(cell or 0) < 2**63 for cell in cells)
+        )
         columns[name] = cells if is_plain else [None if cell is None else str(cell) for cell in cells]
     return pd.DataFrame(columns)
 

@@ -21,6 +21,7 @@ from stforecast.errors import ForecastError, InputError
 from stforecast.training.children import start_child, when_parent_leaves
 
 _GRACE_SECONDS = 30
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # looking for cycles while torch loads would take over a second
 
 Failure = InputError | ForecastError
 
@@ -98,6 +99,7 @@ def run_jobs(
 def work(descriptor: int) -> None:
     """The program of each process."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     when_parent_leaves(lambda: os.kill(os.getpid(), signal.SIGTERM))
     line = Connection(descriptor)
     with suppress(EOFError, OSError, SystemExit):
