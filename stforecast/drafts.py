@@ -1,7 +1,7 @@
-"""Files and folders that appear whole or not at all."""
+"""Our own files and folders: written whole or not at all, and never over something else."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +18,7 @@ def replacing(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch = TemporaryDirectory(dir=path.parent, prefix=DRAFTS.removesuffix("*"))
     except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from None
+        raise _unwritable(path, error) from None
     try:
         with scratch:
             draft = Path(scratch.name, "draft")
@@ -31,6 +31,17 @@ def replacing(path: Path) -> Iterator[Path]:
         raise WriteError(f"{path}: could not be written ({error.strerror or error}).") from error
 
 
-def is_taken(folder: Path) -> bool:
-    """Whether writing a folder here would overwrite something. An empty one is free."""
-    return folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+def is_taken(path: Path, spared: Collection[str] = ()) -> bool:
+    """Whether writing a folder here would overwrite something. One with only names like the `spared` is free."""
+    try:
+        return any(not any(map(entry.match, spared)) for entry in path.iterdir())
+    except FileNotFoundError:
+        return False
+    except NotADirectoryError:
+        return path.exists()
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.")

@@ -62,6 +62,12 @@ def test_what_is_no_model_is_refused(runs, name):
         stforecast.load(runs[0].run_folder / name)
 
 
+def test_a_place_that_cannot_be_written_is_refused_before_the_work(run):
+    for command in (["train"], ["predict", "no model"]):
+        status, _, notices = run(*command, "my data.csv", "--out", "x" * 300 + ".csv")
+        assert (status, "cannot be written" in notices) == (2, True)
+
+
 @pytest.mark.parametrize("damage", [damage for damage in DAMAGES if damage != "removed"])
 def test_a_damaged_checkpoint_or_another_runs_is_refused(damaged, readings, damage):
     folder = damaged("checkpoints/last.ckpt", damage)

@@ -4,6 +4,8 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import partial
+from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +29,7 @@ from stforecast.inference.statistics import Statistics
 FORMAT = 1
 MANIFEST = "forecaster.json"
 ARRAYS = "arrays.safetensors"
+_MOST_MANIFEST_BYTES = 1 << 29  # twice that of the most nodes and steps
 
 
 class Parts(NamedTuple):
@@ -58,7 +61,7 @@ def write(folder: Path, parts: Parts) -> None:
         "calendar": parts.statistics.calendar.model_dump(mode="json"),
         "schema": parts.schema.model_dump(mode="json"),
     }
-    manifest["sha256"] = _checksum(manifest, content)
+    manifest["sha256"] = _checksum(manifest, BytesIO(content))
     with replacing(folder) as draft:
         draft.mkdir()
         (draft / ARRAYS).write_bytes(content)
@@ -66,9 +69,9 @@ def write(folder: Path, parts: Parts) -> None:
 
 
 def read(folder: Path) -> Parts:
-    manifest, content = _verified(folder)
+    manifest = _verified(folder)
     try:
-        return _parts(manifest, content)
+        return _parts(manifest, safetensors.numpy.load((folder / ARRAYS).read_bytes()))
     except ValidationError as error:  # it is whole, so a later version wrote it
         fault = error.errors()[0]
         raise InputError(
@@ -77,41 +80,44 @@ def read(folder: Path) -> Parts:
         ) from None
 
 
-def _checksum(manifest: dict[str, Any], arrays: bytes) -> str:
+def _checksum(manifest: dict[str, Any], arrays: BufferedReader | BytesIO) -> str:
     """Of the manifest's meaning and not its bytes, which git may give other line endings."""
-    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode() + arrays).hexdigest()
+    start = partial(hashlib.sha256, json.dumps(manifest, sort_keys=True).encode())
+    return hashlib.file_digest(arrays, start).hexdigest()
 
 
-def _verified(folder: Path) -> tuple[dict[str, Any], bytes]:
+def _verified(folder: Path) -> dict[str, Any]:
+    """The manifest, if both files are whole."""
+
     def damaged(reason: str) -> InputError:
         return InputError(f"{folder}: the saved model is damaged ({reason}). Copy it again, or train again.")
 
-    def content_of(name: str) -> bytes:
+    def opened(name: str) -> BufferedReader:
         try:
-            return (folder / name).read_bytes()
+            return (folder / name).open("rb")
         except OSError as error:
             raise damaged(f"{name}: {error.strerror}") from None
 
-    text = content_of(MANIFEST)
-    try:
-        manifest = json.loads(text)
-        is_newer = manifest["format"] > FORMAT
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise damaged(f"{MANIFEST} is cut short, or is another kind of file") from None
+    with opened(MANIFEST) as file:
+        try:
+            manifest = json.loads(file.read(_MOST_MANIFEST_BYTES))
+            is_newer = manifest["format"] > FORMAT
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise damaged(f"{MANIFEST} is cut short, or is another kind of file") from None
     if is_newer:
         raise InputError(
             f"{folder}: the model has format {manifest['format']}, and this stforecast reads up to format {FORMAT}. "
             "Upgrade stforecast."
         )
-    arrays = content_of(ARRAYS)
-    if manifest.pop("sha256", None) != _checksum(manifest, arrays):
-        raise damaged(f"{MANIFEST} and {ARRAYS} fail their checksum")
-    return manifest, arrays
+    with opened(ARRAYS) as file:
+        if manifest.pop("sha256", None) != _checksum(manifest, file):
+            raise damaged(f"{MANIFEST} and {ARRAYS} fail their checksum")
+    return manifest
 
 
-def _parts(manifest: dict[str, Any], content: bytes) -> Parts:
+def _parts(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Parts:
     groups: dict[str, dict[str, Any]] = {}
-    for key, array in safetensors.numpy.load(content).items():
+    for key, array in arrays.items():
         group, name = key.split(".", 1)
         groups.setdefault(group, {})[name] = array.copy()
     schema = Schema.model_validate(manifest["schema"])

@@ -31,7 +31,7 @@ def check_forecast_path(out: Path | None, inputs: Iterable[Path]) -> None:
         return
     if out.suffix.lower() not in (".csv", ".parquet", ".nc", ".zarr"):
         raise InputError(f"--out {out}: name a file that ends in .csv, .parquet, .nc or .zarr.")
-    if (out.is_dir() or out.suffix.lower() == ".zarr") and is_taken(out) and not _is_our_zarr(out):
+    if is_taken(out) and (out.is_dir() or out.suffix.lower() == ".zarr") and not _is_our_zarr(out):
         raise InputError(f"--out {out}: this exists, and is not an earlier forecast. Choose another name.")
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"--out {out}: this is one of the data files. Name another file.")

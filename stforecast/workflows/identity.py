@@ -51,7 +51,7 @@ def identify(path: Path, terms: Mapping[str, Any], digests: Mapping[str, str]) -
         changes += [
             f"the data has changed, in {part}" for part in digests if digests[part] != identity["digests"][part]
         ][:1]
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError, MemoryError):
         raise InputError(f"{path}: the file is damaged. Choose another --out.") from None
     if changes:
         raise InputError(

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from stforecast.config.resolving import RUN_CONFIG, resolve, to_yaml
 from stforecast.config.settings import Settings
-from stforecast.drafts import DRAFTS, replacing
+from stforecast.drafts import DRAFTS, is_taken, replacing
 from stforecast.errors import InputError
 from stforecast.inference.storage import ARRAYS, MANIFEST
 from stforecast.workflows.identity import identify, terms_of
@@ -42,27 +42,28 @@ def mark_done(folder: Path) -> None:
 
 
 def _seal(folder: Path) -> bytes:
-    results = (_IDENTITY, METRICS, f"{MODEL}/{MANIFEST}", f"{MODEL}/{ARRAYS}")
-    return hashlib.sha256(b"".join((folder / part).read_bytes() for part in results)).hexdigest().encode()
+    seal = hashlib.sha256()
+    for part in (_IDENTITY, METRICS, f"{MODEL}/{MANIFEST}", f"{MODEL}/{ARRAYS}"):
+        with (folder / part).open("rb") as file:
+            seal.update(hashlib.file_digest(file, "sha256").digest())
+    return seal.hexdigest().encode()
 
 
 def is_free(folder: Path) -> bool:
     """Whether it is new, or holds no more than a process that was killed at its start leaves."""
-    return not folder.exists() or (
-        folder.is_dir() and all(entry.name == _LOCK or entry.match(DRAFTS) for entry in folder.iterdir())
-    )
+    return not is_taken(folder, spared=(_LOCK, DRAFTS))
 
 
-def refuse_if_taken(out: Path | None, resume: bool = False) -> None:
-    if out is None or not out.exists():
+def refuse_if_taken(out: Path | None, resume: bool) -> None:
+    if out is None or is_free(out):
         return
-    is_run = (out / _IDENTITY).is_file()
-    if resume and is_run:
-        return
-    if not is_free(out):
-        mend = "Add --resume to carry on with its run, or choose" if is_run else "Choose"
+    if not (out / _IDENTITY).is_file():
         why = f" It has no {_IDENTITY} to resume by." * resume
-        raise InputError(f"{out} exists and is never overwritten.{why} {mend} another --out.")
+        raise InputError(f"{out} exists and is never overwritten.{why} Choose another --out.")
+    if not resume:
+        raise InputError(
+            f"{out} exists and is never overwritten. Add --resume to carry on with its run, or choose another --out."
+        )
 
 
 @contextmanager
