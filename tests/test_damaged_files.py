@@ -138,7 +138,8 @@ def test_a_lost_zarr_chunk_is_not_read_as_zeros(tmp_path, version, chunk):
     def saved(values):
         shutil.rmtree(store := tmp_path / "x.zarr", ignore_errors=True)
         data = STATIONS.copy(data={"x": values})
-        data.to_zarr(store, zarr_format=version, encoding={"x": {"chunks": (8, 4)}}, write_empty_chunks=False)
+        options = {"zarr_format": version, "consolidated": False, "write_empty_chunks": False}
+        data.to_zarr(store, encoding={"x": {"chunks": (8, 4)}}, **options)
         return store
 
     store = saved(VALUES)
@@ -151,6 +152,9 @@ def test_a_lost_zarr_chunk_is_not_read_as_zeros(tmp_path, version, chunk):
     rain = VALUES * (np.arange(24) < 4)[:, None]
     assert not (saved(rain) / chunk).exists()
     np.testing.assert_array_equal(read(store).values[:, :, 0], rain)
+    (store / "station" / (".zarray" if version == 2 else "zarr.json")).unlink()
+    with pytest.raises(InputError, match="'station' has lost its metadata"):
+        read(store)
 
 
 PARTS = {

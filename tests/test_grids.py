@@ -196,3 +196,12 @@ def test_grids_of_one_cell_are_stations(tmp_path):
 def test_images_without_coordinates_are_a_grid():
     found = inspect(field().drop_vars(["lat", "lon"]).rename(lat="y", lon="x"))
     assert (found["grid"], found["graph"]["links"]) == ([3, 4], 9 + 8 + 12)
+
+
+@pytest.mark.parametrize("dim", ["time", "level", "lat"])
+def test_levels_may_be_words_but_no_axis_may_be_empty(dim):
+    axes = {"time": pd.date_range("2024", periods=2), "level": ["top", "base"], "lat": [51.0, 50], "lon": [4.0, 5]}
+    field = xr.DataArray(np.arange(16.0).reshape(2, 2, 2, 2), axes, name="t")
+    assert read(field).variables == ("t_base", "t_top")
+    with pytest.raises(InputError, match=f"'{dim}' has a length of 0"):
+        read(field.isel({dim: slice(0)}))

@@ -13,6 +13,7 @@ from stforecast.data.sources import Item
 from stforecast.errors import InputError
 
 _READ_AHEAD = 1 << 16
+_ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 _BLOSC_LENGTH = slice(12, 16)  # where a chunk states its own
 
 
@@ -49,6 +50,9 @@ def check_zarr(item: Item, dataset: xr.Dataset) -> None:
 
     check_cells(item.name, sum(field.size for field in dataset.data_vars.values()))
     group: Any = zarr.open_group(item.content, mode="r")
+    for folder in item.content.glob("[!._]*/"):
+        if folder.name not in group and not any((folder / name).exists() for name in _ZARR_METADATA):
+            raise InputError(f"{item.name}: {folder.name!r} has lost its metadata. Copy the store again.")
     for key, variable in dataset.variables.items():
         array, stored, absent = group[key], [], []
         is_blosc = not array.shards and "blosc" in repr(array.compressors[-1:]).lower()

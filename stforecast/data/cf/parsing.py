@@ -50,9 +50,11 @@ def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings) -> Iterator[
     dataset = in_plain_degrees(dataset, space)
     time_dims = [str(dim) for dim in dataset[time].dims if dim not in space.dims]
     fields, flags = _fields(dataset, time, time_dims, space, settings)
-    owners = _owners_of_rows(dataset, time, space, time_dims) if dataset[time].size else None
+    if empty := [dim for field in fields for dim in field.dims if not field.sizes[dim]]:
+        raise InputError(f"{name}: {empty[0]!r} has a length of 0, as after a selection that matched nothing. Redo it.")
+    owners = _owners_of_rows(dataset, time, space, time_dims) if fields else None
     fields, elsewhere = (fields, []) if owners is not None else _on_the_nodes(fields, space, settings)
-    if not fields or not dataset[time].size:
+    if not fields:
         raise InputError(f"{name}: none of {listing(dataset.data_vars)} holds numbers over {time!r}. Export it again.")
     steps, nodes = (math.prod(dataset.sizes[dim] for dim in dims) for dims in (time_dims, space.dims))
     is_ragged = owners is not None and not {*space.dims} & {*dataset[time].dims}
@@ -213,7 +215,7 @@ def _levels(
         others.remove("expver")
     for position in product(*(range(field.sizes[dim]) for dim in others)):
         varying = [(dim, at) for dim, at in zip(others, position, strict=True) if field.sizes[dim] > 1]
-        labels = [field[dim].values[at].item() for dim, at in varying]
+        labels = [field[dim].values.tolist()[at] for dim, at in varying]
         level = None
         if len(varying) == 1 and isinstance(labels[0], int | float | str):
             dimension = varying[0][0]

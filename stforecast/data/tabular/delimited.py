@@ -79,12 +79,11 @@ def _check_last_cell(name: str, column: pd.Series) -> None:
     """Many whole files lack the last line break too, so a cut shows only in a cell that is shorter than the others."""
     shapes = column.tail(_CELLS_COMPARED).str.replace(r"\d", "0", regex=True)
     last, others = shapes.iloc[-1], shapes.iloc[:-1]
-    is_longer = others.str.startswith(last) & (others != last)
     place = f"{name}, line {column.index[-1]}: the file ends in {column.iloc[-1][:60]!r}, with no line break"
-    is_unlike_all = is_longer.any() and not (others == last).any()
+    is_unlike_all = others.str.startswith(last).any() and not (others == last).any()
     if is_unlike_all and len(others) >= _FEWEST_COMPARED:
         raise InputError(f"{place}, and looks cut short. Copy it again or, if that cell is whole, add the line break.")
-    if is_unlike_all or is_longer.mean() > 0.5:
+    if is_unlike_all or others.str.len().median() > len(last):
         log.warning("%s. Cells above it are longer, so check that the file is whole.", place)
 
 
