@@ -3,6 +3,7 @@ import shlex
 import sys
 from functools import partial
 
+import mlflow
 import pandas as pd
 import pytest
 import torch
@@ -65,6 +66,8 @@ def test_a_class_is_compared_as_it_trains_alone_and_old_results_are_kept_only_if
     assert compare().leaderboard.mae.to_dict() == {"custom-Local": pytest.approx(alone)}
     with pytest.raises(InputError, match="whose code may have changed"):
         compare()
+    (parent,) = mlflow.search_runs(None, f"tags.run_folder = '{tmp_path / 'out'}'", search_all_experiments=True).status
+    assert parent == "FINISHED"
     assert compare(resume=True).leaderboard.mae.tolist() == [pytest.approx(alone)]
 
 

@@ -110,6 +110,13 @@ def test_a_bad_search_is_refused_by_name(run, search, message):
     assert message in err
 
 
-def test_a_search_in_which_the_input_fails_every_trial_exits_2(run):
-    status, _, err = run("tune", "my data.csv", "--model", "conv-lstm", "--trials", 1)
-    assert status == 2 and "No trial has finished" in err and "grid" in err
+def test_a_search_in_which_the_input_fails_every_trial_exits_2_and_can_be_tried_again(run, monkeypatch):
+    def refuse(*_, **__):
+        raise stforecast.InputError("Install it.")
+
+    search = ["tune", "my data.csv", "--trials", 1, *QUICK_FLAGS, "--set", "train.steps=2"]
+    with monkeypatch.context() as patch:
+        patch.setattr("stforecast.workflows.tuning.run_training", refuse)
+        status, _, err = run(*search)
+    assert status == 2 and "No trial has finished. Install it." in err
+    assert run(*search)[0] == 0

@@ -10,9 +10,11 @@ from stforecast.reports.canvas import MODEL, QUIET, TRUTH, draw_baselines, lead_
 from stforecast.reports.leaderboard import BEHIND, TIED, Leaderboard
 from stforecast.reports.pages import Page, fill
 from stforecast.reports.run import faults_of, figures_of, setting_of, shown_settings
-from stforecast.reports.wording import axis_label
+from stforecast.reports.wording import axis_label, printable
 
 _COLOURS = (MODEL, "#c43329", "#7a52b3", "#12939a", "#b8960c", "#d667a8", "#7a5642", "#6aa9e9", "#86a832", QUIET)
+_LONGEST_NAME = 45
+_LETTER_WIDTH = 0.007  # of the figure's
 _OF_THE_LEADER = ("forecasts", "map", "calibration")
 
 
@@ -43,7 +45,9 @@ def comparison_page(board: Leaderboard, failures: Mapping[str, str]) -> Page:
 
 def _ranking_figure(board: Leaderboard) -> Figure:
     table, schema = board.table, board.leader.schema
-    figure, (left, right) = panels(1.1 + 0.3 * len(table), columns=2, left=0.17, wspace=0.08)
+    names = [printable(name, _LONGEST_NAME) for name in table.index]
+    margin = 0.03 + _LETTER_WIDTH * max(map(len, names))
+    figure, (left, right) = panels(1.1 + 0.3 * len(table), columns=2, left=margin, wspace=0.08)
     rows = np.arange(len(table))
     colours = [QUIET if standing == BEHIND else MODEL for standing in table.standing]
     for row, runs, colour in zip(rows, board.runs.values(), colours, strict=True):
@@ -54,8 +58,8 @@ def _ranking_figure(board: Leaderboard) -> Figure:
     right.hlines(rows, table.gap_low, table.gap_high, colours, linewidth=2)
     right.scatter(table.gap, rows, 28, colours, zorder=3)
     right.set(title="Gap to the leader, with its 95% interval", xlabel="An interval that crosses 0 is within noise")
-    for axes, names in ((left, table.index), (right, [""] * len(table))):
-        axes.set_yticks(rows, names)
+    for axes, labels in ((left, names), (right, [""] * len(table))):
+        axes.set_yticks(rows, labels)
         axes.set_ylim(len(table) - 0.5, -0.5)
         axes.locator_params("x", nbins=6)
     return figure
@@ -63,12 +67,15 @@ def _ranking_figure(board: Leaderboard) -> Figure:
 
 def _curves_figure(board: Leaderboard) -> Figure:
     leader, schema = board.leader, board.leader.schema
-    figure, (left, right) = panels(max(3.8, 1 + 0.2 * len(board.runs)), columns=2, right=0.76)
+    longest = min(max(map(len, board.runs)), _LONGEST_NAME)
+    figure, (left, right) = panels(
+        max(3.8, 1 + 0.2 * len(board.runs)), columns=2, right=min(0.92 - _LETTER_WIDTH * longest, 0.76)
+    )
     leads, marker = lead_axis(left, schema), "o" if schema.horizon == 1 else ""
     for (name, runs), colour in zip(board.runs.items(), cycle(_COLOURS)):
         style = {"color": colour, "linewidth": 2.4 if runs[0] is leader else 1.1}
         by_lead = np.mean([run.scores["model"]["mae_by_lead"] for run in runs], axis=0)
-        left.plot(leads, by_lead, label=name, marker=marker, **style)
+        left.plot(leads, by_lead, label=printable(name, _LONGEST_NAME), marker=marker, **style)
         history = runs[0].metrics["history"]
         right.plot(*([scores[key] for scores in history] for key in ("step", "val/loss")), ".-", ms=3, **style)
     draw_baselines(left, leader.scores, leads)

@@ -12,7 +12,7 @@ from mlflow.exceptions import MlflowException
 from stforecast.drafts import replacing
 from stforecast.errors import InputError
 from stforecast.tracking.store import database_file, experiment_name, is_store, sqlite_uri, tracking_uri
-from stforecast.tracking.ui import experiment_tags
+from stforecast.tracking.ui import saved_view
 
 
 def connect() -> tuple[MlflowClient, str]:
@@ -34,7 +34,7 @@ def connect() -> tuple[MlflowClient, str]:
                 return client, experiment.experiment_id
             artifacts = database.with_name("mlruns").as_uri() if database else None
             try:
-                return client, client.create_experiment(name, artifacts, experiment_tags())
+                return client, client.create_experiment(name, artifacts, saved_view())
             except MlflowException:  # on a server, another process may have been first
                 if experiment := client.get_experiment_by_name(name):
                     return client, experiment.experiment_id

@@ -20,8 +20,8 @@ _VIEW_TAG = f"mlflow.sharedViewState.{_VIEW}"
 _COLUMNS = ("test/mae", "test/skill", "test/coverage", "validation/mae", "cost/parameters", "cost/seconds")
 
 
-def experiment_tags() -> dict[str, str]:
-    """A saved view with the main scores as columns, where the UI's own shows none, and the menus for training."""
+def saved_view() -> dict[str, str]:
+    """The experiment tag that holds a view with the main scores as columns. The UI's own default shows none."""
     name, columns = "attributes.`Run Name`", [*(f"metrics.`{score}`" for score in _COLUMNS), "attributes.`Dataset`"]
     state = {
         "selectedColumns": columns,
@@ -31,7 +31,7 @@ def experiment_tags() -> dict[str, str]:
         "runsHiddenMode": "SHOW_ALL",  # charts would have only the first ten
     }
     view = {"name": "Scores", "createdAt": int(time.time() * 1000), "state": json.dumps(state)}
-    return {_VIEW_TAG: json.dumps(view), "mlflow.experimentKind": "custom_model_development"}
+    return {_VIEW_TAG: json.dumps(view)}
 
 
 def serve_ui(port: int) -> NoReturn:

@@ -37,9 +37,17 @@ class Campaign(NamedTuple):
 
 @contextmanager
 def open_campaign(
-    command: str, settings: Settings, tables: Mapping[str, Any], out: Path | None, own_terms: Mapping[str, Any]
+    command: str,
+    settings: Settings,
+    tables: Mapping[str, Any],
+    out: Path | None,
+    own_terms: Mapping[str, Any],
+    fresh: Iterable[str],
 ) -> Iterator[Campaign]:
-    """Read the data once, so that a fault in it is told once. `own_terms` amend the settings that a rerun must keep."""
+    """Read the data once, so that a fault in it is told once. `own_terms` amend the settings that a rerun must keep.
+
+    `fresh` are patterns for the folders that may hold no earlier training.
+    """
     sourced = read_sources(settings, tables)
     examples = prepare(sourced, settings)
     graph, _ = build_graph(examples.training_panel(), sourced, settings)
@@ -51,6 +59,7 @@ def open_campaign(
         raise InputError(f"{folder} exists, and is not from an earlier '{command}'. Choose another --out.")
     with run_folder.held(folder):
         key, is_new = identify(identity, terms, digests)
+        _refuse_if_trained(own for pattern in fresh for own in sorted(folder.glob(pattern)))
 
         from stforecast.tracking.runs import tracked_run  # MLflow is slow to load
 
@@ -62,11 +71,11 @@ def open_campaign(
             yield campaign
 
 
-def refuse_if_trained(folders: Iterable[Path], name: str) -> None:
+def _refuse_if_trained(folders: Iterable[Path]) -> None:
     """For a backbone of the user's own: results from before an edit of its code would pass for new ones."""
     for folder in folders:
         if run_folder.is_done(folder) or any(folder.glob(f"{run_folder.CHECKPOINTS}/*.ckpt")):
             raise InputError(
-                f"{folder} holds an earlier training of {name}, whose code may have changed since. If it has not, "
-                "add --resume. If it has, give the class a new name, or choose another --out."
+                f"{folder} holds an earlier training of your backbone, whose code may have changed since. "
+                "If it has not, add --resume. If it has, give the class a new name, or choose another --out."
             )

@@ -22,7 +22,7 @@ from stforecast.reports.leaderboard import Leaderboard
 from stforecast.reports.wording import number
 from stforecast.tracking.store import nested_in
 from stforecast.training.slots import plan_slots
-from stforecast.workflows.campaign import Campaign, open_campaign, refuse_if_trained
+from stforecast.workflows.campaign import Campaign, open_campaign
 from stforecast.workflows.crew import Failure, Job, run_jobs
 from stforecast.workflows.recording import EVIDENCE, at_no_cost, read_metrics, record_page
 from stforecast.workflows.reporting import MEMBERS, read_comparison
@@ -79,12 +79,10 @@ def run_comparison(
     resume: bool = False,
     tables: Mapping[str, Any] | None = None,
 ) -> Comparison:
-    # More models and seeds may join later.
-    with open_campaign("compare", settings, tables or {}, out, {"model.name": None, "train.seed": None}) as campaign:
+    free = {"model.name": None, "train.seed": None}  # more models and seeds may join later
+    fresh = [member.folder_name for member in members if member.backbone and not resume]
+    with open_campaign("compare", settings, tables or {}, out, free, fresh) as campaign:
         folder, run = campaign.folder, campaign.run
-        for member in members:
-            if member.backbone and not resume:
-                refuse_if_trained([folder / member.folder_name], member.label)
         run.set_tags({"models": ", ".join(dict.fromkeys(member.label for member in members))})
         with nested_in(run.id):
             failures = _train_members(members, campaign, jobs, tables or {})

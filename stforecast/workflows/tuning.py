@@ -23,7 +23,7 @@ from stforecast.errors import ForecastError, InputError, WriteError
 from stforecast.inference.writing import write_tables
 from stforecast.tracking.store import nested_in, select, sqlite_uri
 from stforecast.training.hardware import choose_device
-from stforecast.workflows.campaign import Campaign, open_campaign, refuse_if_trained
+from stforecast.workflows.campaign import Campaign, open_campaign
 from stforecast.workflows.training import run_training
 
 log = logging.getLogger(__name__)
@@ -84,9 +84,11 @@ def run_tuning(
     searched = {
         f"search.{key}": f"{own.low}..{own.high}" if isinstance(own, Span) else own for key, own in space.items()
     }
-    with open_campaign("tune", settings, tables or {}, out, searched) as campaign, _quiet("optuna", logging.ERROR):
-        if backbone and not resume:
-            refuse_if_trained(campaign.folder.glob("trial-*"), settings.model.name)
+    fresh = ["trial-*"] if backbone and not resume else []
+    with (
+        open_campaign("tune", settings, tables or {}, out, searched, fresh) as campaign,
+        _quiet("optuna", logging.ERROR),
+    ):
         study = _open_study(campaign.folder / STUDY, campaign.key)
         if finished := len(_ended(study)):
             log.info("%d trials are finished already.", finished)
@@ -99,6 +101,7 @@ def run_tuning(
         tuning = _save(study, settings, campaign.folder)
         if tuning is None:
             first = _ended(study)[0].user_attrs
+            (campaign.folder / STUDY).unlink()  # so that the same command tries again, once the cause is mended
             raise (InputError if first["is_input"] else ForecastError)(f"No trial has finished. {first['cause']}")
         campaign.run.retry()
         campaign.run.describe(f"Trial {tuning.trials.index[0]} is the best: `{_spelled(tuning.best)}`.")
