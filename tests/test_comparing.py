@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 from types import SimpleNamespace
 
@@ -53,7 +54,7 @@ def test_members_are_scored_on_the_same_readings(comparison):
 
 def test_a_failed_member_does_not_cost_the_rest(comparison):
     assert list(comparison.failures) == ["conv-lstm-seed0", "conv-lstm-seed1"]
-    assert "grid" in comparison.failures["conv-lstm-seed0"]
+    assert "grid" in str(comparison.failures["conv-lstm-seed0"])
     assert comparison.leaderboard.seeds.to_dict() == {"gcn": 2, "gcn:no-graph": 2}
     assert "conv-lstm-seed1 failed" in (comparison.folder / "report.html").read_text()
 
@@ -84,6 +85,15 @@ def test_a_rerun_trains_nothing_twice_and_prints_the_leaderboard(comparison, run
     assert [float(row[1]) for row in rows] == pytest.approx(list(table.mae), rel=1e-3)
     assert f"the error of gcn by {abs(1 - table.mae['gcn'] / table.mae['gcn:no-graph']):.1%}" in out
     assert "4 of the 4 members are finished already" in err
+
+
+def test_a_member_whose_input_is_at_fault_makes_the_command_exit_2(comparison, run, monkeypatch, tmp_path):
+    failure = comparison.failures["conv-lstm-seed0"]
+    monkeypatch.setattr("stforecast.workflows.comparing.run_jobs", lambda jobs, _: ((job, failure) for job in jobs))
+    monkeypatch.setattr("stforecast.workflows.comparing._record", lambda *_: None)
+    out = shutil.copytree(comparison.folder, tmp_path / "copy")
+    status, printed, err = run("compare", *JOB, "--models", "gcn,conv-lstm", "--seeds", 1, "--out", out)
+    assert status == 2 and "gcn has the lowest error" in printed and "'conv-lstm-seed0' failed" in err
 
 
 def test_a_folder_takes_no_member_on_other_terms(comparison, run):

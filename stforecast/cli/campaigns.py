@@ -7,7 +7,7 @@ from typer import Option
 
 from stforecast.cli.invoking import command_line, offering_to_rerun
 from stforecast.cli.job import JobOptions, with_job_options
-from stforecast.errors import ForecastError, listing
+from stforecast.errors import listing
 
 if TYPE_CHECKING:
     from stforecast.workflows.comparing import Comparison
@@ -45,9 +45,10 @@ def compare(
         comparison = run_comparison(settings, members, out, jobs, resume)
     _print_comparison(comparison)
     if comparison.failures:
-        raise ForecastError(
+        first = next(iter(comparison.failures.values()))
+        raise type(first)(
             f"{listing(comparison.failures)} failed, and the leaderboard does without. The same command tries again. "
-            f"The first cause: {next(iter(comparison.failures.values()))}"
+            f"The first cause: {first}"
         )
 
 

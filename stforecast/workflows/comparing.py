@@ -16,7 +16,7 @@ from stforecast.config.searching import Member, plan_members
 from stforecast.config.settings import Settings
 from stforecast.data.sources import Source
 from stforecast.drafts import replacing
-from stforecast.errors import ForecastError, InputError
+from stforecast.errors import ForecastError
 from stforecast.inference.writing import write_tables
 from stforecast.reports.leaderboard import Leaderboard
 from stforecast.reports.wording import number
@@ -38,7 +38,7 @@ LEADERBOARD = "leaderboard.csv"
 
 class Comparison(NamedTuple):
     board: Leaderboard
-    failures: dict[str, str]  # the cause, by the member's folder
+    failures: dict[str, Failure]  # by the member's folder
     folder: Path
 
     @property
@@ -85,15 +85,14 @@ def run_comparison(
         folder, run = campaign.folder, campaign.run
         run.set_tags({"models": ", ".join(dict.fromkeys(member.label for member in members))})
         with nested_in(run.id):
-            failures = _train_members(members, campaign, jobs, tables or {})
-        if all(failures.values()):
+            endings = _train_members(members, campaign, jobs, tables or {})
+        failures = {name: failure for name, failure in endings.items() if failure}
+        if len(failures) == len(members):
             name, failure = next(iter(failures.items()))
-            raise (InputError if isinstance(failure, InputError) else ForecastError)(
-                f"Every member failed. {name}: {failure}"
-            )
+            raise type(failure)(f"Every member failed. {name}: {failure}")
         with replacing(folder / MEMBERS) as draft:
-            draft.write_text(json.dumps(failures, indent=2, default=str) + "\n")
-        comparison = Comparison(*read_comparison(folder), folder)
+            draft.write_text(json.dumps(endings, indent=2, default=str) + "\n")
+        comparison = Comparison(read_comparison(folder)[0], failures, folder)
         _record(run, comparison)
     return comparison
 
@@ -140,4 +139,4 @@ def _record(run: "Run", comparison: Comparison) -> None:
     with at_no_cost("The report"):
         from stforecast.reports.comparison import comparison_page  # Matplotlib is slow to load
 
-        record_page(run, comparison_page(board, failures), folder)
+        record_page(run, comparison_page(board, {name: str(own) for name, own in failures.items()}), folder)

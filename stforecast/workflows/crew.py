@@ -123,5 +123,6 @@ def _train(job: Job) -> Failure | None:
         return InputError(str(error))
     except Exception as error:
         traceback.print_exc()
-        return ForecastError(str(error) if isinstance(error, ForecastError) else f"{type(error).__name__}: {error}")
+        cause = str(error) if isinstance(error, ForecastError) else f"{type(error).__name__}: {error}"
+        return ForecastError(f"{cause} (see {job.log.parent.name}/{job.log.name})")
     return None
