@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from helpers import long_table, quick_train
+from scipy.signal import lfilter
 from scipy.stats import norm
 
 import stforecast
@@ -64,6 +65,22 @@ def test_without_a_graph_each_nodes_band_follows_its_own_errors_alone(stormy):
     )
     alone = table.assign(x=table.x.where(table.node == "n3", 0.1 * table.x)).query("node != 'n4'")
     assert model.predict(alone).sel(node="n3").equals(model.predict(table).sel(node="n3"))
+
+
+def test_a_target_that_no_node_reports_gets_the_band_of_its_usual_values():
+    random = np.random.default_rng(0)
+    wandering = lfilter([0.2], [1, -0.98], random.normal(size=(3000, 1)), axis=0) + random.normal(0, 0.02, (3000, 4))
+    table = long_table("ABCD", step="1h", x=wandering, y=random.normal(size=(3000, 4)), wind_direction=9 * wandering)
+    model = quick_train(table, {"train.steps": 100, "data.angles": ["wind_direction"]}, model="persistence")
+    heard, unheard = (model.predict(part) for part in (table, table.assign(x=np.nan, wind_direction=np.nan)))
+
+    def width(forecast, name):
+        return float((forecast[f"{name}_q0.95"] - forecast[f"{name}_q0.05"]).mean())
+
+    assert width(unheard, "x") == pytest.approx(2 * norm.ppf(0.95) * wandering[:2400].std(), rel=0.25)
+    assert width(unheard, "x") > 2 * width(heard, "x")
+    assert width(unheard, "wind_direction") == pytest.approx(0.9 * 360)
+    assert width(unheard, "y") == width(heard, "y")
 
 
 def test_made_up_times_hide_neither_what_was_seen_nor_what_is_new(stormy):

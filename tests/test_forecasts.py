@@ -80,7 +80,7 @@ def test_an_absent_node_is_forecast_from_its_neighbours_and_a_new_one_is_named(m
         (lambda table: table[table.time.dt.minute == 0], "step is 1h, but the model was trained on a step of 5min"),
         (lambda table: table.assign(time=table.time.min() + (table.time - table.time.min()) / 5), "step is 1min"),
         (lambda table: table.drop(columns="pressure"), "needs 'pressure'"),
-        (lambda table: table.assign(rain=np.nan), "needs 'rain'"),
+        (lambda table: table.assign(temp=np.nan, rain=np.nan), "needs 'temp', 'rain'"),
         (lambda table: table.assign(node=table.node + "x"), "none of its nodes"),
         (lambda table: table.assign(time=table.time.dt.tz_localize("UTC")), "have a zone"),
     ],

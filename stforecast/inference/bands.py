@@ -5,8 +5,11 @@ add up over origins whatever the number of nodes.
 """
 
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
+
+from stforecast.inference.profile import LEVELS
 
 _NARROWEST, _WIDEST, _BINS = 1 / 16, 64, 64
 _BIN_WIDTH = np.log(_WIDEST / _NARROWEST) / (_BINS - 1)  # of the logarithm. The first bin is all below the narrowest
@@ -66,3 +69,18 @@ class Bands:
     @staticmethod
     def _reach(edge: np.ndarray, median: np.ndarray, side: np.float32) -> np.ndarray:
         return edge - median + side * np.float32(_LEAST_REACH)
+
+
+def widened_to_usual(
+    quantiles: np.ndarray, levels: Sequence[float], usual: np.ndarray, is_angle: np.ndarray
+) -> np.ndarray:
+    """To take in the `usual` range [origin, lead, LEVELS, node, target], carried to these levels by a normal law.
+
+    An angle's band takes its share of the compass.
+    """
+    middle, low, high = np.moveaxis(usual, 2, 0)[..., None]
+    deviations = np.array([NormalDist().inv_cdf(level) for level in levels]) / NormalDist().inv_cdf(LEVELS[-1])
+    edges = middle + deviations * np.where(deviations > 0, high - middle, middle - low)
+    round_the_compass = quantiles[..., [levels.index(0.5)]] + 4 * (np.array(levels) - 0.5)
+    edges = np.where(is_angle[:, None], round_the_compass, edges).astype(np.float32)
+    return np.where((edges - quantiles) * deviations > 0, edges, quantiles)

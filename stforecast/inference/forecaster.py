@@ -17,6 +17,7 @@ from stforecast.errors import ForecastError, InputError, listing
 from stforecast.graphs.graph import Graph
 from stforecast.graphs.leaders import Leaders
 from stforecast.inference import storage
+from stforecast.inference.bands import widened_to_usual
 from stforecast.inference.calibration import Calibration, Forecasts, RollingBands
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.schema import Schema
@@ -82,7 +83,8 @@ class Forecaster:
         bands = RollingBands(windows, self.calibration, run, by_node=is_apart)
         scaler, median = self.statistics.scaler, self.schema.quantiles.index(0.5)
         for some, inputs, scaled in self._run(windows, origins):
-            values = scaler.in_range(scaler.restore(bands.stretched(some, scaled)), median, inputs.readings.numpy())
+            banded = self._widened_if_unheard(bands.stretched(some, scaled), inputs, is_apart)
+            values = scaler.in_range(scaler.restore(banded), median, inputs.readings.numpy())
             yield Forecast(values, some, windows.panel.clock, self.schema, inputs, scaled)
 
     def predict(
@@ -172,6 +174,16 @@ class Forecaster:
             if not np.isfinite(scaled).all():
                 raise ForecastError("The network's forecast is not finite. Look for absurd readings, or train again.")
             yield some, inputs, _in_order(scaled)
+
+    def _widened_if_unheard(self, quantiles: np.ndarray, inputs: Inputs, is_apart: bool) -> np.ndarray:
+        """The network has learnt to do without a node, but not without a target at every node that it hears."""
+        targets, history = self.sizes.targets, self.sizes.history
+        is_unheard = np.isnan(inputs.readings.numpy()[..., :targets]).all(axis=1 if is_apart else (1, 2), keepdims=True)
+        if not is_unheard.any():
+            return quantiles
+        usual, is_angle = inputs.usual.numpy()[:, history:, 1:], self.statistics.scaler.is_angle[:targets]
+        wide = widened_to_usual(quantiles, self.schema.quantiles, usual, is_angle)
+        return np.where(is_unheard[..., None], wide, quantiles)
 
     def _require_future(self, panel: Panel, origin: int) -> None:
         end = origin + self.schema.horizon

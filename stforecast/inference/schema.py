@@ -84,9 +84,10 @@ class Schema(BaseModel):
         if len(panel.nodes) == len(self.nodes) == 1 and not understood.named_nodes:
             panel = replace(panel, nodes=self.nodes)
         panel = self.align(panel)
-        # The network does without a dead past input. The band of a dead target would be far too narrow.
-        empty = np.array(self.variables)[np.isnan(np.fmax.reduce(panel.values)).all(axis=0)]
-        if lacking := [name for name in empty if name not in self.past_inputs]:
+        # The network does without a dead channel, but not without all that it forecasts, nor what lies ahead.
+        empty = set(np.array(self.variables)[np.isnan(np.fmax.reduce(panel.values)).all(axis=0)])
+        needed = self.targets * empty.issuperset(self.targets) + self.future_inputs
+        if lacking := [name for name in needed if name in empty]:
             raise InputError(
                 f"{panel.source}: the model needs {listing(lacking)}, but there is no reading of it. Fill it in."
             )
@@ -101,8 +102,7 @@ class Schema(BaseModel):
             raise InputError(
                 f"{panel.source}: the model needs {listing(lacking)}, but the data has only "
                 f"{listing(panel.variables)}. Give a column or a file for each of {listing(self.variables)}."
-                + " That of a dead input may be empty."
-                * set(lacking).issubset(self.past_inputs)
+                " That of a dead channel may be empty."
             )
         names = [name for name in found if name]
         positions = match_ids(self.nodes, panel.nodes)
