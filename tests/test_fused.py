@@ -3,13 +3,15 @@
 import copy
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 import torch
 from literal import random_graph, randomised
+from torch.utils.flop_counter import FlopCounterMode
 
 from stforecast.nn import GCRN, GCRN1, ChebGraph, ConvLSTM, cells, products
-from stforecast.nn.fused import backward, kernel, launch, pointwise, workspace
+from stforecast.nn.fused import backward, kernel, launch, pointwise, sweeping, workspace
 from stforecast.nn.fused.lanes import gradients
 from stforecast.nn.fused.memory import recycled
 
@@ -137,27 +139,66 @@ def test_its_functions_and_their_slopes_are_right_to_float32s_precision(name):
     torch.testing.assert_close(slope.double(), exact_slope, rtol=0, atol=1e-6, equal_nan=True)
 
 
+@pytest.fixture(params=["this processor", "generic", "haswell"])
+def processor(request, monkeypatch):
+    """LLVM emits other instructions for narrower registers."""
+    if request.param == "haswell" and not torch.cpu.get_capabilities().get("avx2"):
+        pytest.skip("needs AVX2")
+    if request.param != "this processor":
+        monkeypatch.setattr(kernel.binding, "get_host_cpu_name", lambda: request.param)
+        monkeypatch.setattr(kernel.binding, "get_host_cpu_features", kernel.binding.FeatureMap)
+    for module in (pointwise, sweeping):
+        monkeypatch.setattr(module, "_kernel", cache(module._kernel.__wrapped__))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_kernel_writes_its_channels_and_no_others(dtype, processor):
+    for channels in range(1, 19):
+        source, target = torch.randn(1, 3, channels).to(dtype), torch.full((1, 3, 24), 7, dtype=dtype)
+        pointwise.pointwise(lambda lanes: [lanes], channels, [source], [target[..., :channels]])(0, range(1))
+        assert target.equal(torch.nn.functional.pad(source, (0, 24 - channels), value=7))
+
+
 @pytest.mark.parametrize("autocast", [False, True])
-def test_it_holds_on_a_processor_without_wide_registers(autocast, monkeypatch):
-    monkeypatch.setattr(kernel.binding, "get_host_cpu_name", lambda: "generic")
-    monkeypatch.setattr(kernel.binding, "get_host_cpu_features", kernel.binding.FeatureMap)
-    layer, x = GCRN(5, 23, 3, peepholes=True), torch.randn(2, 3, 11, 5, requires_grad=True)  # sizes not yet compiled
+def test_it_holds_on_other_processors_and_where_one_channel_is_left_over(autocast, processor):
+    layer, x = GCRN(1, 17, 3, peepholes=True), torch.randn(2, 3, 11, 1, requires_grad=True)
     assert_as_plain(layer, x, small_graph(11, 30), within=0.03 if autocast else 1e-5, autocast=autocast)
 
 
+def test_every_nan_stays_one_in_bf16():
+    source = torch.tensor([[[-1, 0x7FFFFFFF, 0x7F800001]]], dtype=torch.int32).view(torch.float32)
+    target = torch.zeros(1, 1, 3, dtype=torch.bfloat16)
+    pointwise.pointwise(lambda lanes: [lanes], 3, [source], [target])(0, range(1))
+    assert target.isnan().all()
+
+
+def test_parameters_may_be_strided_and_gradients_may_have_no_memory():
+    graph, layer, x = small_graph(9, 20), GCRN(3, 5, 2, peepholes=True), torch.randn(2, 3, 9, 3)
+    layer.cells[0].peepholes = torch.nn.Parameter(torch.randn(5, 3).T)
+    assert_as_plain(layer, x, graph)
+    assert not any(part.any() for part in torch.autograd.grad(layer(x, graph)[0].sgn().sum(), layer.parameters()))
+
+
 @pytest.mark.parametrize(
-    ("channels", "state", "message"),
-    [(4, None, "3 channels, not 4"), (3, (torch.zeros(2, 9, 5),), "2 parts, not 1")],
+    ("channels", "terms", "state", "message"),
+    [(4, 2, None, "2 terms of 4 channels"), (3, 4, None, "4 terms"), (3, 2, [torch.zeros(2, 9, 5)], "2 parts, not 1")],
 )
-def test_wrong_shapes_never_reach_a_kernel(channels, state, message):
+def test_wrong_shapes_never_reach_a_kernel(channels, terms, state, message):
+    layer = GCRN(3, 5, 2)
+    layer.cheb_terms = terms
     with pytest.raises(ValueError, match=message):
-        GCRN(3, 5, 2)(torch.randn(2, 3, 9, channels), small_graph(9, 20), state)
+        layer(torch.randn(2, 3, 9, channels), small_graph(9, 20), state)
 
 
 def test_it_is_left_where_it_cannot_run_or_would_be_slower(monkeypatch):
     monkeypatch.delattr(cells.Cell, "run_fused")
     layer, x = GCRN(1, 2, 2), torch.randn(1, 2, 150, 1)
     assert layer(x, ChebGraph(torch.ones(150, 150).nonzero().T, None, 150))[0].requires_grad
+    with torch.autocast("cpu", torch.bfloat16):  # a state in float32 is not rounded
+        assert layer(x, small_graph(150, 300), (torch.zeros(1, 150, 2),) * 2)[1][1].dtype == torch.float32
+    with FlopCounterMode(display=False) as counter:
+        layer(x, small_graph(150, 300))
+    assert counter.get_total_flops() == 2 * 150 * (2 + 6) * 8  # 8 gates, from 2 terms of x and then from 6 of x and h
     monkeypatch.setattr(launch, "openmp", lambda: None)
     assert layer(x, small_graph(150, 300))[0].requires_grad
 
@@ -188,6 +229,12 @@ def test_memory_is_used_again_only_when_its_last_view_is_gone():
     assert address not in [other.data_ptr() for other in held]
     del view
     assert recycled(3 << 20, torch.float32).data_ptr() == address
+
+
+def test_second_derivatives_are_refused_and_never_zero():
+    x = torch.randn(1, 2, 9, 1, requires_grad=True)
+    with pytest.raises(RuntimeError, match="fused = False"):
+        torch.autograd.grad(GCRN(1, 2, 3)(x, small_graph(9, 20))[0].sum(), x, create_graph=True)
 
 
 def test_second_derivatives_take_the_plain_path():

@@ -108,7 +108,7 @@ class Cell(nn.Module):
             outputs.append(state[0])
         return [torch.stack(outputs, dim=1), *state]
 
-    def can_fuse(self, x: Tensor, basis: Basis) -> bool:
+    def can_fuse(self, x: Tensor, basis: Basis, state: State) -> bool:
         is_repaid = torch.is_grad_enabled() or x.shape[:-1].numel() * self.hidden >= _FEWEST_TO_COMPILE
         is_narrow = x.shape[-1] + self.hidden <= _MOST_CHANNELS_TO_FUSE
         if not (basis.hops and x.is_cpu and x.numel() and is_repaid and is_narrow and is_eager()):
@@ -116,13 +116,16 @@ class Cell(nn.Module):
         from stforecast.nn.fused.launch import openmp
 
         dtypes = {x.dtype, _computed_in(x), *(parameter.dtype for parameter in self.parameters())}
-        return dtypes <= {torch.float32, torch.bfloat16} and openmp() is not None
+        keeps_precision = all(part.dtype == _computed_in(x) for part in state)
+        return dtypes <= {torch.float32, torch.bfloat16} and keeps_precision and openmp() is not None
 
     def run_fused(self, x: Tensor, basis: Basis, state: State) -> list[Tensor]:
         from stforecast.nn.fused.sequence import run_fused
         from stforecast.nn.fused.workspace import Recipe
 
         assert basis.hops
+        if any(getattr(self, stage.name).input_width != basis.hops().count * x.shape[-1] for stage in self.stages):
+            raise ValueError(f"the weights were not made for {basis.hops().count} terms of {x.shape[-1]} channels")
         equations = [stage.equation for stage in self.stages]
         recipe = Recipe(equations, self.parts, self.hidden, basis.hops(), _computed_in(x))
         weights = [getattr(self, stage.name).with_bias_columns() for stage in self.stages]
@@ -147,20 +150,19 @@ class CellStack(nn.ModuleList):
             raise ValueError("there must be at least 1 term and 1 layer")
         widths = [in_channels] + [hidden] * (layers - 1)
         super().__init__(Cell(cell, width, hidden, terms, peepholes) for width in widths)
-        self.in_channels, self.state_parts, self.fused = in_channels, _state_parts(cell), True
+        self.state_parts, self.fused = _state_parts(cell), True
 
     def forward(self, x: Tensor, basis: Basis, state: State | None) -> tuple[Tensor, State]:
         """x [any, time, ..., in_channels] → the top layer's h [any, time, ..., hidden], and the last state."""
         state, parts = state or (), self.state_parts
-        if x.shape[-1] != self.in_channels:
-            raise ValueError(f"x must have {self.in_channels} channels, not {x.shape[-1]}")
         if len(state) not in (0, parts * len(self)):
             raise ValueError(f"the state must have {parts * len(self)} parts, not {len(state)}")
         last: State = ()
         for index, cell in enumerate(self):
             assert isinstance(cell, Cell)
-            run = cell.run_fused if self.fused and cell.can_fuse(x, basis) else cell.run_plain
-            x, *current = run(x, basis, state[index * parts : (index + 1) * parts])
+            own = state[index * parts : (index + 1) * parts]
+            run = cell.run_fused if self.fused and cell.can_fuse(x, basis, own) else cell.run_plain
+            x, *current = run(x, basis, own)
             last += tuple(current)
         return x, last
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from stforecast.nn.products import is_eager, linear, suits_onednn, weight_gradient
+from stforecast.nn.products import is_eager, linear, refuse_second_derivatives, suits_onednn, weight_gradient
 
 
 class Dense(nn.Linear):
@@ -22,8 +22,8 @@ class _Product(torch.autograd.Function):
         return linear(x, weight, bias).detach()  # autograd forbids changing a view in place
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+        refuse_second_derivatives("set torch.backends.mkldnn.enabled = False")
         (x, weight), gradient = ctx.saved_tensors, gradient.contiguous()
         return (
             linear(gradient, weight.T.contiguous()) if ctx.needs_input_grad[0] else None,

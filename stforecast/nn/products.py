@@ -53,8 +53,16 @@ def gradient_adder(total: Tensor, gradient: Tensor, x: Tensor) -> Callable[[], o
 
 
 def is_eager() -> bool:
-    """Tracing, compiling and torch.func need the plain operations."""
-    return not (torch.jit.is_tracing() or torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
+    """Tracing, compiling, torch.func and modes such as that of fake tensors need the plain operations."""
+    if torch.jit.is_tracing() or torch.compiler.is_compiling():
+        return False
+    return not (torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack())
+
+
+def refuse_second_derivatives(mend: str) -> None:
+    """For a backward pass that records no gradient. Under torch's `once_differentiable` they may silently be zero."""
+    if torch.is_grad_enabled():
+        raise RuntimeError(f"this layer has no second derivatives: {mend}")
 
 
 def suits_onednn(x: Tensor, outputs: int) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
+
+from stforecast.nn.products import refuse_second_derivatives
 
 _UNSETTLED = (
     "ScarselliGNN reached max_iterations before its fixed point. Train with its penalty, or give an edge_scale."
@@ -125,6 +126,6 @@ class _Backward(torch.autograd.Function):
         return x.clone()
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        refuse_second_derivatives("its gradient is found by iteration")
         return ctx.transform(gradient), None

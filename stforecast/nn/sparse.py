@@ -14,7 +14,7 @@ Derived = TypeVar("Derived")
 
 
 class SparseMatrix(nn.Module):
-    """A square matrix kept as plain index and value buffers, because sparse ones break DDP and deepcopy."""
+    """A fixed square matrix, kept as plain index and value buffers, because sparse ones break DDP and deepcopy."""
 
     row_starts: Tensor  # each has a row for the matrix, and one for its transpose
     columns: Tensor

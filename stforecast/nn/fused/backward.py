@@ -42,7 +42,8 @@ class Backward:
             add_to_d_x = pointwise(_sum, d_x.shape[-1], [d_x, own_term(hops, d_terms, space.of_x)], [d_x])
             self.gathers = [gather(hops, d_terms, space.of_x, of_h), add_to_d_x]
             self.gathers_without_h = [gather(hops, d_terms, space.of_x), add_to_d_x]
-        self.latest = Moving(d_terms, {*self.equations, *self.gathers, *self.gathers_without_h, self.add_to_d_state})
+        readers = {*self.equations, *self.gathers, *self.gathers_without_h, self.add_to_d_state}
+        self.moving_d_terms = Moving(d_terms, readers)
 
     def run(self, has_state: bool) -> list[Tensor]:
         """Return the gradients of the weights and of the peepholes."""
@@ -56,15 +57,16 @@ class Backward:
         terms, *shared = (part[:even].unflatten(0, (self.shares, -1)) for part in (self.space.terms, *self.d_gates))
         adders = [gradient_adder(total, part, terms) for total, part in zip(self.d_weights, shared, strict=True)]
         d_gates = [part[:rows] for part in self.d_gates]
-        for part in self.d_gates if even > rows else ():
-            part[rows:even] = 0
-        self.latest.go_back()  # to zeros: no later step has multiplied the last h
+        if even > rows:
+            for part in self.d_gates:
+                part[rows:even] = 0
+        self.moving_d_terms.point_at_stand_in()  # to zeros: no later step has multiplied the last h
         for step in reversed(range(0 if has_state else 1, len(self.space.x))):
             for stage in reversed(range(len(adders))):
                 self.equations[stage](step, tile)
                 self.spreads[stage](step, tile)
                 adders[stage]()
-                self.latest.become(self.products[stage], d_gates[stage])
+                self.moving_d_terms.point_at_product(self.products[stage], d_gates[stage])
                 for launch in self.gathers:
                     launch(step, tile)
         if has_state:
@@ -82,7 +84,7 @@ class Backward:
             if self.d_x is not None:
                 rows = d_gates[stage].flatten(0, 1)
                 self.d_terms[: len(rows), :width] = rows @ self.space.weights[stage][:, :width]
-                self.latest.go_back()
+                self.moving_d_terms.point_at_stand_in()
                 for launch in self.gathers_without_h:
                     launch(0, tile)
 

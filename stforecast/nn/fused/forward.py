@@ -25,9 +25,9 @@ def run_forward(space: Workspace, outputs: Tensor, has_state: bool) -> None:
             for stage, (gates, apply_equation) in enumerate(stages):
                 if has_h:
                     spreads[stage](step, tile)
-                    gates.become(with_h[stage], terms)
+                    gates.point_at_product(with_h[stage], terms)
                 else:
-                    gates.become(without_h[stage], terms[:, :x_width])
+                    gates.point_at_product(without_h[stage], terms[:, :x_width])
                 apply_equation(step, tile)
 
 
@@ -47,6 +47,7 @@ def _formula(equation: Formula, is_last: bool, start: int, stop: int) -> Formula
 
     def formula(*arguments: Lanes) -> list[Lanes]:
         results = equation(*arguments)
-        return [*results[:is_last], *results, *arguments[start:stop]]
+        output = results[:1] if is_last else []
+        return [*output, *results, *arguments[start:stop]]
 
     return formula

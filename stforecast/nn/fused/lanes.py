@@ -9,6 +9,8 @@ from llvmlite import ir
 
 LENGTH = 16  # one register with AVX-512. LLVM splits it where they are narrower
 
+_INT = ir.IntType(32)
+_ALIGNMENT, _BF16_NAN = _INT(2), 0x7FC0
 _FAST = ["contract"]  # a product and a sum may be one instruction
 _LARGEST_EXPONENT = 40.0  # σ and tanh are flat by then, and smaller results would be denormal, which is slow
 _ROUNDER = 1.5 * 2**23 + 127  # adding it rounds to a whole number, and leaves a float's exponent in the lowest bits
@@ -27,17 +29,24 @@ class Lanes:
     def load(cls, code: ir.IRBuilder, address: ir.Value, length: int) -> "Lanes":
         """`length` values, and zeros up to a power of two."""
         stored = ir.VectorType(address.type.pointee, padded(length))
-        value = _masked(code, "load", stored, address, ir.IntType(32)(2), _first(length), stored(None))
+        if length == 1:
+            value = code.insert_element(stored(None), code.load(address), _INT(0))
+        else:
+            value = _masked(code, "load", stored, address, _ALIGNMENT, _first(length), stored(None))
         if isinstance(stored.element, ir.IntType):  # bf16 is the upper half of a float32
-            value = code.shl(code.zext(value, ir.VectorType(ir.IntType(32), stored.count)), _whole(16, stored.count))
+            value = code.shl(code.zext(value, ir.VectorType(_INT, stored.count)), _whole(16, stored.count))
         return cls(code, code.bitcast(value, ir.VectorType(ir.FloatType(), stored.count)))
 
     def store(self, address: ir.Value, length: int) -> None:
         code, value, stored = self.code, self.value, ir.VectorType(address.type.pointee, len(self))
         if isinstance(stored.element, ir.IntType):
-            rounded = code.add(self._bits(), _whole(1 << 15, len(self)))
-            value = code.trunc(code.lshr(rounded, _whole(16, len(self))), stored)
-        _masked(code, "store", stored, value, address, ir.IntType(32)(2), _first(length))
+            is_nan = code.fcmp_unordered("uno", value, value)  # whose bits might overflow to zero
+            rounded = code.lshr(code.add(self._bits(), _whole(1 << 15, len(self))), _whole(16, len(self)))
+            value = code.trunc(code.select(is_nan, _whole(_BF16_NAN, len(self)), rounded), stored)
+        if length == 1:  # with a mask of one bf16, LLVM 22 writes two
+            code.store(code.extract_element(value, _INT(0)), address)
+        else:
+            _masked(code, "store", stored, value, address, _ALIGNMENT, _first(length))
 
     def __len__(self) -> int:
         return self.value.type.count
@@ -75,14 +84,14 @@ class Lanes:
         return other if isinstance(other, Lanes) else Lanes(self.code, self.value.type([float(other)] * len(self)))
 
     def filled(self, number: ir.Value) -> "Lanes":
-        first = self.code.insert_element(self.value.type(None), number, ir.IntType(32)(0))
+        first = self.code.insert_element(self.value.type(None), number, _INT(0))
         return Lanes(self.code, self.code.shuffle_vector(first, first, _whole(0, len(self))))
 
     def _over(self, other: "Lanes") -> "Lanes":
         return Lanes(self.code, self.code.fdiv(self.value, other.value))
 
     def _bits(self) -> ir.Value:
-        return self.code.bitcast(self.value, ir.VectorType(ir.IntType(32), len(self)))
+        return self.code.bitcast(self.value, ir.VectorType(_INT, len(self)))
 
     def _exp(self, factor: float) -> tuple["Lanes", "Lanes", "Lanes"]:
         """exp(factor · x) as scale (even + odd) / (even − odd): a power of two, and Padé's cubic for what is left."""
@@ -132,4 +141,4 @@ def _same(gradient: Lanes) -> Lanes:
 
 
 def _whole(number: int, length: int) -> ir.Constant:
-    return ir.VectorType(ir.IntType(32), length)([number] * length)
+    return ir.VectorType(_INT, length)([number] * length)

@@ -39,8 +39,11 @@ class Launch:
     def __init__(self, kernel: Kernel, tensors: Sequence[Tensor], nodes: int) -> None:
         words, library = [0, 0, 0, nodes], openmp()
         for tensor in tensors:
-            *by_step, by_sample, by_node, _ = tensor.stride()
-            assert tensor.is_cpu, "a layer, its graph and its input must be on one device"
+            *by_step, by_sample, by_node, by_column = tensor.stride()
+            if not tensor.is_cpu or (tensor.numel() and not tensor.data_ptr()):
+                raise RuntimeError(f"the input is in the CPU's memory, but another tensor is not ({tensor.device})")
+            if by_column != 1 and tensor.shape[-1] > 1 and tensor.numel():
+                raise RuntimeError("a kernel's tensors must have a contiguous last axis")
             words += tensor.data_ptr(), *((*by_step, by_sample) if by_step else (0, 0)), by_sample, by_node
         assert library
         self._owners, self.words = (kernel, tensors), array("q", words)
@@ -57,7 +60,7 @@ class Moving:
     """Lets launches follow the result of a product, since oneDNN cannot be told where to put it."""
 
     def __init__(self, stand_in: Tensor, launches: Iterable[Launch]) -> None:
-        """The launches were given `stand_in`, or views of it."""
+        """The launches were given `stand_in`, or views of it, which are known by their addresses."""
         self._stand_in, self._result, start = stand_in, stand_in, stand_in.data_ptr()
         self._places = [
             (launch.words, at, launch.words[at] - start)
@@ -66,11 +69,11 @@ class Moving:
             if 0 <= launch.words[at] - start < stand_in.nbytes
         ]
 
-    def become(self, product: Callable[[Tensor], Tensor], rows: Tensor) -> None:
+    def point_at_product(self, multiply: Callable[[Tensor], Tensor], rows: Tensor) -> None:
         del self._result  # so that the next one gets its memory, which is still in the cache
-        self._follow(product(rows).contiguous())
+        self._follow(multiply(rows).contiguous())
 
-    def go_back(self) -> None:
+    def point_at_stand_in(self) -> None:
         self._follow(self._stand_in)
 
     def _follow(self, result: Tensor) -> None:

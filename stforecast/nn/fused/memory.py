@@ -1,4 +1,7 @@
-"""Memory that is used again. Touching fresh pages would take a third of a training step."""
+"""Memory that is used again. Touching fresh pages would take a third of a training step.
+
+Up to eight freed blocks are held until the process ends.
+"""
 
 import mmap
 import weakref

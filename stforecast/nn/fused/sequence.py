@@ -10,6 +10,7 @@ from stforecast.nn.fused.backward import Backward
 from stforecast.nn.fused.forward import run_forward
 from stforecast.nn.fused.memory import recycled
 from stforecast.nn.fused.workspace import History, Recipe, Workspace
+from stforecast.nn.products import refuse_second_derivatives
 
 
 def run_fused(recipe: Recipe, parameters: Sequence[Tensor], x: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
@@ -28,7 +29,7 @@ class _Sequence(torch.autograd.Function):
         first, parameters, (length, batch, nodes, _) = tensors[:given], tensors[given:], x.shape
         shapes = _history_shapes(recipe, parameters, x.shape, is_kept)
         memory = recycled(sum(shape.numel() for shape in shapes), recipe.dtype)
-        history = _history(recipe, memory, shapes)
+        history = _history(recipe, memory, shapes, is_kept)
         for index, part in enumerate(history.states):
             part[0] = first[index] if first else 0
         outputs = x.new_empty(batch, length, nodes, recipe.hidden, dtype=recipe.dtype)
@@ -39,11 +40,13 @@ class _Sequence(torch.autograd.Function):
         return outputs, *(part[-1].clone() for part in history.states)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_outputs: Tensor | None, *d_last: Tensor | None) -> tuple[Tensor | None, ...]:
+        refuse_second_derivatives("set layer.cells.fused = False")
         x, memory, *parameters = ctx.saved_tensors
-        space = Workspace(ctx.recipe, parameters, _in_rows(x), _history(ctx.recipe, memory, ctx.shapes))
+        space = Workspace(ctx.recipe, parameters, _in_rows(x), _history(ctx.recipe, memory, ctx.shapes, is_kept=True))
         shape, zero = (*x.shape[:3], ctx.recipe.hidden), memory.new_zeros(())
+        if d_outputs is not None and d_outputs._is_zerotensor():  # which has no memory
+            d_outputs = None
         d_outputs = zero.expand(shape) if d_outputs is None else d_outputs.transpose(0, 1)
         d_state = [memory.new_empty(shape[1:]).copy_(zero if part is None else part) for part in d_last]
         d_x = x.new_zeros(x.shape) if ctx.needs_input_grad[3] else None
@@ -54,16 +57,16 @@ class _Sequence(torch.autograd.Function):
 
 
 def _history_shapes(recipe: Recipe, parameters: Sequence[Tensor], of_x: torch.Size, is_kept: bool) -> list[torch.Size]:
-    """Where it is not kept, a tensor has no axis of steps, and each step writes over the one before."""
     stages, (length, batch, nodes, _) = len(recipe.equations), of_x
     widths = [recipe.hidden] * (stages - 1) + [len(weight) for weight in parameters[:stages]]
     sizes = [(length + 1, recipe.hidden)] * recipe.parts + [(length, width) for width in widths]
-    return [torch.Size([*[steps][:is_kept], batch, nodes, width]) for steps, width in sizes]
+    return [torch.Size([steps if is_kept else 1, batch, nodes, width]) for steps, width in sizes]
 
 
-def _history(recipe: Recipe, memory: Tensor, shapes: Sequence[torch.Size]) -> History:
+def _history(recipe: Recipe, memory: Tensor, shapes: Sequence[torch.Size], is_kept: bool) -> History:
+    """Where it is not kept, each step writes over the one before."""
     parts = [part.view(shape) for part, shape in zip(memory.split([s.numel() for s in shapes]), shapes, strict=True)]
-    parts, stages = [part if part.dim() == 4 else _at_every_step(part) for part in parts], len(recipe.equations)
+    parts, stages = parts if is_kept else [_at_every_step(part[0]) for part in parts], len(recipe.equations)
     return History(parts[: recipe.parts], parts[recipe.parts : -stages], parts[-stages:])
 
 

@@ -40,7 +40,7 @@ class Workspace:
         _, batch, self.nodes, in_channels = x.shape
         stages, (gates, width) = len(recipe.equations), parameters[0].shape
         self.weights = [weight.to(recipe.dtype) for weight in parameters[:stages]]
-        self.peepholes = [part.expand(batch, self.nodes, -1) for part in parameters[stages:]]
+        self.peepholes = [part.contiguous().expand(batch, self.nodes, -1) for part in parameters[stages:]]
         self.of_x, self.of_h = Region(0, in_channels), Region(width - recipe.hops.count * recipe.hidden, recipe.hidden)
         row_bytes = 2 * (gates + width) * recipe.dtype.itemsize
         rows = self.threads * max(_BYTES_A_THREAD // row_bytes, _FEWEST_ROWS_A_THREAD)
