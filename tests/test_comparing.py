@@ -47,6 +47,12 @@ def test_the_leaderboard_is_the_arithmetic_of_its_members(comparison):
     assert second.standing == ("behind" if second.gap_low > 0 else "within noise")
 
 
+@pytest.mark.parametrize("share", [0.99, 1.01])
+def test_a_leader_that_loses_to_the_usual_value_is_told_so(comparison, monkeypatch, share):
+    monkeypatch.setitem(comparison.board.leader.scores["seasonal"], "mae", share * comparison.leaderboard.mae.min())
+    assert ("No model beats the seasonal" in " ".join(comparison.board.findings())) == (share < 1)
+
+
 def test_members_are_scored_on_the_same_readings(comparison):
     members = metrics_of(comparison, "gcn") + metrics_of(comparison, "gcn-no-graph")
     assert len({json.dumps([member["baselines"], member["fingerprint"]]) for member in members}) == 1

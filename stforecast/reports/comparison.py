@@ -22,12 +22,12 @@ def comparison_page(board: Leaderboard, failures: Mapping[str, str]) -> Page:
     leader, (header, *rows) = board.leader, board.cells()
     with styled():
         figures = {"ranking": rendered(_ranking_figure(board)), "by_lead": rendered(_curves_figure(board))}
-    settings = shown_settings(leader.settings)
+    settings, is_beaten = shown_settings(leader.settings), board.table.skill.iloc[0] < 0 or board.loses_to_seasonal
     return fill(
         "comparison.html",
         figures | figures_of(leader, 0, _OF_THE_LEADER),
         board.verdict(),
-        tone="poor" if board.table.skill.iloc[0] < 0 else "fair" if (board.table.standing == TIED).any() else "good",
+        tone="poor" if is_beaten else "fair" if (board.table.standing == TIED).any() else "good",
         findings=board.findings(),
         failures=failures,
         header=header,

@@ -29,6 +29,11 @@ class Leaderboard(NamedTuple):
     def leader(self) -> RunRecord:
         return next(iter(self.runs.values()))[0]
 
+    @property
+    def loses_to_seasonal(self) -> bool:
+        """Skill over persistence flatters every model where the data follows the clock."""
+        return self.table.index[0] != "seasonal" and self.leader.scores["seasonal"]["mae"] < self.table.mae.iloc[0]
+
     def verdict(self) -> str:
         first, others = next(self.table.itertuples()), self.table.iloc[1:]
         lead = f"{first.Index} has the lowest error"
@@ -46,6 +51,8 @@ class Leaderboard(NamedTuple):
 
     def findings(self) -> list[str]:
         findings = []
+        if self.loses_to_seasonal:
+            findings.append("No model beats the seasonal baseline, which takes the usual value.")
         for name, runs in self.runs.items():
             if without := self.runs.get(f"{name}:{NO_GRAPH}"):
                 gap, error = _difference(runs, without, self.block), self.table.mae[f"{name}:{NO_GRAPH}"]
