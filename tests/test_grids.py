@@ -50,6 +50,10 @@ def test_each_value_returns_to_its_coordinate(grid_model, tmp_path, turn, suffix
     np.testing.assert_allclose(forecast.t[0], 100 * forecast.lat + forecast.lon + 59 / 8, atol=0.01)
 
 
+def test_a_resumed_run_knows_its_own_saved_model(grid_model):
+    assert grid_model.is_saved_in(grid_model.run_folder / "model")
+
+
 def test_a_backtest_of_a_grid_has_origins_and_leads(grid_model, tmp_path):
     from stforecast.workflows.backtesting import Backtest
 

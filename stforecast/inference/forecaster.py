@@ -142,7 +142,8 @@ class Forecaster:
         except InputError:
             return False
         own = self.network.state_dict()
-        return saved.schema == self.schema and all(
+        is_alike = saved.schema.model_dump_json() == self.schema.model_dump_json()  # a grid's attributes may be NaN
+        return is_alike and all(
             name in saved.weights and torch.equal(saved.weights[name].to(part), part) for name, part in own.items()
         )
 
