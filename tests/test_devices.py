@@ -102,6 +102,13 @@ def test_large_arrays_are_mapped_and_not_copied(tmp_path):
     assert (content["series"] == series).all() and content["name"] == "speed"
 
 
+def test_a_temporary_folder_that_takes_no_copy_of_the_data_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    monkeypatch.setattr(Team, "wait_for_all", lambda _: None)
+    with pytest.raises(ForecastError, match=r"gone: .* Set TMPDIR"):
+        share(Team(Place(size=2), torch.device("cpu")), "a feed")
+
+
 @pytest.mark.parametrize(("settings", "devices"), [({"train.batch_size": 2}, 3), ({}, 64)])
 def test_more_processes_than_windows_in_a_batch_are_refused_before_any_starts(readings, settings, devices, monkeypatch):
     monkeypatch.delattr(subprocess, "Popen")
