@@ -5,6 +5,7 @@ from helpers import write
 
 from stforecast import InputError
 from stforecast.config.durations import count_steps
+from stforecast.config.paths import user_path
 from stforecast.config.resolving import amend_reading, parse_assignments, resolve, to_yaml
 from stforecast.config.settings import ReadSettings
 
@@ -81,3 +82,9 @@ def test_only_reading_can_be_changed_after_training():
 @pytest.mark.parametrize(("text", "steps"), [("90min", 18), ("1.5 Hours", 18), ("2d", 576), ("7", 7), ("300s", 1)])
 def test_durations(text, steps):
     assert count_steps("horizon", text, timedelta(minutes=5)) == steps
+
+
+def test_a_tilde_is_the_home_folder_or_else_part_of_the_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert user_path("~/a.csv") == tmp_path / "a.csv"
+    assert user_path("~no such user.csv").name == "~no such user.csv"

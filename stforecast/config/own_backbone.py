@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from stforecast.config.model_names import CUSTOM_PREFIX, is_custom
+from stforecast.config.paths import user_path
 from stforecast.errors import InputError, suggestion
 
 Backbone = Callable[[Any], Any]  # from a BackboneSpec to a module
@@ -53,7 +54,7 @@ def load_backbone(given: str | Backbone) -> Backbone:
 
 def _imported(place: str) -> Any:
     file, _, name = place.rpartition(":")
-    path = Path(file).expanduser().absolute()
+    path = user_path(file).absolute()
     if path.suffix != ".py" or not name.isidentifier():
         raise InputError(f"{place}: name a backbone's file and its class, like mine.py:MyBackbone.")
     if not path.is_file():

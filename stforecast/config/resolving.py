@@ -1,6 +1,5 @@
 """Merge defaults, a YAML file, flags and `--set` into Settings, and write them back."""
 
-import os
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
@@ -12,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
+from stforecast.config.paths import user_path
 from stforecast.config.settings import DEFAULT_SAMPLE, NAMED_PREFIXES, ReadSettings, Settings
 from stforecast.errors import InputError, suggestion
 
@@ -45,7 +45,7 @@ def resolve_call(
     given = {key: value for key, value in given.items() if value is not None}
     tables = {key: given[key] for key in _PATH_KEYS if key in given}
     flags = given | {key: _recorded(table) for key, table in tables.items()}
-    resolved = resolve(Path(config).expanduser() if config else None, flags, settings or {})
+    resolved = resolve(user_path(config) if config else None, flags, settings or {})
     return resolved, {key: table for key, table in tables.items() if key not in (settings or {})}
 
 
@@ -58,7 +58,7 @@ def _recorded(source: Any) -> Any:
 
 def config_to_resume(out: str | PathLike[str] | None) -> Path | None:
     """A run's own settings, for resuming it when no data is named."""
-    config = Path(out or "", RUN_CONFIG).expanduser()
+    config = user_path(out or "") / RUN_CONFIG
     return config if out and config.is_file() else None
 
 
@@ -157,7 +157,7 @@ def _with_absolute_paths(layer: dict[str, Any], base: Path) -> dict[str, Any]:
             return [absolute(item) for item in value]
         if not isinstance(value, str | PathLike) or str(value).startswith(NAMED_PREFIXES):
             return value
-        return str((base / os.path.expanduser(value)).absolute())  # noqa: PTH111 (Path raises for ~name.csv)
+        return str((base / user_path(value)).absolute())
 
     return layer | {key: absolute(layer[key]) for key in _PATH_KEYS if key in layer}
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import pandas as pd
 
+from stforecast.config.paths import user_path
 from stforecast.config.settings import NAMED_PREFIXES
 from stforecast.data.named import named_set
 from stforecast.data.unpacking import decompress, extract
@@ -69,7 +70,7 @@ def expand_sources(sources: Source | Sequence[Source]) -> list[Any]:
     for source in sources if isinstance(sources, list | tuple) else [sources]:
         if isinstance(source, str | PathLike) and not str(source).startswith(NAMED_PREFIXES):
             with reading(str(source)):
-                expanded += _files_behind(Path(source).expanduser())
+                expanded += _files_behind(user_path(source))
         else:
             expanded.append(source)
     return expanded

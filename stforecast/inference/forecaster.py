@@ -10,6 +10,7 @@ import torch
 
 from stforecast.config.durations import format_duration
 from stforecast.config.own_backbone import require_backbone
+from stforecast.config.paths import user_path
 from stforecast.config.resolving import amend_reading
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
@@ -133,7 +134,7 @@ class Forecaster:
         """Write a self-contained model folder. Nothing that exists is overwritten."""
         fitted = (self.statistics, self.graph, self.leaders, self.calibration, self.lambda_max)
         parts = storage.Parts(self.schema, *fitted, self.network.state_dict())
-        storage.write(Path(folder).expanduser(), parts)
+        storage.write(user_path(folder), parts)
 
     def is_saved_in(self, folder: Path) -> bool:
         """By its weights, since another processor may give the bands other last digits."""

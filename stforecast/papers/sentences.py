@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from stforecast.config.paths import user_path
 from stforecast.errors import InputError
 from stforecast.nn import Forest
 from stforecast.papers.corpora.trees import NO_PARENT, NO_WORD, Tree
@@ -82,7 +83,7 @@ def read_glove(path: Path, numbers: dict[str, int]) -> KnownVectors:
     found: dict[int, np.ndarray] = {}
     mend = "Give an unzipped GloVe file: on each line a word and its numbers."
     try:
-        with path.expanduser().open(encoding="utf-8", errors="replace") as lines:
+        with user_path(path).open(encoding="utf-8", errors="replace") as lines:
             size = len(next(lines, "").split()) - 1
             lines.seek(0)
             for place, line in enumerate(lines, 1):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 
 from stforecast.config.own_backbone import Backbone
+from stforecast.config.paths import user_path
 from stforecast.config.resolving import resolve_call, settings_from_flags
 from stforecast.config.searching import Member, plan_members
 from stforecast.config.settings import Settings
@@ -68,7 +69,7 @@ def compare(
     flags = settings_from_flags(data, nodes, edges, target, horizon, history, None, seed, devices)
     resolved, tables = resolve_call(flags, config, settings)
     members = plan_members(resolved, models, seeds)
-    return run_comparison(resolved, members, Path(out).expanduser() if out else None, jobs, resume, tables)
+    return run_comparison(resolved, members, user_path(out) if out else None, jobs, resume, tables)
 
 
 def run_comparison(

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from stforecast.config.own_backbone import load_backbone
+from stforecast.config.paths import user_path
 from stforecast.data.sources import Source
 from stforecast.errors import InputError
 from stforecast.inference.forecaster import Forecaster
@@ -29,7 +30,7 @@ def load(model: str | PathLike[str] | Forecaster, backbone: str | BackboneFactor
 
         with TemporaryDirectory() as scratch:
             return _load_folder(download_model(str(model), Path(scratch)), model, backbone)
-    return _load_folder(Path(model).expanduser(), model, backbone)
+    return _load_folder(user_path(model), model, backbone)
 
 
 def _load_folder(path: Path, model: object, backbone: BackboneFactory | None) -> Forecaster:

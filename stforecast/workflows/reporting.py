@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
+from stforecast.config.paths import user_path
 from stforecast.config.resolving import resolve
 from stforecast.config.searching import member_name, model_label
 from stforecast.data.names import require_names
@@ -30,8 +31,8 @@ def report(
     folder: str | PathLike[str] | None = None, *, target: str | None = None, out: str | PathLike[str] | None = None
 ) -> Path:
     """Write the report of a run or a comparison, by default the latest under `runs/`, and return its path."""
-    source = Path(folder).expanduser() if folder else _latest()
-    path = Path(out).expanduser() if out else source / REPORT
+    source = user_path(folder) if folder else _latest()
+    path = user_path(out) if out else source / REPORT
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise InputError(f"--out {out}: name a file that ends in .html.")
     _page(source, target).save(path)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from stforecast.config.own_backbone import name_and_backbone
+from stforecast.config.paths import user_path
 from stforecast.config.resolving import config_to_resume, resolve_call, settings_from_flags
 from stforecast.config.settings import Settings
 from stforecast.data.sources import Source
@@ -68,7 +69,7 @@ def train(
     config = config or (config_to_resume(out) if resume and data is None else None)
     resolved, tables = resolve_call(flags, config, settings)
     try:
-        return run_training(resolved, Path(out).expanduser() if out else None, tables, backbone, resume)
+        return run_training(resolved, user_path(out) if out else None, tables, backbone, resume)
     except Stopped as stop:
         if stop.folder:
             log.warning("Stopped. To carry on, call train again with out=%r and resume=True.", str(stop.folder))

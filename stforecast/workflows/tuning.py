@@ -14,6 +14,7 @@ import pandas as pd
 from optuna.trial import FrozenTrial, TrialState
 
 from stforecast.config.own_backbone import Backbone, name_and_backbone, require_backbone
+from stforecast.config.paths import user_path
 from stforecast.config.resolving import resolve_call, settings_from_flags, to_yaml
 from stforecast.config.searching import Space, Span, changed, search_space
 from stforecast.config.settings import Settings
@@ -64,7 +65,7 @@ def tune(
     flags = settings_from_flags(data, nodes, edges, target, horizon, history, name, seed, devices)
     resolved, tables = resolve_call(flags, config, settings)
     space = search_space(resolved, search or {}, fixed=settings or {})
-    return run_tuning(resolved, space, trials, Path(out).expanduser() if out else None, backbone, resume, tables)
+    return run_tuning(resolved, space, trials, user_path(out) if out else None, backbone, resume, tables)
 
 
 def run_tuning(

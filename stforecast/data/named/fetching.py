@@ -5,6 +5,7 @@ import os
 from functools import cache
 from pathlib import Path
 
+from stforecast.config.paths import user_path
 from stforecast.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ def fetch(folder: str, file: str) -> Path:
     import pooch
 
     checksum, address = registry()[f"{folder}/{file}"]
-    path = Path(os.environ.get("STFORECAST_DATA") or pooch.os_cache("stforecast"), folder, file).expanduser()
+    path = user_path(os.environ.get("STFORECAST_DATA") or pooch.os_cache("stforecast")) / folder / file
     url = f"{(os.environ.get('STFORECAST_MIRROR') or _HOST).rstrip('/')}/{address}"
     if path.is_file() and pooch.file_hash(str(path)) == checksum:
         return path
