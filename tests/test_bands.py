@@ -96,6 +96,12 @@ def test_made_up_times_hide_neither_what_was_seen_nor_what_is_new(stormy):
     assert [scores(first, 900)["count"] / (3 * 20) for first in (100, 500, 0)] == [98, 98, 98 + 86]
     assert scores(1000, 2000)["coverage"] > 0.8  # the stored band would hold 0.42
 
+    revised = table[20 * 100 : 20 * 900].copy()
+    revised.loc[revised.index[[5, 4000]], "x"] += 1
+    assert stforecast.backtest(model, revised).scores["x"]["model"]["count"] == 98 * 3 * 20
+    with pytest.raises(stforecast.InputError, match="--start"):
+        stforecast.backtest(model, revised[revised.node != revised.node.iloc[0]])
+
 
 def test_a_forecast_has_the_backtests_band_wherever_its_file_starts(stormy):
     table, model = stormy

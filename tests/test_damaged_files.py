@@ -50,11 +50,7 @@ WRITERS = {
     "x.xlsx": WIDE.to_excel,
     "classic.nc": lambda path: STATIONS.to_netcdf(path, format="NETCDF3_CLASSIC"),
     "records.nc": lambda path: STATIONS.to_netcdf(path, format="NETCDF3_64BIT", unlimited_dims=["time"]),
-    "cdf5.nc": lambda path: (
-        xr.Dataset({"ballast": ("other", np.ones(2000))})
-        .merge(STATIONS)
-        .to_netcdf(path, format="NETCDF3_64BIT_DATA", engine="netcdf4")
-    ),
+    "cdf5.nc": save_cdf5,
     "x.nc": STATIONS.to_netcdf,
     "x.h5": save_hdf5,
     "x.npy": lambda path: np.save(path, VALUES),
@@ -95,10 +91,10 @@ def test_a_garbled_file_is_refused_or_read(tmp_path, name):
 
 
 def test_a_last_line_needs_no_line_break_but_a_short_last_cell_is_questioned(tmp_path, caplog):
-    text = WIDE.to_csv().rstrip()
+    text = WIDE.reindex(pd.date_range(TIMES[0], TIMES[-1], freq="5min"), method="ffill").to_csv().rstrip()
     assert read(write(tmp_path, text)).values[-1, -1, 0] == VALUES[-1, -1]
     assert not caplog.text
-    with pytest.raises(InputError, match=r"line 25: .* looks cut short"):
+    with pytest.raises(InputError, match=r"line 278: .* looks cut short"):
         read(write(tmp_path, text[:-1]))
     assert read(write(tmp_path, text[:-1] + "\n")).values[-1, -1, 0] == VALUES[-1, -1] // 10
     assert read(write(tmp_path, "time,A\n2024-01-01,10\n2024-01-02,11\n2024-01-03,9")).values[-1].item() == 9
@@ -149,6 +145,8 @@ def test_a_lost_zarr_chunk_is_not_read_as_zeros(tmp_path, version, chunk):
     (store / chunk).unlink()
     with pytest.raises(InputError, match=f"the chunk {chunk} is missing"):
         read(store)
+    daylight = (VALUES - 90) * (np.arange(24) // 8 != 1)[:, None]
+    np.testing.assert_array_equal(read(saved(daylight)).values[:, :, 0], daylight)
     rain = VALUES * (np.arange(24) < 4)[:, None]
     assert not (saved(rain) / chunk).exists()
     np.testing.assert_array_equal(read(store).values[:, :, 0], rain)
@@ -205,3 +203,10 @@ def test_a_damaged_config_is_refused_by_name(tmp_path, text, message):
 def test_a_path_that_cannot_exist_is_refused_by_name(name):
     with pytest.raises(InputError, match=f"{name}: cannot be read"):
         inspect(name)
+
+
+def test_one_unit_may_be_spelled_in_two_ways_but_two_units_are_refused():
+    table = LONG.rename(columns={"x": "value"})
+    np.testing.assert_array_equal(read(table.assign(unit=["\u00b5g/m³", "\u03bcG/M3"] * 48)).values[:, :, 0], VALUES)
+    with pytest.raises(InputError, match="in 'mph' here, but in 'km/h' above"):
+        read(table.assign(unit=["km/h", "mph"] * 48))

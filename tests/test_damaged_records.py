@@ -11,6 +11,7 @@ from helpers import QUICK_FLAGS, quick_train
 from mlflow import MlflowClient
 
 from stforecast.tracking.store import tracking_uri
+from stforecast.workflows.reporting import read_run
 
 BRIEF = {"train.steps": 2}
 DAMAGES = {
@@ -47,6 +48,9 @@ def test_no_report_is_drawn_from_files_that_do_not_belong_together(run, model, o
     for _ in damaged(folder / name, (other.run_folder / name).read_bytes()):
         status, out, err = run("report", folder)
         assert (status, out) == (2, "") and name in err
+    if name != "evidence.npz":  # as git may leave it on Windows
+        (folder / name).write_bytes((folder / name).read_bytes().replace(b"\n", b"\r\n"))
+        assert read_run(folder).metrics["steps"] == model.metrics["steps"]
 
 
 def test_a_comparison_ranks_only_members_that_had_the_same_terms(run, model, other):
@@ -71,7 +75,7 @@ def test_a_damaged_store_is_named_and_left_as_it_is(run, model, store, monkeypat
     for wrong in damaged(database, strangers_database()):
         for command in (["ui"], ["predict", f"runs:/{model.metrics['mlflow_run_id']}/model", "my data.csv"]):
             status, _, err = run(*command)
-            assert status == 2 and "mlflow.db: the file is damaged, or is another database" in err
+            assert status == 2 and ("mlflow.db: the file is damaged, or is another" if wrong else "mlflow.db") in err
         assert database.read_bytes() == wrong
 
 

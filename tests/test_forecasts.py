@@ -101,10 +101,10 @@ def test_a_dead_input_is_named_and_done_without(model, readings, caplog):
 
 def test_a_humidity_stays_under_100_unless_the_readings_do_not():
     damp = np.random.default_rng(0).normal(98, 5, (300, 1)).clip(max=100)
-    table = long_table("A", humidity=damp, speed=damp)
+    table = long_table("A", humidity=damp, occupancy=damp)
     model = quick_train(table, model="persistence")
     highest = model.predict(table, at=table.time[damp[:, 0] == 100].iloc[-1]).max()
-    assert highest["humidity_q0.95"] == 100 < highest["speed_q0.95"]
+    assert highest["humidity_q0.95"] == 100 < highest["occupancy_q0.95"]  # which may count cars
     assert model.predict(table.assign(humidity=table.humidity + 30)).humidity.min() > 100
 
 

@@ -88,3 +88,9 @@ def test_a_tilde_is_the_home_folder_or_else_part_of_the_name(tmp_path, monkeypat
     monkeypatch.setenv("HOME", str(tmp_path))
     assert user_path("~/a.csv") == tmp_path / "a.csv"
     assert user_path("~no such user.csv").name == "~no such user.csv"
+
+
+def test_a_config_may_merge_sections_and_quote_null(tmp_path):
+    text = "data:\n  <<: {node: 'null', step: 1h}\n  start: 2024-01-01\n  timezone: null\n  dayfirst: true\n"
+    data = resolve(write(tmp_path, text, "c.yaml")).data
+    assert (data.node, data.step, data.start, data.timezone, data.dayfirst) == ("null", "1h", "2024-01-01", None, True)

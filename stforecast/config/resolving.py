@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import SafeConstructor
 
 from stforecast.config.paths import user_path
 from stforecast.config.settings import DEFAULT_SAMPLE, NAMED_PREFIXES, ReadSettings, Settings
@@ -24,7 +25,6 @@ _FLAG_KEYS = (
 )
 _LIST_KEYS = ("data.missing", "data.time", "data.names", "data.angles", "data.future", "data.static")
 _MOST_CONFIG_BYTES = 4_000_000  # a run's own lists its files
-_NULLS = ("", "~", "null", "Null", "NULL")
 _SAMPLE_JOB = {"data.targets": ["temperature"], "forecast.horizon": "3h"}
 
 
@@ -109,26 +109,35 @@ def _read_yaml(path: Path) -> dict[str, Any]:
             flat |= {f"{section}.{key}": value for key, value in values.items()}
         elif section not in Settings.model_fields:
             flat[str(section)] = values
-        elif values not in _NULLS:
+        elif values is not None:
             example = next(key for key in _KEYS if key.startswith(f"{section}.")).partition(".")[2]
             raise InputError(
                 f"{path}: {section!r} is a section, but it holds {reprlib.repr(values)}. "
                 f"Put its settings on indented lines under it, like '{example}: VALUE' with a plain space."
             )
     for key, value in _known(flat, f"{path}: ").items():
-        if not all(isinstance(item, str) for item in (value if isinstance(value, list) else [value])):
+        if not all(isinstance(item, str | None) for item in (value if isinstance(value, list) else [value])):
             raise InputError(f"{path}: {key} holds {reprlib.repr(value)}. Give it one value, or a list like [a, b].")
-    return _with_absolute_paths({key: None if value in _NULLS else value for key, value in flat.items()}, path.parent)
+    return _with_absolute_paths(flat, path.parent)
+
+
+class _AsTyped(SafeConstructor):
+    """Values stay text, as those of `--set` do, so that the id 007 is not 7."""
+
+    yaml_constructors = SafeConstructor.yaml_constructors | {
+        f"tag:yaml.org,2002:{kind}": SafeConstructor.construct_scalar for kind in ("int", "float", "bool", "timestamp")
+    }
 
 
 def _sections(path: Path) -> dict[Any, Any]:
-    """Values stay text, as those of `--set` do, so that the id 007 is not 7."""
+    reader = YAML(typ="safe", pure=True)
+    reader.Constructor = _AsTyped
     try:
         with path.open("rb") as file:
             text = file.read(_MOST_CONFIG_BYTES + 1)
         if len(text) > _MOST_CONFIG_BYTES:
             raise InputError(f"{path}: a config has at most {_MOST_CONFIG_BYTES:,} bytes. Give one of settings.")
-        document = YAML(typ="base").load(text)
+        document = reader.load(text)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path given to --config.") from None
     except (YAMLError, RecursionError) as error:
@@ -137,7 +146,7 @@ def _sections(path: Path) -> dict[Any, Any]:
         raise InputError(f"{path}{place}: not valid YAML ({reason.splitlines()[0][:200]}). Correct it.") from None
     if not text.strip():
         raise InputError(f"{path}: the file is empty. Put settings in it, or leave --config out.")
-    if not isinstance(document, dict) and document not in (None, ""):
+    if not isinstance(document, dict | None):
         raise InputError(f"{path}: expected sections of settings, like 'model:' with '  hidden: 64' under it.")
     return document or {}
 

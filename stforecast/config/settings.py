@@ -55,7 +55,7 @@ class ReadSettings(Section):
     @field_validator("start", mode="before")
     @classmethod
     def _as_iso(cls, start: Any) -> Any:
-        return start.isoformat() if isinstance(start, date) else start  # YAML reads dates itself
+        return start.isoformat() if isinstance(start, date) else start
 
     @field_validator("step")
     @classmethod

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -84,6 +85,11 @@ def names_a_node(column: str) -> bool:
 def lists_nodes(axis: str) -> bool:
     """Whether a dimension, or a level of a header, is called like `station` or `stations`."""
     return plain_name(axis).removesuffix("s") in NODE_NAMES
+
+
+def same_unit(one: str, other: str) -> bool:
+    """`km/h` is `KM/H`, and the micro sign is a Greek mu."""
+    return normalize("NFKC", one).casefold() == normalize("NFKC", other).casefold()
 
 
 def split_unit(header: str) -> tuple[str, str | None]:

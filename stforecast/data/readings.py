@@ -17,7 +17,7 @@ from stforecast.data.labelling import label_nodes, label_variables
 from stforecast.data.limits import check_shape
 from stforecast.data.loading import load_records
 from stforecast.data.merging import Placed, count_readings, merge
-from stforecast.data.names import match_name, require_names
+from stforecast.data.names import match_name, require_names, same_unit
 from stforecast.data.panel import Coordinates, Panel
 from stforecast.data.records import UNNAMED, Labels, Records, numbered
 from stforecast.data.snapping import snap
@@ -118,7 +118,7 @@ def _spelled_alike(records: list[Records]) -> tuple[list[Records], dict[str, str
     for part in records:
         names = tuple(match_name(name, known) or name for name in part.variables.names)
         for own, name in zip(part.variables.names, names, strict=True):
-            if (unit := part.units.get(own)) and units.setdefault(name, unit) != unit:
+            if (unit := part.units.get(own)) and not same_unit(units.setdefault(name, unit), unit):
                 raise InputError(
                     f"{part.source}: {name!r} is in {unit}, but in {units[name]} in an earlier file. Convert one."
                 )

@@ -12,7 +12,7 @@ _MAY_TURN_NEGATIVE = re.compile(
     r"temperat|(?<![a-z])(?:air|soil)?(?:temp|dew)|^(?:t2m|t|tas|tmp[cf]?|tmin|tmax)$", re.I
 )
 _SIGNED_UNIT = re.compile(r"(?:°|deg(?:rees?)?)?[ _]?(?:c|f|celsius|fahrenheit)", re.IGNORECASE)
-_PERCENTAGE = re.compile(r"humid|feuchte|cloud|occupancy|(?<![a-z])(?:rh|relh|hurs)(?![a-z])", re.I)
+_PERCENTAGE = re.compile(r"humid|feuchte|cloud|(?<![a-z])(?:rh|relh|hurs)(?![a-z])", re.I)
 _QUARTER_TURN = 90  # an angle's spread, so that a full turn is the networks' 4
 _READINGS_AT_ONCE = 1 << 22
 
@@ -34,7 +34,8 @@ class Scaler:
             is_signed = _MAY_TURN_NEGATIVE.search(name) or _SIGNED_UNIT.fullmatch(units.get(name, ""))
             is_angle = name in angles
             centre = (0, _QUARTER_TURN) if is_angle else (mean, spread or 1)
-            is_share = _PERCENTAGE.search(name) and np.fmax.reduce(values[:, :, index], axis=None) <= 100
+            is_per_cent = _PERCENTAGE.search(name) or ("occupancy" in name.casefold() and units.get(name) == "%")
+            is_share = is_per_cent and np.fmax.reduce(values[:, :, index], axis=None) <= 100
             moments.append((*centre, lowest >= 0 and not is_signed, is_angle, 100 if is_share else np.inf))
         means, spreads, never_negative, are_angles, ceilings = np.array(moments, np.float32).T.copy()
         return cls(means, spreads, never_negative.astype(bool), are_angles.astype(bool), ceilings)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 from stforecast.config.settings import DataSettings, ModelSettings, ReadSettings
 from stforecast.data.clock import Clock
 from stforecast.data.grid import Grid, Level
-from stforecast.data.names import match_ids, match_name
+from stforecast.data.names import match_ids, match_name, same_unit
 from stforecast.data.panel import Panel
 from stforecast.data.readings import Trained, read_panel
 from stforecast.data.sources import Source
@@ -127,7 +127,7 @@ class Schema(BaseModel):
     def _in_same_units(self, panel: Panel, names: Sequence[str]) -> Panel:
         for variable, name in zip(self.variables, names, strict=True):
             given, trained = panel.units.get(name), self.units.get(variable)
-            if given and trained and given.casefold() != trained.casefold():
+            if given and trained and not same_unit(given, trained):
                 raise InputError(
                     f"{panel.source}: {name!r} is in {given}, but the model's is in {trained}. Convert it."
                 )

@@ -62,7 +62,9 @@ class Evidence(NamedTuple):
 
 
 def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    """Of a text, whatever comments and line endings it has been given since."""
+    lines = (line.partition(b"#")[0].rstrip() for line in path.read_bytes().splitlines())
+    return hashlib.sha256(b"".join(lines)).hexdigest()
 
 
 class RunRecord(NamedTuple):

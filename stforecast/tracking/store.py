@@ -44,7 +44,8 @@ def select(database: Path, query: str, *values: str) -> list[tuple]:
 
 def is_store(database: Path) -> bool:
     """False if there is none yet. A file that is something else is refused."""
-    return database.exists() and bool(select(database, "SELECT count(*) FROM experiments"))
+    is_written = database.exists() and database.stat().st_size > 0
+    return is_written and bool(select(database, "SELECT count(*) FROM experiments"))
 
 
 @contextmanager

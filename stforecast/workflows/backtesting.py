@@ -12,7 +12,7 @@ from stforecast.config.durations import count_steps
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
 from stforecast.data.splits import origins_within
-from stforecast.errors import InputError
+from stforecast.errors import InputError, listing
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.windows import Windows
@@ -47,6 +47,8 @@ class Backtest:
     def __init__(self, forecaster: Forecaster, panel: Panel, start: object, stride: str | int) -> None:
         self._forecaster, schema = forecaster, forecaster.schema
         self._windows = Windows(panel, schema, forecaster.statistics)
+        if start is None:
+            self._require_known_place(panel)
         self._origins = self._choose_origins(panel, start, count_steps("--stride", str(stride), panel.clock.step))
         if in_sample := int(self._were_seen(self._origins).sum()):
             log.warning(
@@ -64,6 +66,18 @@ class Backtest:
             truth[self._were_seen(forecast.origins)] = np.nan
             self.board.add(forecast, truth)
             yield forecast
+
+    def _require_known_place(self, panel: Panel) -> None:
+        """With made-up times, steps that the model has seen are known by all nodes' readings."""
+        schema = self._forecaster.schema
+        if schema.reading.dated or self._windows.first_step < schema.seen_steps:
+            return
+        if (is_absent := np.isnan(np.fmax.reduce(panel.values[:, :, 0]))).any():
+            raise InputError(
+                f"{panel.source}: without times, and without {listing(np.array(schema.nodes)[is_absent])}, the steps "
+                "that the model was trained on cannot be recognised. Give the first origin to score with --start."
+            )
+        log.warning("%s: by their readings, the model has seen none of these steps, so all are scored.", panel.source)
 
     def _were_seen(self, origins: np.ndarray) -> np.ndarray:
         return self._windows.reach_into(origins, self._forecaster.schema.seen_steps)

@@ -1,5 +1,6 @@
 """Refuse the files whose libraries would read a lost part as zeros, or as whatever lies in memory."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -9,9 +10,11 @@ import numpy as np
 import xarray as xr
 
 from stforecast.data.limits import check_cells
+from stforecast.data.names import is_flag
 from stforecast.data.sources import Item
 from stforecast.errors import InputError
 
+_JUST_BEYOND = 0.1  # of a variable's range
 _READ_AHEAD = 1 << 16
 _ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 _BLOSC_LENGTH = slice(12, 16)  # where a chunk states its own
@@ -66,14 +69,21 @@ def check_zarr(item: Item, dataset: xr.Dataset) -> None:
                 raise InputError(f"{item.name}: the chunk {key}/{name} is cut short or damaged. Copy the store again.")
         fill = array.fill_value or 0
         # A time that was appended on its own may well be 0.
-        if not absent or not stored or {*array.chunks} == {1} or array.dtype.kind not in "iuf":
+        if not absent or not stored or {*array.chunks} == {1} or is_flag(str(key)) or array.dtype.kind not in "iuf":
             continue
         is_gap = np.isnan(fill) or fill == variable.encoding.get("_FillValue")
-        if not is_gap and not any((array[cells] == fill).any() for cells in stored):
+        if not is_gap and not _is_in_range(fill, (array[cells] for cells in stored)):
             raise InputError(
-                f"{item.name}: the chunk {key}/{absent[0]} is missing, and would be read as {fill:g} throughout, which "
-                f"{key!r} is nowhere else. Copy the store again or, if that is right, save it as NetCDF."
+                f"{item.name}: the chunk {key}/{absent[0]} is missing, and would be read as {fill:g} throughout, far "
+                f"from the rest of {key!r}. Copy the store again or, if that is right, save it as NetCDF."
             )
+
+
+def _is_in_range(fill: float, chunks: Iterable[np.ndarray]) -> bool:
+    """Or just beyond it, as the night's radiation is."""
+    ends = np.array([(np.fmin.reduce(chunk, None), np.fmax.reduce(chunk, None)) for chunk in chunks], float)
+    low, high = np.fmin.reduce(ends, None), np.fmax.reduce(ends, None)
+    return not abs(fill - np.clip(fill, low, high)) > _JUST_BEYOND * (high - low)
 
 
 def _chunks(array: Any) -> dict[str, tuple[slice, ...]]:

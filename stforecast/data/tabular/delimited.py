@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _SNIFFED_CHARACTERS = 2000
 _LONGEST_PREAMBLE = 1000
-_CELLS_COMPARED, _FEWEST_COMPARED = 10_000, 20
+_CELLS_COMPARED, _FEWEST_COMPARED = 10_000, 200  # among fewer, a whole cell is too often the only short one
 _SEPARATORS = ",;\t|"
 
 

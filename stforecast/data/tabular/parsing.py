@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stforecast.config.settings import DataSettings
-from stforecast.data.names import as_label, measures_in, named_columns, split_unit
+from stforecast.data.names import as_label, measures_in, named_columns, same_unit, split_unit
 from stforecast.data.records import EVERYWHERE, UNNAMED, Labels, Records
 from stforecast.data.tabular.headers import is_number, starts_with_header, without_notes
 from stforecast.data.tabular.layout import Layout, find_layout
@@ -177,7 +177,7 @@ def _units_by_row(table: Table, layout: Layout, names: tuple[str, ...], by_row: 
     found: dict[str, str] = {}
     for row, pair in pd.Series(owners * len(units) + codes).drop_duplicates().items():
         name, unit = names[pair // len(units)], as_label(units[pair % len(units)])
-        if unit and not is_number(unit) and found.setdefault(name, unit) != unit:
+        if unit and not is_number(unit) and not same_unit(found.setdefault(name, unit), unit):
             problem = f"{name!r} is in {unit!r} here, but in {found[name]!r} above."
             raise table.fault(row, column, f"{problem} Convert one or, if these are no units, rename the column.")
     return found
