@@ -153,3 +153,9 @@ def test_the_weather_config_is_the_default_job_and_beats_persistence():
     assert (model.schema.targets, model.schema.horizon, len(model.schema.nodes)) == (("temperature",), 36, 28)
     assert model.metrics["test"]["mae"] < model.metrics["baselines"]["persistence"]["mae"]
     assert resolve(None) == resolve(CONFIGS / "weather.yaml")
+
+
+def test_the_log_says_which_weights_were_chosen_and_how_many_steps_follow(readings, capfd):
+    metrics = quick_train(readings, {"train.steps": 10}).metrics
+    assert (metrics["best_step"], metrics["steps"]) == (7, 10)
+    assert "best at step 7. 3 closing steps" in capfd.readouterr().err

@@ -1,10 +1,12 @@
 """A progress bar over the whole run, on standard error."""
 
-from typing import Any
+from typing import Any, Self
 
 from pytorch_lightning import Callback, Trainer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, ProgressColumn, TimeElapsedColumn
+
+from stforecast.training.checkpoints import State
 
 
 class ProgressBar(Callback):
@@ -23,7 +25,7 @@ class ProgressBar(Callback):
         self._task = self._progress.add_task("Training", total=steps, note="")
         self._steps = steps
 
-    def __enter__(self) -> "ProgressBar":
+    def __enter__(self) -> Self:
         self._progress.start()
         return self
 
@@ -39,3 +41,10 @@ class ProgressBar(Callback):
         self._progress.update(self._task, note=note)
         if not self._is_live:
             self._progress.console.print(f"step {scores['step']}/{self._steps}  {note}")
+
+    def show_choice(self, state: State, last_step: int) -> None:
+        """Or else a run that ends before its most steps would seem to have been cut short."""
+        self._progress.update(self._task, total=last_step)
+        closing = f" {last_step - state.step} closing steps from there learn the validation period too."
+        sentences = f"The weights were best at step {state.best_step}." + closing * (last_step > state.step)
+        self._progress.console.print(sentences, soft_wrap=True)

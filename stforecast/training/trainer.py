@@ -85,6 +85,8 @@ def _train(
 
         def show_and_report(history: list[dict[str, float]]) -> None:
             bar.show(history[-1])
+            if state.closing_from:
+                bar.show_choice(state, last_step=plan.next_pause(state))
             report(history)
 
         module = TaskModule(task.train(), feed, plan, state, team, signals, checkpoints, show_and_report)
