@@ -5,6 +5,7 @@ import pickle
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from datetime import timedelta
 from typing import Any, Self
 
 import cloudpickle
@@ -13,12 +14,13 @@ from torch import distributed
 
 from stforecast.config.settings import TrainSettings
 from stforecast.errors import ForecastError
-from stforecast.training.feed import batch_size_for
 from stforecast.training.hardware import choose_device, require_gpus
 from stforecast.training.launchers import Place, launched_place
+from stforecast.training.plan import batch_size_for
 from stforecast.training.workers import Workers
 
 _LAUNCHERS_ADDRESS = "env://"
+_LONGEST_WAIT = timedelta(hours=1)  # the others wait while the chief reads, and NCCL would give up in ten minutes
 
 
 class Team:
@@ -45,7 +47,7 @@ class Team:
         return team
 
     def __enter__(self) -> Self:
-        if self._address == _LAUNCHERS_ADDRESS:  # meet now, so that the others end too if the chief refuses its input
+        if self._address == _LAUNCHERS_ADDRESS:  # meet now, so that gloo tells the others if the chief gives up
             self.wait_for_all()
         return self
 
@@ -105,7 +107,9 @@ class Team:
             torch.cuda.set_device(self.device)
         backend = "nccl" if self.device.type == "cuda" else "gloo"
         with nullcontext() if self._address == _LAUNCHERS_ADDRESS else _on_loopback():
-            distributed.init_process_group(backend, self._address, rank=self.place.rank, world_size=self.place.size)
+            distributed.init_process_group(
+                backend, self._address, timeout=_LONGEST_WAIT, rank=self.place.rank, world_size=self.place.size
+            )
             self._cleanup.callback(distributed.destroy_process_group)
             here = self.gather(self.place.machine).count(self.place.machine)
         if "OMP_NUM_THREADS" not in os.environ:  # threads that outnumber the cores slow each other tenfold
