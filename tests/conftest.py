@@ -48,6 +48,14 @@ def model(store, readings):
 
 
 @pytest.fixture
+def own_imports(monkeypatch):
+    """A backbone's file, which the tests call mine.py, is forgotten afterwards."""
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    yield
+    sys.modules.pop("mine", None)
+
+
+@pytest.fixture
 def run(monkeypatch, capfd, tmp_path, readings):
     """Run the command line in this process, beside `my data.csv`. Returns the status, stdout and stderr."""
     monkeypatch.chdir(tmp_path)

@@ -5,7 +5,6 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 import threading
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -183,12 +182,12 @@ def check_result(result):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+@pytest.mark.usefixtures("own_imports")
 def test_a_pages_examples_run_in_their_order(page, run, readers_files, small_budgets, ports, monkeypatch):
     if page == "docs/pyg-temporal.md" and not find_spec("torch_geometric_temporal"):
         pytest.skip("needs PyG Temporal")
     if "\ncurl " in PAGES[page] and not shutil.which("curl"):
         pytest.skip("needs curl")
-    monkeypatch.setattr(sys, "path", [*sys.path])
     names = {"__name__": "__main__"}
     for language, text in blocks(page):
         assert language in ("sh", "python", "yaml", "json", "csv", "text"), text

@@ -33,11 +33,9 @@ class First(Last):
 
 
 @pytest.fixture(autouse=True)
-def mine(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", [*sys.path])
+def mine(tmp_path, own_imports):
     (path := tmp_path / "mine.py").write_text(CODE)
-    yield path
-    sys.modules.pop("mine", None)
+    return path
 
 
 def test_the_command_line_trains_and_forecasts_with_a_file_of_ones_own(run):
