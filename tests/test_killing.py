@@ -32,6 +32,18 @@ def start(*arguments):
     return psutil.Popen(command, env=os.environ | {"TMPDIR": str(Path.cwd())}, stderr=subprocess.PIPE, text=True)
 
 
+def ends_soon(process):
+    """One that is exiting closes its pipes a moment before it stops running."""
+    for _ in range(100):
+        try:
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return True
+        except psutil.NoSuchProcess:
+            return True
+        time.sleep(0.05)
+    return False
+
+
 @pytest.mark.parametrize(("number", "devices"), [(signal.SIGKILL, 1), (signal.SIGTERM, 2), (signal.SIGKILL, 2)])
 def test_a_run_that_is_killed_at_a_random_moment_ends_as_an_unbroken_one(run, tmp_path, monkeypatch, number, devices):
     if (number, devices, KILLS) == (signal.SIGKILL, 2, 1):
@@ -55,7 +67,7 @@ def test_a_run_that_is_killed_at_a_random_moment_ends_as_an_unbroken_one(run, tm
             others = process.children(recursive=True)
             process.send_signal(number)
         notices = process.communicate(timeout=120)[1]  # which also waits for any orphan that holds the pipe
-        assert [other for other in others if other.is_running() and other.status() != "zombie"] == []
+        assert all(map(ends_soon, others))
         assert "Traceback" not in notices
 
         for path in out.rglob("*"):
