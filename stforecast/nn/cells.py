@@ -124,11 +124,11 @@ class Cell(nn.Module):
         from stforecast.nn.fused.workspace import Recipe
 
         assert basis.hops
-        if any(getattr(self, stage.name).input_width != basis.hops().count * x.shape[-1] for stage in self.stages):
-            raise ValueError(f"the weights were not made for {basis.hops().count} terms of {x.shape[-1]} channels")
-        equations = [stage.equation for stage in self.stages]
-        recipe = Recipe(equations, self.parts, self.hidden, basis.hops(), _computed_in(x))
-        weights = [getattr(self, stage.name).with_bias_columns() for stage in self.stages]
+        hops, all_gates = basis.hops(), [getattr(self, stage.name) for stage in self.stages]
+        if any(gates.input_width != hops.count * x.shape[-1] for gates in all_gates):
+            raise ValueError(f"the weights were not made for {hops.count} terms of {x.shape[-1]} channels")
+        recipe = Recipe([stage.equation for stage in self.stages], self.parts, self.hidden, hops, _computed_in(x))
+        weights = [gates.with_bias_columns() for gates in all_gates]
         peepholes = () if self.peepholes is None else self.peepholes.view(3, -1, self.hidden).unbind()
         return run_fused(recipe, [*weights, *peepholes], x, state)
 

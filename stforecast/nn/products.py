@@ -28,7 +28,7 @@ def multiplier(matrix: Tensor, like: Tensor) -> Callable[[Tensor], Tensor]:
 def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
     """gradientᵀ x [out, in], summed over all but the last axis."""
     outputs, inputs = gradient.shape[-1], x.shape[-1]
-    if not (suits_onednn(x, outputs) and _has_full_width_avx512()):
+    if not _gradient_suits_onednn(x, outputs):
         return torch.mm(gradient.reshape(-1, outputs).T, x.reshape(-1, inputs))
     # oneDNN offers this only as the gradient of a 1 × 1 convolution, here on images with their channels last.
     # torch hands it over from 16 images, and it is fastest with few.
@@ -45,7 +45,7 @@ def gradient_adder(total: Tensor, gradient: Tensor, x: Tensor) -> Callable[[], o
     With a share for each thread, none reads another's rows.
     """
     transposed = x.mT
-    if suits_onednn(x, gradient.shape[-1]) and _has_full_width_avx512():
+    if _gradient_suits_onednn(x, gradient.shape[-1]):
         return lambda: total[0].add_(weight_gradient(x, gradient))
     if x.dtype == total.dtype:
         return lambda: total.baddbmm_(transposed, gradient)
@@ -68,6 +68,10 @@ def refuse_second_derivatives(mend: str) -> None:
 def suits_onednn(x: Tensor, outputs: int) -> bool:
     is_large = x.numel() * outputs >= _FEWEST_MULTIPLICATIONS and bool(torch.backends.mkldnn.enabled)
     return is_large and x.dtype == torch.float32 and x.is_cpu and _is_mkl_slow()
+
+
+def _gradient_suits_onednn(x: Tensor, outputs: int) -> bool:
+    return suits_onednn(x, outputs) and _has_full_width_avx512()
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
