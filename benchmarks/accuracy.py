@@ -19,7 +19,7 @@ import numpy as np
 
 import stforecast
 from stforecast.evaluation.scores import Scores
-from stforecast.inference.windows import Windows
+from stforecast.features.windows import Windows
 
 SETS = {
     "los-loop": ("speed", "1h", 1),

@@ -22,10 +22,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import stforecast
 from stforecast.config.model_names import MODELS
 from stforecast.data.named.freeway import simulate_freeway
-from stforecast.inference.writing import write_forecasts
+from stforecast.inference.writers import write_forecasts
 from stforecast.models.baselines import BASELINES
 from stforecast.training.task import ForecastTask
-from stforecast.workflows.backtesting import Backtest
+from stforecast.workflows.backtest import Backtest
 
 DETECTORS = 207
 UNTRAINED = {"train.steps": 1}  # the weights make no difference to the time

@@ -7,13 +7,13 @@ from stforecast.errors import ForecastError, InputError
 
 if TYPE_CHECKING:
     from stforecast.inference.forecaster import Forecaster
-    from stforecast.workflows.backtesting import backtest
-    from stforecast.workflows.comparing import compare
-    from stforecast.workflows.inspecting import inspect
-    from stforecast.workflows.loading import load, predict
-    from stforecast.workflows.reporting import report
-    from stforecast.workflows.training import train
-    from stforecast.workflows.tuning import tune
+    from stforecast.workflows.backtest import backtest
+    from stforecast.workflows.compare import compare
+    from stforecast.workflows.inspect import inspect
+    from stforecast.workflows.predict import load, predict
+    from stforecast.workflows.report import report
+    from stforecast.workflows.train import train
+    from stforecast.workflows.tune import tune
 
 __all__ = [
     "ForecastError",
@@ -32,14 +32,14 @@ __all__ = [
 # Imported on first use, so that the command line answers before torch has loaded.
 _HOMES = {
     "Forecaster": "inference.forecaster",
-    "backtest": "workflows.backtesting",
-    "compare": "workflows.comparing",
-    "inspect": "workflows.inspecting",
-    "load": "workflows.loading",
-    "predict": "workflows.loading",
-    "report": "workflows.reporting",
-    "train": "workflows.training",
-    "tune": "workflows.tuning",
+    "backtest": "workflows.backtest",
+    "compare": "workflows.compare",
+    "inspect": "workflows.inspect",
+    "load": "workflows.predict",
+    "predict": "workflows.predict",
+    "report": "workflows.report",
+    "train": "workflows.train",
+    "tune": "workflows.tune",
 }
 
 

@@ -4,9 +4,9 @@ import pandas as pd
 import stforecast
 from stforecast.config.resolving import resolve
 from stforecast.data.readings import read_panel
+from stforecast.data.sensor_data import read_sources
+from stforecast.features.preparation import prepare
 from stforecast.models.head import DirectHead
-from stforecast.workflows.preparing import prepare
-from stforecast.workflows.sourcing import read_sources
 
 QUICK = {
     "train.steps": 40,
@@ -62,3 +62,11 @@ def write(folder, text, name="data.csv", encoding="utf-8"):
     path = folder / name
     path.write_bytes(text.encode(encoding))
     return path
+
+
+def runs_of(folder):
+    from mlflow import MlflowClient  # slow to load
+
+    client = MlflowClient()
+    experiment = client.get_experiment_by_name("stforecast").experiment_id
+    return client.search_runs([experiment], f"tags.run_folder = '{folder}'")

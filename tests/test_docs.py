@@ -29,8 +29,8 @@ from stforecast.config.settings import Settings
 from stforecast.data.named.freeway import simulate_freeway
 from stforecast.papers.reproducing import RECIPES
 from stforecast.serving import app as serving
-from stforecast.workflows import comparing
-from stforecast.workflows.training import run_training
+from stforecast.workflows import compare as comparing
+from stforecast.workflows.train import run_training
 
 COMMANDS = get_command(app).commands
 OPTIONS = {name: {flag for option in command.params for flag in option.opts} for name, command in COMMANDS.items()}

@@ -10,8 +10,8 @@ from stforecast.cli.job import JobOptions, with_job_options
 from stforecast.errors import listing
 
 if TYPE_CHECKING:
-    from stforecast.workflows.comparing import Comparison
-    from stforecast.workflows.tuning import Tuning
+    from stforecast.workflows.compare import Comparison
+    from stforecast.workflows.tune import Tuning
 
 Folder = Annotated[Path | None, Option(help="The folder. Default: one under runs/ that the same command finds again.")]
 Resume = Annotated[
@@ -40,7 +40,7 @@ def compare(
     members = plan_members(settings, models, seeds, backbone)
 
     with offering_to_rerun():
-        from stforecast.workflows.comparing import run_comparison
+        from stforecast.workflows.compare import run_comparison
 
         comparison = run_comparison(settings, members, out, jobs, resume)
     _print_comparison(comparison)
@@ -70,14 +70,14 @@ def tune(
     space = search_space(settings, parse_assignments(search or []), parse_assignments(job.assignments or []))
 
     with offering_to_rerun():
-        from stforecast.workflows.tuning import run_tuning
+        from stforecast.workflows.tune import run_tuning
 
         _print_tuning(run_tuning(settings, space, trials, out, backbone, resume), job.model if backbone else None)
 
 
 def _print_comparison(comparison: "Comparison") -> None:
     from stforecast.cli.printing import from_here, in_unit, print_table
-    from stforecast.workflows.recording import REPORT
+    from stforecast.workflows.run_record import REPORT
 
     board, target = comparison.board, comparison.board.leader.metrics["target"]
     print(f"\n{board.leader.split.capitalize()} MAE for {target!r}{in_unit(board.leader.schema, target)}")

@@ -54,7 +54,7 @@ def train(
 
     with offering_to_resume(place):
         from stforecast.cli.printing import print_run
-        from stforecast.workflows.training import run_training
+        from stforecast.workflows.train import run_training
 
         print_run(run_training(settings, out, backbone=backbone, resume=resume), settings.data, place)
 
@@ -74,7 +74,7 @@ def inspect(
     settings, _ = job.resolve()
 
     from stforecast.cli.inspection import next_command, print_inspection
-    from stforecast.workflows.inspecting import run_inspection
+    from stforecast.workflows.inspect import run_inspection
 
     found = run_inspection(settings)
     found["next"] = next_command(found, job, settings)
@@ -99,12 +99,12 @@ def predict(
     if (plot or plot_node) and not (plot and plot.suffix.lower() in (".png", ".svg", ".pdf") and not plot.is_dir()):
         raise InputError("--plot needs a file that ends in .png, .svg or .pdf, like --plot forecast.png.")
 
-    from stforecast.inference.writing import write_forecasts
+    from stforecast.inference.writers import write_forecasts
 
     forecaster, panel = _open(model, backbone, data, out, assignments)
     forecast = forecaster.forecast_at(panel, at)
     if plot:
-        from stforecast.reports.coming import plot_forecast
+        from stforecast.reports.forecast_plot import plot_forecast
 
         plot_forecast(forecast, panel, plot_node or [], plot)
     write_forecasts([forecast], out, rolling=False)
@@ -122,8 +122,8 @@ def backtest(
 ) -> None:
     """Forecast from rolling origins, and score the forecasts."""
     from stforecast.cli.printing import print_scores
-    from stforecast.inference.writing import write_forecasts
-    from stforecast.workflows.backtesting import Backtest
+    from stforecast.inference.writers import write_forecasts
+    from stforecast.workflows.backtest import Backtest
 
     forecaster, panel = _open(model, backbone, data, out, assignments)
     rolling = Backtest(forecaster, panel, start, stride)
@@ -145,9 +145,9 @@ def report(
     out: Annotated[Path | None, Option(help="An .html file. Default: report.html in the folder.")] = None,
 ) -> None:
     """Draw the report of a run or a comparison again."""
-    from stforecast.workflows import reporting
+    from stforecast.workflows.report import report as draw
 
-    print(reporting.report(folder, target=target, out=out))
+    print(draw(folder, target=target, out=out))
 
 
 @app.command()
@@ -163,7 +163,7 @@ def serve(
     from stforecast.config.resolving import parse_assignments
     from stforecast.serving.answers import Answerer
     from stforecast.serving.app import create_app, listen, run_server
-    from stforecast.workflows.loading import load
+    from stforecast.workflows.predict import load
 
     answerer = Answerer(load(model, backbone), parse_assignments(assignments or []))
     run_server(create_app(answerer, round(max_mb * 1e6)), listen(host, port))
@@ -191,8 +191,8 @@ def _open(
 ) -> tuple["Forecaster", "Panel"]:
     from stforecast.config.resolving import parse_assignments
     from stforecast.data.sources import expand_sources
-    from stforecast.inference.writing import check_forecast_path
-    from stforecast.workflows.loading import load
+    from stforecast.inference.writers import check_forecast_path
+    from stforecast.workflows.predict import load
 
     check_forecast_path(out, map(Path, expand_sources(data)))
     forecaster = load(model, backbone)

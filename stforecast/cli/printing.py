@@ -9,11 +9,11 @@ import numpy as np
 
 from stforecast.cli.invoking import command_line
 from stforecast.config.settings import SAMPLE_PREFIX, DataSettings
+from stforecast.features.schema import Schema
 from stforecast.inference.forecaster import Forecaster
-from stforecast.inference.schema import Schema
 from stforecast.models.baselines import BASELINES
 from stforecast.reports.wording import ahead, beside_persistence, number, skill, unit_of
-from stforecast.workflows.recording import REPORT
+from stforecast.workflows.run_record import REPORT
 
 _LEADS_SHOWN = 4
 

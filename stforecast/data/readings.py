@@ -15,10 +15,10 @@ from stforecast.data.cleaning import clean
 from stforecast.data.clock import Clock
 from stforecast.data.labelling import label_nodes, label_variables
 from stforecast.data.limits import check_shape
-from stforecast.data.loading import load_records
 from stforecast.data.merging import Placed, count_readings, merge
 from stforecast.data.names import match_name, require_names, same_unit
 from stforecast.data.panel import Coordinates, Panel
+from stforecast.data.parsers import load_records
 from stforecast.data.records import UNNAMED, Labels, Records, numbered
 from stforecast.data.snapping import snap
 from stforecast.data.sources import Source, opened
@@ -38,7 +38,7 @@ class Trained(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Understood:
+class DetectedFormat:
     """What the files showed about themselves, where the settings left it open."""
 
     layout: str
@@ -53,7 +53,7 @@ class Understood:
 
 def read_panel(
     sources: Source | Sequence[Source], settings: DataSettings, trained: Trained | None = None
-) -> tuple[Panel, Understood]:
+) -> tuple[Panel, DetectedFormat]:
     """Nodes and variables come out sorted, so the order of rows and columns never matters."""
     with opened(sources) as items:
         records, undated = load_records(items, settings)
@@ -89,9 +89,9 @@ def read_panel(
     first = next(part for part in records if part.nodes.names)
     order = first.nodes.names if first.nodes.of_row is None and len(first.nodes.names) == len(nodes) else ()
     joined = next(filter(None, (part.joined_node for part in records)), None)
-    understood = Understood(first.layout, named_nodes, order, first.dayfirst, angles, sentinels, joined, undated)
-    _describe(panel, understood, first.time_columns)
-    return panel, understood
+    detected = DetectedFormat(first.layout, named_nodes, order, first.dayfirst, angles, sentinels, joined, undated)
+    _describe(panel, detected, first.time_columns)
+    return panel, detected
 
 
 def _report_notes(source: str, records: list[Records]) -> None:
@@ -163,7 +163,7 @@ def _with_places(panel: Panel, records: list[Records]) -> Panel:
     return replace(panel, grid=gridded.grid if gridded else None, levels=levels)
 
 
-def _describe(panel: Panel, understood: Understood, time_columns: Sequence[str]) -> None:
+def _describe(panel: Panel, detected: DetectedFormat, time_columns: Sequence[str]) -> None:
     missing = 1 - count_readings(panel.values) / panel.values.size
     if missing == 1:
         raise InputError(f"{panel.source}: every reading is empty or marked as missing. Check data.missing.")
@@ -173,12 +173,12 @@ def _describe(panel: Panel, understood: Understood, time_columns: Sequence[str])
     remarks = [
         f"Variables: {listing(panel.variables)}.",
         *[f"Times are from {listing(time_columns)}."] * bool(time_columns),
-        *[f"Dates are read {'day' if understood.dayfirst else 'month'} first."] * (understood.dayfirst is not None),
+        *[f"Dates are read {'day' if detected.dayfirst else 'month'} first."] * (detected.dayfirst is not None),
         *[f"Local time is that of {clock.zone} (data.timezone overrides this)."] * ("/" in (clock.zone or "")),
-        *[f"Angles: {listing(understood.angles)} (data.angles overrides this)."] * bool(understood.angles),
+        *[f"Angles: {listing(detected.angles)} (data.angles overrides this)."] * bool(detected.angles),
     ]
     log.info(
         "%s: %s. %s, %d steps of %s from %s to %s, %.1f%% missing. %s",
-        *(panel.source, understood.layout, nodes, len(panel), format_duration(clock.step)),
+        *(panel.source, detected.layout, nodes, len(panel), format_duration(clock.step)),
         *(clock.label(0), clock.label(len(panel) - 1), 100 * missing, " ".join(remarks)),
     )

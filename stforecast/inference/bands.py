@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from stforecast.inference.profile import LEVELS
+from stforecast.features.usual import LEVELS
 
 _NARROWEST, _WIDEST, _BINS = 1 / 16, 64, 64
 _BIN_WIDTH = np.log(_WIDEST / _NARROWEST) / (_BINS - 1)  # of the logarithm. The first bin is all below the narrowest

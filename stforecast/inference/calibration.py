@@ -10,10 +10,10 @@ import numpy as np
 
 from stforecast.data.clock import DAY
 from stforecast.data.splits import any_between, origins_within
+from stforecast.features.schema import Schema
+from stforecast.features.windows import Windows
 from stforecast.inference.bands import Bands
 from stforecast.inference.forecast import Forecast
-from stforecast.inference.schema import Schema
-from stforecast.inference.windows import Windows
 
 _PROBES = 64  # earlier forecasts that a band rests on
 _STORED_WEIGHT = 8  # in probes: the stored stretch steadies a full set, and stands in for all that are lacking

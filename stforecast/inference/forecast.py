@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from stforecast.data.clock import Clock
-from stforecast.inference.schema import Schema
+from stforecast.features.schema import Schema
 from stforecast.models.batch import Inputs
 
 

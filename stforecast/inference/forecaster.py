@@ -15,15 +15,15 @@ from stforecast.config.resolving import amend_reading
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
 from stforecast.errors import ForecastError, InputError, listing
+from stforecast.features.schema import Schema
+from stforecast.features.statistics import Statistics
+from stforecast.features.windows import Windows
 from stforecast.graphs.graph import Graph
 from stforecast.graphs.leaders import Leaders
 from stforecast.inference import storage
 from stforecast.inference.bands import widened_to_usual
 from stforecast.inference.calibration import Calibration, Forecasts, RollingBands
 from stforecast.inference.forecast import Forecast
-from stforecast.inference.schema import Schema
-from stforecast.inference.statistics import Statistics
-from stforecast.inference.windows import Windows
 from stforecast.interop.signals import from_signal, has_times, is_signal
 from stforecast.models.backbones import BackboneFactory
 from stforecast.models.batch import Inputs, NodeFacts, Sizes
@@ -92,7 +92,7 @@ class Forecaster:
         self, data: Source | Sequence[Source], at: object = None, settings: Mapping[str, Any] | None = None
     ) -> "xr.Dataset":
         """Forecast from the last reading in `data`, or from the last step at or before the time `at`."""
-        from stforecast.inference.datasets import to_dataset  # the command line does without xarray
+        from stforecast.inference.cf_dataset import to_dataset  # the command line does without xarray
 
         return to_dataset(self.forecast_at(self.read(data, settings), at))
 

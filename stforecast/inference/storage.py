@@ -14,17 +14,17 @@ import safetensors.numpy
 import torch
 from pydantic import ValidationError
 
+from stforecast.atomic import atomic_write, is_taken
 from stforecast.data.frozen import FrozenRule
-from stforecast.drafts import is_taken, replacing
 from stforecast.errors import InputError
+from stforecast.features.calendar import Calendar
+from stforecast.features.scaling import Scaler
+from stforecast.features.schema import Schema
+from stforecast.features.statistics import Statistics
+from stforecast.features.usual import Profile
 from stforecast.graphs.graph import Graph
 from stforecast.graphs.leaders import Leaders
-from stforecast.inference.calendar import Calendar
 from stforecast.inference.calibration import Calibration
-from stforecast.inference.profile import Profile
-from stforecast.inference.scaling import Scaler
-from stforecast.inference.schema import Schema
-from stforecast.inference.statistics import Statistics
 
 FORMAT = 1
 MANIFEST = "forecaster.json"
@@ -62,7 +62,7 @@ def write(folder: Path, parts: Parts) -> None:
         "schema": parts.schema.model_dump(mode="json"),
     }
     manifest["sha256"] = _checksum(manifest, BytesIO(content))
-    with replacing(folder) as draft:
+    with atomic_write(folder) as draft:
         draft.mkdir()
         (draft / ARRAYS).write_bytes(content)
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")

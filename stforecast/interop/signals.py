@@ -85,13 +85,13 @@ def to_signal(data: Source | Sequence[Source], graph: Graph | Source | None = No
     `graph` is a trained model's `graph`, or an edge list. `reading` takes the `data.*` settings. Gaps stay NaN. The
     signal's `labels` hold its times, node ids and variables, also after it is sliced.
     """
-    panel, understood = read_panel(data, DataSettings(**reading))
+    panel, detected = read_panel(data, DataSettings(**reading))
     if graph is None:
         graph = Graph.without_edges(panel.nodes)
     elif not isinstance(graph, Graph):
         from stforecast.graphs.builders import listed_graph  # scipy is slow to load
 
-        graph = listed_graph(panel.nodes, *read_edges(read_sheet(graph, "edges"), panel.nodes, understood.order))
+        graph = listed_graph(panel.nodes, *read_edges(read_sheet(graph, "edges"), panel.nodes, detected.order))
     edges = match_ids(graph.nodes, panel.nodes)[graph.edges]
     known = (edges >= 0).all(axis=0)
     targets = panel.values[1:, :, 0] if len(panel.variables) == 1 else panel.values[1:]

@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from stforecast.papers.recipe import Setup
+from stforecast.training.distributed.group import ProcessGroup
+from stforecast.training.distributed.launchers import Ranks
 from stforecast.training.hardware import choose_device
-from stforecast.training.launchers import Place
 from stforecast.training.signals import Signals
 from stforecast.training.task import Step, Task
-from stforecast.training.team import Team
 
 if TYPE_CHECKING:
     from stforecast.tracking.runs import Run
@@ -62,10 +62,10 @@ class Lab:
                 scores = {f"{name}/{key}": value for key, value in history[-1].items() if key != "step"}
                 self._run.log_metrics(scores, int(history[-1]["step"]))
 
-        with Signals() as signals, Team(Place(), self.device) as team:
+        with Signals() as signals, ProcessGroup(Ranks(), self.device) as group:
             torch.manual_seed(seed)
             task = build()
-            state = fit(task, batches, self.setup.training(seed), team, signals, report=report)
+            state = fit(task, batches, self.setup.training(seed), group, signals, report=report)
         task.load_state_dict(state.best_weights)
         chosen = next(scores for scores in state.history if scores["step"] == state.best_step)
         self.trainings[name].append(chosen | {"parameters": sum(weight.numel() for weight in task.parameters())})

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, pixel_shuffle, pixel_unshuffle
 
-from stforecast.drafts import replacing
+from stforecast.atomic import atomic_write
 from stforecast.graphs.builders import grid_graph
 from stforecast.nn import FCLSTM, GCRN, ChebGraph, ConvLSTM
 from stforecast.nn.cells import State
@@ -140,7 +140,7 @@ def _picture(strips: Mapping[str, Tensor]) -> bytes:
 
 def _run(digits: list[Tensor], setup: VideoSetup, lab: Lab) -> list[Figure]:
     (moving, upper), (rotating, lower) = (_compare(motion, digits, setup, lab) for motion in _PUBLISHED)
-    with replacing(lab.folder / PICTURE) as draft:
+    with atomic_write(lab.folder / PICTURE) as draft:
         draft.write_bytes(_picture(upper | lower))
     return moving + rotating
 

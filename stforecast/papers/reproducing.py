@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from stforecast.drafts import replacing
+from stforecast.atomic import atomic_write
 from stforecast.errors import InputError, suggestion
 from stforecast.papers import dcnn, gcn, moving_mnist, ptb, scarselli, sick, sst
 from stforecast.papers.lab import Lab
@@ -78,5 +78,5 @@ def reproduce(
 
 
 def _write(folder: Path, record: dict[str, Any]) -> None:
-    with replacing(folder / FIGURES) as draft:
+    with atomic_write(folder / FIGURES) as draft:
         draft.write_text(json.dumps(record, indent=2) + "\n")

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter
 
 from stforecast.data.clock import Clock
-from stforecast.inference.schema import Schema
+from stforecast.features.schema import Schema
 from stforecast.reports.wording import ahead, number
 
 MODEL, TRUTH, QUIET = "#1f63c6", "#1c2430", "#8a94a3"

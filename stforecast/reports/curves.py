@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from stforecast.inference.schema import Schema
+from stforecast.features.schema import Schema
 from stforecast.reports.canvas import MODEL, QUIET, TRUTH, draw_baselines, lead_axis, panels, time_axis
 from stforecast.reports.evidence import Evidence
 from stforecast.reports.wording import axis_label, node_noun, number, printable, unit_of

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from stforecast.atomic import atomic_write
 from stforecast.config.settings import Settings
 from stforecast.data.clock import DAY
-from stforecast.drafts import replacing
 from stforecast.errors import InputError
+from stforecast.features.dataset import Examples
+from stforecast.features.schema import Schema
 from stforecast.graphs.graph import Graph
-from stforecast.inference.examples import Examples
 from stforecast.inference.forecast import Forecast
-from stforecast.inference.schema import Schema
 
 _MOST_POINTS = 400
 _MOST_KEPT_CELLS = 5_000_000
@@ -44,7 +44,7 @@ class Evidence(NamedTuple):
 
     def save(self, path: Path, companions: Sequence[Path]) -> None:
         """With digests of the run's other files, so that no report mixes two runs."""
-        with replacing(path) as draft, draft.open("wb") as file:
+        with atomic_write(path) as draft, draft.open("wb") as file:
             np.savez(file, allow_pickle=False, companions=list(map(_digest, companions)), **self._asdict())
 
     @classmethod
@@ -84,7 +84,7 @@ class RunRecord(NamedTuple):
         return self.metrics["splits"][self.split][self.metrics["target"]]
 
 
-class Witness:
+class Diagnostics:
     """Watches the headline period being scored, so that no forecast has to be made twice."""
 
     def __init__(self, examples: Examples) -> None:

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from stforecast.data.grid import Grid
+from stforecast.features.schema import Schema
 from stforecast.graphs.graph import Graph
-from stforecast.inference.schema import Schema
 from stforecast.reports.canvas import MODEL, QUIET, TRUTH, panels, time_axis
 from stforecast.reports.curves import RANKS
 from stforecast.reports.evidence import Evidence

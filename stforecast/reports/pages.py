@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from stforecast.drafts import replacing
+from stforecast.atomic import atomic_write
 from stforecast.reports import wording
 
 
@@ -17,7 +17,7 @@ class Page(NamedTuple):
     verdict: str  # which holds no text of the user's
 
     def save(self, path: Path) -> None:
-        with replacing(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_text(self.html, encoding="utf-8")
 
 

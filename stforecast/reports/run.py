@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stforecast.config.settings import Settings
-from stforecast.inference.schema import Schema
+from stforecast.features.schema import Schema
 from stforecast.reports import curves, maps
 from stforecast.reports.canvas import rendered, styled
 from stforecast.reports.evidence import RunRecord

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stforecast.config.durations import format_duration
 from stforecast.config.settings import Settings
-from stforecast.inference.schema import Schema
+from stforecast.features.schema import Schema
 
 
 def printable(name: str, longest: int = 60) -> str:

@@ -12,8 +12,8 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from stforecast.errors import InputError
-from stforecast.inference.schema import Schema
-from stforecast.tracking.opening import reason_of
+from stforecast.features.schema import Schema
+from stforecast.tracking.client import reason_of
 from stforecast.tracking.runs import Run
 from stforecast.tracking.store import database_file, is_store, tracking_uri
 

@@ -17,7 +17,7 @@ from uuid import uuid4
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 
-from stforecast.tracking.opening import connect, reason_of
+from stforecast.tracking.client import connect, reason_of
 from stforecast.tracking.store import NAME_PREFIX, PARENT_RUN
 
 log = logging.getLogger(__name__)

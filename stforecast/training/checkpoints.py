@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stforecast.drafts import replacing
+from stforecast.atomic import atomic_write
 from stforecast.errors import InputError, WriteError
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class Checkpoints:
         content = BytesIO()
         torch.save({"run": self._run, **vars(state)}, content)
         try:
-            with replacing(self._path) as draft:
+            with atomic_write(self._path) as draft:
                 draft.write_bytes(content.getbuffer())
         except (InputError, WriteError) as error:
             if not self._has_warned:

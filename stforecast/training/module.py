@@ -12,13 +12,13 @@ from torch.utils.data import DataLoader
 
 from stforecast.errors import ForecastError, Stopped
 from stforecast.training.checkpoints import Checkpoints, State, Weights
-from stforecast.training.exchanging import StepExchange
-from stforecast.training.feed import ClosingFeed, Feed
+from stforecast.training.distributed.parameters import ProcessGroup
+from stforecast.training.distributed.step_exchange import StepExchange
 from stforecast.training.optimizers import build_optimizer
 from stforecast.training.plan import Plan
+from stforecast.training.sampler import ClosingFeed, Feed
 from stforecast.training.signals import Signals
 from stforecast.training.task import Step, Task
-from stforecast.training.team import Team
 
 _AVERAGED_SHARE = 0.1  # of all steps
 _EARLY_PACE = 4  # so that the first weights are soon forgotten
@@ -33,7 +33,7 @@ class TaskModule(LightningModule):
         feed: Feed,
         plan: Plan,
         state: State,
-        team: Team,
+        group: ProcessGroup,
         signals: Signals,
         checkpoints: Checkpoints | None,
         report: Report,
@@ -41,8 +41,8 @@ class TaskModule(LightningModule):
         """Only the chief has `checkpoints`."""
         super().__init__()
         self.task, self.feed, self.plan, self.state = task, feed, plan, state
-        self.team, self.signals, self.checkpoints, self.report = team, signals, checkpoints, report
-        self._rows = slice(team.place.rank, None, team.place.size)
+        self.group, self.signals, self.checkpoints, self.report = group, signals, checkpoints, report
+        self._rows = slice(group.ranks.rank, None, group.ranks.size)
         self._totals: dict[str, Tensor] = {}
         self._stretch_end, self._exchange = 0, StepExchange()
         if state.weights:
@@ -72,10 +72,10 @@ class TaskModule(LightningModule):
 
     def training_step(self, batch: Any, batch_index: int) -> Tensor:
         self._seed_dropout()
-        for group in self._optimizer.param_groups:
-            group["lr"] = self.plan.rate(self.state)
+        for parameters in self._optimizer.param_groups:
+            parameters["lr"] = self.plan.rate(self.state)
         step = self._counted("train", self.task.step(batch))
-        if self.team.place.size == 1:
+        if self.group.ranks.size == 1:
             return step.loss
         # Each process's loss weighs as much as its share of the valid targets, which one exchange finds out.
         count = step.totals["loss"][1]
@@ -83,9 +83,9 @@ class TaskModule(LightningModule):
         return step.loss * count
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if self.team.place.size > 1:
+        if self.group.ranks.size > 1:
             gradients = [weight.grad for weight in self._weights if weight.grad is not None]
-            torch._foreach_mul_(gradients, self.team.place.size / self._exchange.total_count().clamp(min=1))
+            torch._foreach_mul_(gradients, self.group.ranks.size / self._exchange.total_count().clamp(min=1))
         # Lightning's own clipping refuses a fused optimiser under mixed precision, though bf16 scales no gradient.
         torch.nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True)
 
@@ -95,7 +95,7 @@ class TaskModule(LightningModule):
             with torch.no_grad():
                 pace = min(max(1 / (_AVERAGED_SHARE * self.plan.steps), _EARLY_PACE / self.state.step), 1)
                 torch._foreach_lerp_(self.state.averaged, self._weights, pace)  # type: ignore[arg-type]
-        is_pause = self._wants_pause() if self.team.place.size == 1 else self._exchange.is_pause_agreed()
+        is_pause = self._wants_pause() if self.group.ranks.size == 1 else self._exchange.is_pause_agreed()
         if is_pause and self.state.step < self._stretch_end:
             signal = self._pool_totals()
             self._save()
@@ -146,7 +146,7 @@ class TaskModule(LightningModule):
     def _seed_dropout(self) -> None:
         is_gpu = self.device.type == "cuda"
         generator = torch.cuda.default_generators[self.device.index] if is_gpu else torch.default_generator
-        generator.manual_seed(hash((self.plan.settings.seed, self.state.step, self.team.place.rank)))
+        generator.manual_seed(hash((self.plan.settings.seed, self.state.step, self.group.ranks.rank)))
 
     def _wants_pause(self) -> bool:
         return bool(self.signals.received or (self.checkpoints and self.checkpoints.is_due()))
@@ -160,7 +160,7 @@ class TaskModule(LightningModule):
 
     def _pool_totals(self) -> int:
         """Add every process's totals to the state, and return the signal that any of them has had."""
-        everyone = self.team.gather(
+        everyone = self.group.gather(
             ({name: pair.tolist() for name, pair in self._totals.items()}, self.signals.received)
         )
         self._totals.clear()

@@ -6,7 +6,8 @@ The validated steps choose the weights. The closing steps then start from those,
 import math
 from typing import NamedTuple, Self
 
-from stforecast.config.settings import TrainSettings
+from stforecast.config.settings import Settings, TrainSettings
+from stforecast.features.dataset import Examples
 from stforecast.training.checkpoints import State
 
 _SMALLEST_BATCH, _LARGEST_BATCH, _BATCH_WINDOWS = 8, 24, 3_300  # a window is one node at one origin
@@ -72,3 +73,11 @@ class Plan(NamedTuple):
     def _closing_steps(self, state: State) -> int:
         """Fewer where the weights were at their best early, since they would then overfit."""
         return round(self.closes * (self.steps - self.validated) * math.sqrt(state.best_step / self.validated))
+
+
+def with_choices(settings: Settings, examples: Examples) -> Settings:
+    """With what was left open filled in from the data."""
+    schema, origins = examples.windows.schema, len(examples.origins(examples.splits.train))
+    forecast = settings.forecast.model_copy(update={"history": settings.forecast.history or str(schema.history)})
+    train = sized_for(settings.train, len(schema.nodes), origins, schema.horizon)
+    return settings.model_copy(update={"forecast": forecast, "model": schema.model, "train": train})

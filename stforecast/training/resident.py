@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from stforecast.inference.examples import Lessons
+from stforecast.features.dataset import Lessons
 from stforecast.models.batch import Batch, Inputs
 
 _MOST_CPU_BYTES = 128 << 20

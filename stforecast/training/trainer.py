@@ -7,21 +7,20 @@ from contextlib import contextmanager
 
 import torch
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.strategies import DDPStrategy
 
 from stforecast.config.settings import TrainSettings
 from stforecast.errors import ForecastError
 from stforecast.training.checkpoints import Checkpoints, State
-from stforecast.training.feed import ClosingFeed, Feed, WindowsFeed
+from stforecast.training.distributed.group import ProcessGroup
+from stforecast.training.distributed.shared_memory import share
+from stforecast.training.distributed.strategy import trainer_options
 from stforecast.training.hardware import uses_bf16
 from stforecast.training.module import Report, TaskModule
 from stforecast.training.plan import Plan
 from stforecast.training.progress import ProgressBar
-from stforecast.training.sharing import share
+from stforecast.training.sampler import ClosingFeed, Feed, WindowsFeed
 from stforecast.training.signals import Signals
 from stforecast.training.task import Task
-from stforecast.training.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -30,31 +29,31 @@ def fit(
     task: Task,
     feed: Feed,
     settings: TrainSettings,
-    team: Team,
+    group: ProcessGroup,
     signals: Signals,
     checkpoints: Checkpoints | None = None,
     report: Report = lambda history: None,
 ) -> State:
     """The chief's part, once it has shared the feed: train from the last checkpoint, or else from the start."""
     state = checkpoints.load() if checkpoints else State()
-    team.broadcast((task, settings, state))
-    _train(task, settings, state, feed, team, signals, checkpoints, report)
+    group.broadcast((task, settings, state))
+    _train(task, settings, state, feed, group, signals, checkpoints, report)
     return state
 
 
-def assist(team: Team, signals: Signals) -> None:
+def assist(group: ProcessGroup, signals: Signals) -> None:
     """Any other process's part. It takes all from the chief, since two machines could prepare one file differently."""
-    if not team.place.local_rank:
+    if not group.ranks.local_rank:
         log.info("This machine takes the data and the settings from the first.")
-    feed = share(team)
-    if job := team.broadcast():
+    feed = share(group)
+    if job := group.broadcast():
         task, settings, state = job
-        _train(task, settings, state, feed, team, signals, None, lambda history: None)
+        _train(task, settings, state, feed, group, signals, None, lambda history: None)
 
 
-def dismiss(team: Team) -> None:
+def dismiss(group: ProcessGroup) -> None:
     """In place of `fit`, where the run is finished already."""
-    team.broadcast(None)
+    group.broadcast(None)
 
 
 def _train(
@@ -62,26 +61,26 @@ def _train(
     settings: TrainSettings,
     state: State,
     feed: Feed,
-    team: Team,
+    group: ProcessGroup,
     signals: Signals,
     checkpoints: Checkpoints | None,
     report: Report,
 ) -> None:
-    bf16 = all(team.gather(uses_bf16(settings, team.device.type)))
+    bf16 = all(group.gather(uses_bf16(settings, group.device.type)))
     plan = Plan.of(settings, feed.batches_an_epoch, isinstance(feed, ClosingFeed))
-    if team.is_chief:
-        devices = f"{team.place.size} {team.device.type.upper()} processes"
-        devices = devices if team.place.size > 1 else f"the {team.device.type.upper()}"
+    if group.is_rank_zero:
+        devices = f"{group.ranks.size} {group.device.type.upper()} processes"
+        devices = devices if group.ranks.size > 1 else f"the {group.device.type.upper()}"
         log.info("Training for up to %d steps on %s in %s.", plan.steps, devices, "bf16" if bf16 else "float32")
         if state.step:
             log.info("The run has resumed at step %d.", state.step)
     if plan.is_over(state):
         return
     # Processes on the CPU share one copy of the series instead.
-    if isinstance(feed, WindowsFeed) and (team.device.type == "cuda" or team.place.size == 1):
-        feed.settle_on(team.device)
+    if isinstance(feed, WindowsFeed) and (group.device.type == "cuda" or group.ranks.size == 1):
+        feed.settle_on(group.device)
 
-    with _quiet_lightning(), ProgressBar(plan.steps, shown=team.is_chief) as bar, team.explaining_deaths():
+    with _quiet_lightning(), ProgressBar(plan.steps, shown=group.is_rank_zero) as bar, group.explaining_deaths():
 
         def show_and_report(history: list[dict[str, float]]) -> None:
             bar.show(history[-1])
@@ -89,9 +88,9 @@ def _train(
                 bar.show_choice(state, last_step=plan.next_pause(state))
             report(history)
 
-        module = TaskModule(task.train(), feed, plan, state, team, signals, checkpoints, show_and_report)
+        module = TaskModule(task.train(), feed, plan, state, group, signals, checkpoints, show_and_report)
         try:
-            _trainer(team, bf16, bar).fit(module)
+            _trainer(group, bf16, bar).fit(module)
         except torch.OutOfMemoryError:
             raise ForecastError(
                 f"The GPU ran out of memory with batches of {settings.batch_size}. Lower train.batch_size or "
@@ -99,33 +98,9 @@ def _train(
             ) from None
 
 
-class _OwnMachine(LightningEnvironment):
-    """The team exists already. Each process passes for a machine with one device, so machines may differ in size."""
-
-    def __init__(self, team: Team) -> None:
-        super().__init__()
-        self._rank = team.place.rank
-
-    @property
-    def creates_processes_externally(self) -> bool:
-        return True
-
-    def local_rank(self) -> int:
-        return 0
-
-    def node_rank(self) -> int:
-        return self._rank
-
-
-def _trainer(team: Team, bf16: bool, bar: Callback) -> Trainer:
-    is_shared = team.place.size > 1
+def _trainer(group: ProcessGroup, bf16: bool, bar: Callback) -> Trainer:
     trainer = Trainer(
-        accelerator=team.device.type,
-        devices=[team.device.index] if team.device.type == "cuda" else 1,
-        num_nodes=team.place.size,
-        # Buffers never change, and static_graph lets a backbone have weights that it does not use.
-        strategy=DDPStrategy(broadcast_buffers=False, static_graph=True) if is_shared else "auto",
-        plugins=[_OwnMachine(team)],
+        **trainer_options(group),
         precision="bf16-mixed" if bf16 else "32-true",
         max_epochs=-1,
         reload_dataloaders_every_n_epochs=1,

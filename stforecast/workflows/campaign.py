@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stforecast.config.settings import Settings
+from stforecast.data.sensor_data import read_sources
 from stforecast.errors import InputError
+from stforecast.features.graph import build_graph
+from stforecast.features.preparation import prepare
+from stforecast.training.plan import with_choices
 from stforecast.workflows import run_folder
-from stforecast.workflows.graphing import build_graph
 from stforecast.workflows.identity import digest, digests_of, identify, terms_of
-from stforecast.workflows.preparing import prepare, with_choices
-from stforecast.workflows.recording import job_name, record_terms
-from stforecast.workflows.sourcing import read_sources
+from stforecast.workflows.run_record import job_name, record_terms
 
 if TYPE_CHECKING:
     from stforecast.tracking.runs import Run
@@ -48,9 +49,9 @@ def open_campaign(
 
     `fresh` are patterns for the folders that may hold no earlier training.
     """
-    sourced = read_sources(settings, tables)
-    examples = prepare(sourced, settings)
-    graph, _ = build_graph(examples.training_panel(), sourced, settings)
+    sensor_data = read_sources(settings, tables)
+    examples = prepare(sensor_data, settings)
+    graph, _ = build_graph(examples.training_panel(), sensor_data, settings)
     terms = {key: value for key, value in (terms_of(settings) | dict(own_terms)).items() if value is not None}
     digests = digests_of(examples, graph)
     folder = (out or Path("runs", f"{command}-{digest([terms, digests, version('stforecast')])[:8]}")).absolute()
@@ -67,7 +68,7 @@ def open_campaign(
         with tracked_run(key, is_new, name, {"run_folder": str(folder)}) as run:
             record_terms(run, terms, settings, examples)
             campaign = Campaign(folder, key, run, with_choices(settings, examples), examples.fingerprint)
-            del sourced, examples  # each training reads its own copy
+            del sensor_data, examples  # each training reads its own copy
             yield campaign
 
 

@@ -6,19 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stforecast.drafts import is_taken
+from stforecast.atomic import is_taken
 from stforecast.errors import InputError, WriteError
+from stforecast.features.dataset import Examples
 from stforecast.inference.calibration import Calibration, Calibrator
-from stforecast.inference.examples import Examples
 from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.scoreboard import Scoreboard
 from stforecast.models.baselines import BASELINES
-from stforecast.reports.evidence import Witness
+from stforecast.reports.evidence import Diagnostics
 from stforecast.training.checkpoints import State
-from stforecast.training.feed import ClosingFeed, WindowsFeed
+from stforecast.training.sampler import ClosingFeed, WindowsFeed
 from stforecast.training.signals import Signals
 from stforecast.training.task import Task
 from stforecast.workflows.run_folder import MODEL
-from stforecast.workflows.scoring import score_period
 
 
 def finish(
@@ -27,14 +27,14 @@ def finish(
     state: State,
     feed: WindowsFeed,
     folder: Path,
-    witness: Witness | None,
+    diagnostics: Diagnostics | None,
     signals: Signals,
 ) -> None:
     """The `task` holds the forecaster's network. The model is on disk before the test period is looked at."""
     examples = feed.examples
     task.load_state_dict(state.best_weights)
     with signals.at_once():
-        by_split = {"validation": _calibrate(forecaster, examples, witness)}
+        by_split = {"validation": _calibrate(forecaster, examples, diagnostics)}
 
     task.load_state_dict(state.final_weights)
     if isinstance(feed, ClosingFeed):
@@ -43,7 +43,7 @@ def finish(
 
     if examples.splits.test:
         with signals.at_once():
-            by_split["test"] = score_period(forecaster, examples, examples.splits.test, witness)
+            by_split["test"] = score_period(forecaster, examples, examples.splits.test, diagnostics)
     target = forecaster.schema.targets[0]
     headline = by_split.get("test", by_split["validation"])[target]
     forecaster.run_folder = folder
@@ -62,14 +62,14 @@ def finish(
     }
 
 
-def _calibrate(forecaster: Forecaster, examples: Examples, witness: Witness | None) -> dict[str, Any]:
+def _calibrate(forecaster: Forecaster, examples: Examples, diagnostics: Diagnostics | None) -> dict[str, Any]:
     """Fit the bands on the validation period, which the weights must not have been fitted to, and score it.
 
     These scores' bands rest only on what came before each origin.
     """
     forecaster.calibration = Calibration.neutral(forecaster.schema, examples.splits.train.stop)
     calibrator = Calibrator(examples.windows)
-    scores = score_period(forecaster, examples, examples.splits.validation, witness, calibrator)
+    scores = score_period(forecaster, examples, examples.splits.validation, diagnostics, calibrator)
     forecaster.calibration = Calibration(calibrator.stretch(), examples.splits.validation.stop)
     return scores
 
@@ -93,3 +93,20 @@ def _save(forecaster: Forecaster, folder: Path) -> None:
         else:
             raise WriteError(f"{error} Free some space, and add --resume to carry on from the checkpoint.") from None
         raise WriteError(f"{error} The trained model is saved in {refuge} instead: move it to a safe place.") from None
+
+
+def score_period(
+    forecaster: Forecaster,
+    examples: Examples,
+    period: range,
+    diagnostics: Diagnostics | None,
+    calibrator: Calibrator | None = None,
+) -> dict[str, Any]:
+    board = Scoreboard(examples.windows)
+    for forecast in forecaster.forecast(examples.windows, examples.origins(period)):
+        terms = board.add(forecast, examples.truth(forecast.steps))
+        if diagnostics and period == diagnostics.period:
+            diagnostics.add(forecast, terms)
+        if calibrator:
+            calibrator.add(forecast)
+    return board.summary()

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from stforecast.atomic import atomic_write
 from stforecast.config.settings import Settings
-from stforecast.drafts import replacing
 from stforecast.errors import InputError
+from stforecast.features.dataset import Examples
 from stforecast.graphs.graph import Graph
-from stforecast.inference.examples import Examples
 
 # Files may move, since their content is compared, and the work may go on with other hardware.
 _MAY_CHANGE = {"data.files", "data.nodes", "data.edges", "train.devices", "train.device", "train.checkpoint_minutes"}
@@ -38,7 +38,7 @@ def identify(path: Path, terms: Mapping[str, Any], digests: Mapping[str, str]) -
     """Note them in the file, or check them against it. Returns the work's key in MLflow, and if it is new."""
     now = json.loads(json.dumps(terms))
     if is_new := not path.exists():
-        with replacing(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_text(json.dumps({"key": uuid4().hex, "terms": now, "digests": digests}, indent=2) + "\n")
     try:
         identity = json.loads(path.read_bytes())

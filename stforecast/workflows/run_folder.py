@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
+from stforecast.atomic import DRAFTS, atomic_write, is_taken
 from stforecast.config.resolving import RUN_CONFIG, resolve, to_yaml
 from stforecast.config.settings import Settings
-from stforecast.drafts import DRAFTS, is_taken, replacing
 from stforecast.errors import InputError
 from stforecast.inference.storage import ARRAYS, MANIFEST
 from stforecast.workflows.identity import identify, terms_of
@@ -119,5 +119,5 @@ def new_folder(label: str) -> Path:
 
 
 def _write_config(folder: Path, settings: Settings) -> None:
-    with replacing(folder / CONFIG) as draft:
+    with atomic_write(folder / CONFIG) as draft:
         draft.write_text(to_yaml(settings), encoding="utf-8")

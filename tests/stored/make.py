@@ -17,7 +17,7 @@ from scipy.signal import lfilter
 import stforecast
 from stforecast.config.model_names import MODELS
 from stforecast.inference.storage import FORMAT
-from stforecast.inference.writing import write_forecasts
+from stforecast.inference.writers import write_forecasts
 
 TINY = {"train.steps": 2, "train.precision": "32", "model.hidden": 3, "model.head": 4, "model.members": 1}
 VARIANTS = {name: {"model.name": name} for name in MODELS} | {

@@ -22,7 +22,7 @@ from stforecast.data.cf.axes import (
     station_ids,
     with_numbered_cells,
 )
-from stforecast.data.cf.opening import load_masked, open_datasets
+from stforecast.data.cf.files import load_masked, open_datasets
 from stforecast.data.grid import Level
 from stforecast.data.limits import check_cells, check_shape
 from stforecast.data.names import as_label, is_flag, named_columns

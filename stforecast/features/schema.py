@@ -1,0 +1,134 @@
+"""What a model forecasts, from what, and how fresh data is lined up with it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+from stforecast.config.settings import DataSettings, ModelSettings, ReadSettings
+from stforecast.data.clock import Clock
+from stforecast.data.grid import Grid, Level
+from stforecast.data.names import match_ids, match_name, same_unit
+from stforecast.data.panel import Panel
+from stforecast.data.readings import Trained, read_panel
+from stforecast.data.sources import Source
+from stforecast.data.zones import utc_offsets
+from stforecast.errors import InputError, listing
+from stforecast.features.undated import place_among, step_digests
+
+log = logging.getLogger(__name__)
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    nodes: tuple[str, ...]
+    targets: tuple[str, ...]
+    past_inputs: tuple[str, ...]
+    future_inputs: tuple[str, ...]
+    units: dict[str, str]
+    markers: dict[str, tuple[float, ...]]  # numbers that cannot be readings of a variable
+    levels: dict[str, Level]
+    grid: Grid | None
+    places: tuple[tuple[float | None, float | None], ...]  # of stations, where they are known
+    geographic: bool
+    start: str  # of the training data, ISO 8601
+    zone: str | None
+    calendar: str
+    step_microseconds: PositiveInt
+    seen_steps: PositiveInt  # the training and validation periods
+    seen_digests: str  # of those steps' first target, where the times are made up
+    history: PositiveInt
+    horizon: PositiveInt
+    quantiles: tuple[float, ...]
+    reading: ReadSettings
+    model: ModelSettings
+    seed: int
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.targets + self.past_inputs + self.future_inputs
+
+    @property
+    def clock(self) -> Clock:
+        start = pd.Timestamp(self.start).as_unit("us")
+        step = pd.Timedelta(np.timedelta64(self.step_microseconds, "us"))
+        return Clock(start.tz_convert(self.zone) if self.zone else start, step, self.calendar)
+
+    def first_step(self, panel: Panel) -> int:
+        """Where an aligned panel starts, on the model's clock."""
+        if not self.reading.dated:
+            return place_among(self.seen_digests, step_digests(panel.values[:, :, 0]))
+        return round(float(self.clock.positions(panel.clock.times(np.array([0])))[0]))
+
+    def local_times(self, clock: Clock, steps: np.ndarray) -> pd.DatetimeIndex:
+        """The wall clock that the model's calendar inputs follow, whichever zone fresh data is spelled in."""
+        times = clock.local_times(steps)
+        if self.zone is None:
+            return times
+        # Training saw one offset, and fresh data is an hour from it: the clocks have changed since.
+        offset = self.clock.start.utcoffset()
+        if offset and "/" not in self.zone and clock.zone != "UTC":
+            shifts = abs(utc_offsets(times) - offset)
+            if shifts.isin(pd.to_timedelta([0, 1], "h")).all():
+                return times
+        return times.tz_convert(self.zone)
+
+    def read(self, data: Source | Sequence[Source], reading: ReadSettings) -> Panel:
+        """Fresh data on the model's own node and variable axes."""
+        settings = DataSettings(**reading.model_dump(), targets=self.targets + self.past_inputs)
+        panel, detected = read_panel(data, settings, Trained(self.clock, self.markers))
+        if len(panel.nodes) == len(self.nodes) == 1 and not detected.named_nodes:
+            panel = replace(panel, nodes=self.nodes)
+        panel = self.align(panel)
+        # The network does without a dead channel, but not without all that it forecasts, nor what lies ahead.
+        empty = set(np.array(self.variables)[np.isnan(np.fmax.reduce(panel.values)).all(axis=0)])
+        needed = self.targets * empty.issuperset(self.targets) + self.future_inputs
+        if lacking := [name for name in needed if name in empty]:
+            raise InputError(
+                f"{panel.source}: the model needs {listing(lacking)}, but there is no reading of it. Fill it in."
+            )
+        return panel
+
+    def align(self, panel: Panel) -> Panel:
+        """Match by name, never by position. A node that the panel lacks is all NaN."""
+        if (panel.nodes, panel.variables) == (self.nodes, self.variables):
+            return self._in_same_units(panel, panel.variables)
+        found = [match_name(variable, panel.variables) for variable in self.variables]
+        if lacking := [variable for variable, name in zip(self.variables, found, strict=True) if name is None]:
+            raise InputError(
+                f"{panel.source}: the model needs {listing(lacking)}, but the data has only "
+                f"{listing(panel.variables)}. Give a column or a file for each of {listing(self.variables)}."
+                " That of a dead channel may be empty."
+            )
+        names = [name for name in found if name]
+        positions = match_ids(self.nodes, panel.nodes)
+        if (positions < 0).all():
+            raise InputError(
+                f"{panel.source}: none of its nodes ({listing(panel.nodes, 3)}) is one of the model's "
+                f"({listing(self.nodes, 3)}). Spell the ids as in training."
+            )
+        strangers = np.setdiff1d(range(len(panel.nodes)), positions)
+        if self.grid:  # cells that never have a reading are no news
+            strangers = strangers[~np.isnan(panel.values[:, strangers]).all(axis=(0, 2))]
+        if len(strangers):
+            unknown = listing(panel.nodes[index] for index in strangers)
+            log.warning("%s: no forecast for %s, which the model was not trained on.", panel.source, unknown)
+        values = panel.values.take([panel.variables.index(name) for name in names], axis=2)
+        if panel.nodes != self.nodes:
+            panel = replace(panel, coordinates=None, facts=None)
+            values = values.take(positions, axis=1)
+            values[:, positions < 0] = np.nan
+        return replace(self._in_same_units(panel, names), values=values, nodes=self.nodes, variables=self.variables)
+
+    def _in_same_units(self, panel: Panel, names: Sequence[str]) -> Panel:
+        for variable, name in zip(self.variables, names, strict=True):
+            given, trained = panel.units.get(name), self.units.get(variable)
+            if given and trained and not same_unit(given, trained):
+                raise InputError(
+                    f"{panel.source}: {name!r} is in {given}, but the model's is in {trained}. Convert it."
+                )
+        return replace(panel, units=self.units, future=self.future_inputs)

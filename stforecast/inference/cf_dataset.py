@@ -1,0 +1,76 @@
+"""Forecasts as CF datasets, over stations or on the grid that the data had."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from stforecast.features.schema import Schema
+from stforecast.inference.forecast import Forecast
+
+_DEGREES = {"latitude": "degrees_north", "longitude": "degrees_east"}
+
+
+def to_dataset(forecast: Forecast, rolling: bool = False) -> xr.Dataset:
+    """One origin over time or, if `rolling`, many over origin and lead. Zoned times are given in UTC."""
+    schema, clock = forecast.schema, forecast.clock
+    origins, times = (_savable(clock.dates(steps.ravel())) for steps in (forecast.origins, forecast.steps))
+    leads = np.arange(1, schema.horizon + 1)
+    when: dict[str, Any] = {"origin": origins[0], "time": times, "lead": ("time", leads)}
+    if rolling:
+        when = {"origin": origins, "lead": leads, "time": (("origin", "lead"), times.reshape(len(origins), -1))}
+    dims, where = _space(schema)
+    dims = (*(("origin", "lead") if rolling else ("time",)), *dims)
+
+    fields: dict[str, list[xr.DataArray]] = defaultdict(list)
+    for index, target in enumerate(schema.targets):
+        level = schema.levels.get(target)
+        for band, values in forecast.by_quantile().items():
+            field = xr.DataArray(_laid_out(values[..., index] if rolling else values[0, ..., index], schema), dims=dims)
+            field.attrs = {"long_name": f"{band or 'median'} of the forecast of {level.field if level else target}"}
+            field.attrs |= {"units": schema.units[target]} if target in schema.units else {}
+            field.encoding = {"grid_mapping": schema.grid.mapping} if schema.grid and schema.grid.mapping else {}
+            if level:
+                height = xr.Variable(level.dimension, [level.value], level.attributes)
+                field = field.expand_dims(level.dimension, 1 + rolling).assign_coords({level.dimension: height})
+            fields["_".join(filter(None, [level.field if level else target, band]))].append(field)
+    arrays = {name: _stacked(levels, dims) for name, levels in fields.items()}
+    # A variable may share a coordinate's name: lead is a metal too.
+    coordinates = {name: values for name, values in (when | where).items() if name not in arrays}
+    zone = {"timezone": clock.zone} if clock.zone else {}
+    dataset = xr.Dataset(arrays, coordinates, {"Conventions": "CF-1.11", "source": "stforecast", **zone})
+    for name, standard_name in (("time", "time"), ("origin", "forecast_reference_time")):
+        if name in coordinates:
+            dataset[name].attrs["standard_name"] = standard_name
+    return dataset
+
+
+def _savable(dates: Any) -> np.ndarray:
+    return np.asarray(dates.tz_convert(None) if isinstance(dates, pd.DatetimeIndex) and dates.tz else dates)
+
+
+def _space(schema: Schema) -> tuple[tuple[str, ...], dict[str, Any]]:
+    if grid := schema.grid:
+        kept = {name: (own["dims"], grid.values(name), own["attrs"]) for name, own in grid.coordinates.items()}
+        return (grid.rows, grid.columns), kept
+    coordinates: dict[str, Any] = {"node": ("node", np.array(schema.nodes, object), {"cf_role": "timeseries_id"})}
+    if schema.places:
+        names = _DEGREES if schema.geographic else dict.fromkeys("xy")
+        for (name, unit), values in zip(names.items(), np.array(schema.places, float).T, strict=True):
+            coordinates[name] = ("node", values, {"standard_name": name, "units": unit} if unit else {})
+    return ("node",), coordinates
+
+
+def _laid_out(values: np.ndarray, schema: Schema) -> np.ndarray:
+    """[..., node] → [..., row, column] for a grid, with NaN in the cells that never had a reading."""
+    if schema.grid is None:
+        return values
+    cells = schema.grid.cells(schema.nodes)
+    return np.where(cells >= 0, values[..., cells], np.nan)
+
+
+def _stacked(levels: list[xr.DataArray], dims: tuple[str, ...]) -> xr.DataArray:
+    height = next((dim for dim in levels[0].dims if dim not in dims), None)
+    return levels[0] if height is None else xr.concat(levels, height).sortby(height)

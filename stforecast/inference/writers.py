@@ -1,0 +1,105 @@
+"""Write forecasts and other tables, in the format that a file's name asks for."""
+
+import json
+import re
+import sys
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from stforecast.atomic import atomic_write, is_taken
+from stforecast.errors import InputError
+from stforecast.inference.forecast import Forecast
+
+# A spreadsheet runs a cell that starts like this, unless it is a plain number.
+_FORMULA = r"^(?![+-]?[\d.]+$)(?=[=+\-@\t\r])"
+
+
+def check_forecast_path(out: Path | None, inputs: Iterable[Path]) -> None:
+    """Refuse a bad `--out` before the work is done."""
+    if out is None:
+        return
+    if out.suffix.lower() not in (".csv", ".parquet", ".nc", ".zarr"):
+        raise InputError(f"--out {out}: name a file that ends in .csv, .parquet, .nc or .zarr.")
+    if is_taken(out) and (out.is_dir() or out.suffix.lower() == ".zarr") and not _is_our_zarr(out):
+        raise InputError(f"--out {out}: this exists, and is not an earlier forecast. Choose another name.")
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"--out {out}: this is one of the data files. Name another file.")
+
+
+def write_forecasts(forecasts: Iterable[Forecast], out: Path | None, rolling: bool) -> None:
+    """In the format that `out` ends in. `rolling` is for a backtest's many origins."""
+    if out is None or out.suffix.lower() in (".csv", ".parquet"):
+        write_tables((forecast.to_frame() for forecast in forecasts), out)
+        return
+    from stforecast.inference.cf_dataset import to_dataset  # tables do without xarray
+
+    rest = iter(forecasts)
+    first = next(rest)
+    # Only these are kept, since a part's inputs are several times as large.
+    values, origins = zip(*((part.values, part.origins) for part in chain([first], rest)), strict=True)
+    dataset = to_dataset(replace(first, values=np.concatenate(values), origins=np.concatenate(origins)), rolling)
+    # Neither format allows these in a name.
+    dataset = dataset.rename({name: re.sub(r"^\W|[/\\\x00-\x1f]", "_", str(name)) for name in dataset.data_vars})
+    with atomic_write(out) as draft, warnings.catch_warnings(action="ignore"):
+        if out.suffix.lower() == ".nc":
+            dataset.to_netcdf(draft, engine="netcdf4")
+        else:
+            dataset.to_zarr(draft, zarr_format=2)  # which every reader opens, ids of text included
+            if out.exists():  # a folder cannot be replaced in one move
+                out.rename(draft.with_name("earlier"))
+
+
+def _is_our_zarr(folder: Path) -> bool:
+    with suppress(OSError, ValueError, AttributeError):
+        return json.loads((folder / ".zattrs").read_bytes()).get("source") == "stforecast"
+    return False
+
+
+def write_tables(frames: Iterable[pd.DataFrame], out: Path | None) -> None:
+    """Stream the parts of one table to a file, or as CSV to standard output."""
+    if out is None:
+        _write_csv(frames, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return
+    with atomic_write(out) as draft, draft.open("wb") as file:
+        (_write_csv if out.suffix.lower() == ".csv" else _write_parquet)(frames, file)
+
+
+def _write_parquet(frames: Iterable[pd.DataFrame], file: BinaryIO) -> None:
+    tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
+    first = next(tables)
+    labels = ["origin", "lead", "time", "node", "variable"]
+    with pyarrow.parquet.ParquetWriter(file, first.schema, use_dictionary=labels) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _write_csv(frames: Iterable[pd.DataFrame], file: BinaryIO) -> None:
+    for index, frame in enumerate(frames):
+        if index == 0:
+            file.write(",".join(frame.columns).encode() + b"\n")
+        columns, needs_quotes = {}, False
+        for name, cells in frame.items():
+            if pd.api.types.is_numeric_dtype(cells):
+                columns[name] = pa.array(cells)
+                continue
+            codes, distinct = pd.factorize(cells)
+            if isinstance(distinct, pd.DatetimeIndex):
+                text = pd.Index([time.isoformat() for time in distinct])
+            else:
+                text = distinct.astype(object).str.replace(_FORMULA, "'", regex=True)
+                needs_quotes |= text.str.contains(r'[",\r\n]').any()
+            columns[name] = pa.array(text).take(codes)
+        options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if needs_quotes else "none")
+        pyarrow.csv.write_csv(pa.table(columns), file, options)

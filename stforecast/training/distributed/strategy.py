@@ -1,0 +1,38 @@
+"""How Lightning is told of a process group that exists already."""
+
+from typing import Any
+
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy
+
+from stforecast.training.distributed.group import ProcessGroup
+
+
+class _OwnMachine(LightningEnvironment):
+    """An environment in which each process passes for a machine with one device, so machines may differ in size."""
+
+    def __init__(self, group: ProcessGroup) -> None:
+        super().__init__()
+        self._rank = group.ranks.rank
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return 0
+
+    def node_rank(self) -> int:
+        return self._rank
+
+
+def trainer_options(group: ProcessGroup) -> dict[str, Any]:
+    """The Trainer's keywords that say where it runs."""
+    return {
+        "accelerator": group.device.type,
+        "devices": [group.device.index] if group.device.type == "cuda" else 1,
+        "num_nodes": group.ranks.size,
+        # Buffers never change, and static_graph lets a backbone have weights that it does not use.
+        "strategy": DDPStrategy(broadcast_buffers=False, static_graph=True) if group.ranks.size > 1 else "auto",
+        "plugins": [_OwnMachine(group)],
+    }

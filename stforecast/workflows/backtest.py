@@ -1,0 +1,108 @@
+"""Forecast from rolling origins, and score the forecasts whose truth the model has not seen."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from stforecast.config.durations import count_steps
+from stforecast.data.panel import Panel
+from stforecast.data.sources import Source
+from stforecast.data.splits import origins_within
+from stforecast.errors import InputError, listing
+from stforecast.features.windows import Windows
+from stforecast.inference.forecast import Forecast
+from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.scoreboard import Scoreboard
+from stforecast.workflows.predict import load
+
+log = logging.getLogger(__name__)
+
+
+class BacktestResult(NamedTuple):
+    forecasts: pd.DataFrame
+    scores: dict[str, Any]  # {target: {"model": scores, "persistence": scores, "seasonal": scores}}
+
+
+def backtest(
+    model: str | PathLike[str] | Forecaster,
+    data: Source | Sequence[Source],
+    start: object = None,
+    stride: str | int = 1,
+    settings: Mapping[str, Any] | None = None,
+) -> BacktestResult:
+    """`start` is the first origin. Without it, every origin that the model has not seen is used."""
+    forecaster = load(model)
+    rolling = Backtest(forecaster, forecaster.read(data, settings), start, stride)
+    frames = [forecast.to_frame() for forecast in rolling.forecasts()]
+    return BacktestResult(pd.concat(frames, ignore_index=True), rolling.board.summary())
+
+
+class Backtest:
+    """The board fills as `forecasts` is consumed, so a long backtest never has to fit in memory."""
+
+    def __init__(self, forecaster: Forecaster, panel: Panel, start: object, stride: str | int) -> None:
+        self._forecaster, schema = forecaster, forecaster.schema
+        self._windows = Windows(panel, schema, forecaster.statistics)
+        if start is None:
+            self._require_known_place(panel)
+        self._origins = self._choose_origins(panel, start, count_steps("--stride", str(stride), panel.clock.step))
+        if in_sample := int(self._were_seen(self._origins).sum()):
+            log.warning(
+                "%d of %d origins forecast times that the model was trained or validated on (up to %s). "
+                "Their forecasts are written, but left out of the scores.",
+                *(in_sample, len(self._origins), schema.clock.label(schema.seen_steps - 1)),
+            )
+        self._windows.report_silence(self._origins)
+        self._truth = forecaster.statistics.truth(panel, range(len(panel)), len(schema.targets))
+        self.board = Scoreboard(self._windows)
+
+    def forecasts(self) -> Iterator[Forecast]:
+        for forecast in self._forecaster.forecast(self._windows, self._origins):
+            truth = self._truth[forecast.steps]
+            truth[self._were_seen(forecast.origins)] = np.nan
+            self.board.add(forecast, truth)
+            yield forecast
+
+    def _require_known_place(self, panel: Panel) -> None:
+        """With made-up times, steps that the model has seen are known by all nodes' readings."""
+        schema = self._forecaster.schema
+        if schema.reading.dated or self._windows.first_step < schema.seen_steps:
+            return
+        if (is_absent := np.isnan(np.fmax.reduce(panel.values[:, :, 0]))).any():
+            raise InputError(
+                f"{panel.source}: without times, and without {listing(np.array(schema.nodes)[is_absent])}, the steps "
+                "that the model was trained on cannot be recognised. Give the first origin to score with --start."
+            )
+        log.warning("%s: by their readings, the model has seen none of these steps, so all are scored.", panel.source)
+
+    def _were_seen(self, origins: np.ndarray) -> np.ndarray:
+        return self._windows.reach_into(origins, self._forecaster.schema.seen_steps)
+
+    def _choose_origins(self, panel: Panel, start: object, stride: int) -> np.ndarray:
+        history, horizon, clock = self._forecaster.schema.history, self._forecaster.schema.horizon, panel.clock
+        # Future inputs may reach beyond the last reading.
+        end = self._windows.last_step + 1 if panel.future else len(panel)
+        origins = origins_within(range(end), history, horizon)
+        if not len(origins):
+            raise InputError(
+                f"{panel.source}: a backtest needs {history + horizon} steps, {history} of history and {horizon} "
+                f"to forecast, but there are {len(panel)}. Give more readings."
+            )
+        possible = f"The origins in {panel.source} run from {clock.label(origins[0])} to {clock.label(origins[-1])}."
+        if start is None:
+            origins = origins[~self._were_seen(origins)]
+            if not len(origins):
+                raise InputError(f"The model has seen all of these times. Give later readings, or --start. {possible}")
+        else:
+            first = np.ceil(clock.locate("--start", start) - 1e-9)
+            if not origins[0] <= first <= origins[-1]:
+                raise InputError(f"--start {start} is out of range. {possible}")
+            origins = origins[origins >= first]
+        origins = self._windows.with_input(origins[::stride])
+        if not len(origins):
+            raise InputError(f"{panel.source}: no origin has a reading in its history. Choose another --start.")
+        return origins

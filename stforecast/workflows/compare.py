@@ -1,0 +1,143 @@
+"""Train several models with several seeds on the same terms, and rank them."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pandas as pd
+
+from stforecast.atomic import atomic_write
+from stforecast.config.own_backbone import Backbone
+from stforecast.config.paths import user_path
+from stforecast.config.resolving import resolve_call, settings_from_flags
+from stforecast.config.searching import Member, plan_members
+from stforecast.config.settings import Settings
+from stforecast.data.sources import Source
+from stforecast.errors import ForecastError
+from stforecast.inference.writers import write_tables
+from stforecast.reports.leaderboard import Leaderboard
+from stforecast.reports.wording import number
+from stforecast.tracking.store import nested_in
+from stforecast.training.distributed.slots import plan_slots
+from stforecast.workflows.campaign import Campaign, open_campaign
+from stforecast.workflows.report import MEMBERS, read_comparison
+from stforecast.workflows.run_folder import is_done
+from stforecast.workflows.run_record import EVIDENCE, best_effort, read_metrics, record_page
+from stforecast.workflows.worker_pool import Failure, Job, run_jobs
+
+if TYPE_CHECKING:
+    from stforecast.tracking.runs import Run
+
+log = logging.getLogger(__name__)
+
+LEADERBOARD = "leaderboard.csv"
+
+
+class Comparison(NamedTuple):
+    board: Leaderboard
+    failures: dict[str, Failure]  # by the member's folder
+    folder: Path
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        return self.board.table
+
+
+def compare(
+    data: Source | Sequence[Source] | None = None,
+    *,
+    models: str | Sequence[str | Backbone],
+    seeds: int = 3,
+    nodes: Source | None = None,
+    edges: Source | None = None,
+    target: str | Sequence[str] | None = None,
+    horizon: str | int | None = None,
+    history: str | int | None = None,
+    seed: int | None = None,
+    devices: int | None = None,
+    jobs: int | None = None,
+    out: str | PathLike[str] | None = None,
+    resume: bool = False,
+    config: str | PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Comparison:
+    """As `stforecast compare` does. A member that fails is in the result's `failures`, and raises nothing."""
+    flags = settings_from_flags(data, nodes, edges, target, horizon, history, None, seed, devices)
+    resolved, tables = resolve_call(flags, config, settings)
+    members = plan_members(resolved, models, seeds)
+    return run_comparison(resolved, members, user_path(out) if out else None, jobs, resume, tables)
+
+
+def run_comparison(
+    settings: Settings,
+    members: Sequence[Member],
+    out: Path | None,
+    jobs: int | None = None,
+    resume: bool = False,
+    tables: Mapping[str, Any] | None = None,
+) -> Comparison:
+    free = {"model.name": None, "train.seed": None}  # more models and seeds may join later
+    fresh = [member.folder_name for member in members if member.backbone and not resume]
+    with open_campaign("compare", settings, tables or {}, out, free, fresh) as campaign:
+        folder, run = campaign.folder, campaign.run
+        run.set_tags({"models": ", ".join(dict.fromkeys(member.label for member in members))})
+        with nested_in(run.id):
+            endings = _train_members(members, campaign, jobs, tables or {})
+        failures = {name: failure for name, failure in endings.items() if failure}
+        if len(failures) == len(members):
+            name, failure = next(iter(failures.items()))
+            raise type(failure)(f"Every member failed. {name}: {failure}")
+        with atomic_write(folder / MEMBERS) as draft:
+            draft.write_text(json.dumps(endings, indent=2, default=str) + "\n")
+        comparison = Comparison(read_comparison(folder)[0], failures, folder)
+        _record(run, comparison)
+    return comparison
+
+
+def _train_members(
+    members: Sequence[Member], campaign: Campaign, jobs: int | None, tables: Mapping[str, Any]
+) -> dict[str, Failure | None]:
+    folder, logs = campaign.folder, campaign.folder / "logs"
+    failures: dict[str, Failure | None] = dict.fromkeys(member.folder_name for member in members)
+    waiting = [
+        Job(member.settings, folder / name, logs / f"{name}.log", tables, member.backbone)
+        for member, name in zip(members, failures, strict=True)
+        if not is_done(folder / name)
+    ]
+    if finished := len(members) - len(waiting):
+        log.info("%d of the %d members are finished already.", finished, len(members))
+    if waiting:
+        slots = plan_slots(members[0].settings.train, jobs, len(waiting))
+        log.info("Training %d members, %d at a time. Their logs are in %s.", len(waiting), len(slots), logs)
+        with closing(run_jobs(waiting, slots)) as endings:
+            for count, (job, failure) in enumerate(endings, finished + 1):
+                failures[job.folder.name] = failure
+                news = f"FAILED. {failure}" if failure else _score(campaign, job.folder)
+                log.info("[%d/%d] %s: %s", count, len(members), job.folder.name, news)
+    lacking = ForecastError(f"It has no {EVIDENCE}. See its log, and delete its folder to train it again.")
+    return {name: own or (None if (folder / name / EVIDENCE).exists() else lacking) for name, own in failures.items()}
+
+
+def _score(campaign: Campaign, folder: Path) -> str:
+    campaign.require_same_data(metrics := read_metrics(folder))
+    return f"MAE {number((metrics['test'] or metrics['validation'])['mae'], digits=4)} after {metrics['seconds']:.0f} s"
+
+
+def _record(run: "Run", comparison: Comparison) -> None:
+    board, failures, folder = comparison
+    write_tables([board.table.reset_index()], folder / LEADERBOARD)
+    header, *rows = ([f"&emsp;{cell}" for cell in row] for row in board.cells())  # the UI leaves no room between them
+    table = "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+    run.retry()
+    run.describe(f"{' '.join([board.verdict(), *board.findings()])}\n\n{table}")
+    run.set_tags({"leader": board.table.index[0], "failed_members": str(len(failures))})
+    run.log_metrics({f"mae/{name}": mae for name, mae in board.table.mae.items()})
+    run.log_path(folder / LEADERBOARD)
+    with best_effort("The report"):
+        from stforecast.reports.comparison import comparison_page  # Matplotlib is slow to load
+
+        record_page(run, comparison_page(board, {name: str(own) for name, own in failures.items()}), folder)

@@ -1,0 +1,92 @@
+"""Draw the report of a finished run or comparison from its folder alone."""
+
+from collections import defaultdict
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import TypeAdapter, ValidationError
+
+from stforecast.config.paths import user_path
+from stforecast.config.resolving import resolve
+from stforecast.config.searching import member_name, model_label
+from stforecast.data.names import require_names
+from stforecast.errors import InputError
+from stforecast.inference import storage
+from stforecast.reports.evidence import Evidence, RunRecord
+from stforecast.reports.leaderboard import Leaderboard, rank
+from stforecast.workflows.identity import terms_of
+from stforecast.workflows.run_folder import CONFIG, METRICS, MODEL
+from stforecast.workflows.run_record import EVIDENCE, REPORT, companions_of_evidence, read_metrics
+
+if TYPE_CHECKING:
+    from stforecast.reports.pages import Page
+
+MEMBERS = "members.json"  # of a comparison: each member's folder, with null or the cause of its failure
+_MEMBERS = TypeAdapter(dict[str, str | None])
+_OF_ONE_MEMBER = ("model.name", "train.seed", "graph.kind")
+
+
+def report(
+    folder: str | PathLike[str] | None = None, *, target: str | None = None, out: str | PathLike[str] | None = None
+) -> Path:
+    """Write the report of a run or a comparison, by default the latest under `runs/`, and return its path."""
+    source = user_path(folder) if folder else _latest()
+    path = user_path(out) if out else source / REPORT
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise InputError(f"--out {out}: name a file that ends in .html.")
+    _page(source, target).save(path)
+    return path
+
+
+def read_run(folder: Path) -> RunRecord:
+    evidence, parts = Evidence.load(folder / EVIDENCE, companions_of_evidence(folder)), storage.read(folder / MODEL)
+    return RunRecord(resolve(folder / CONFIG), parts.schema, parts.graph, read_metrics(folder), evidence)
+
+
+def read_comparison(folder: Path) -> tuple[Leaderboard, dict[str, str]]:
+    """The leaderboard, and why each member that is not in it failed."""
+    try:
+        members = _MEMBERS.validate_json((folder / MEMBERS).read_bytes())
+    except ValidationError:
+        members = {}
+    records = {name: read_run(folder / name) for name, cause in members.items() if cause is None}
+    if not records:
+        raise InputError(f"{folder / MEMBERS}: the file is damaged. Run the comparison again.")
+    runs, (first, *_) = defaultdict(list), records
+    for name, record in records.items():
+        if name != member_name(record.settings):
+            raise InputError(f"{folder / name} holds another member. Delete it, and run the comparison again.")
+        if _terms(record) != _terms(records[first]):
+            raise InputError(
+                f"{folder}: {first} and {name} had other data or settings. Delete the one that does not belong here, "
+                "and run the comparison again."
+            )
+        runs[model_label(record.settings)].append(record)
+    return rank(runs), {name: cause for name, cause in members.items() if cause}
+
+
+def _terms(record: RunRecord) -> tuple[object, ...]:
+    settings = terms_of(record.settings) | dict.fromkeys(_OF_ONE_MEMBER)
+    return settings, record.metrics["fingerprint"], record.evidence.origins.tolist()
+
+
+def _page(folder: Path, target: str | None) -> "Page":
+    from stforecast.reports.comparison import comparison_page  # Matplotlib is slow to load
+    from stforecast.reports.run import run_page
+
+    if (folder / MEMBERS).is_file():
+        if target:
+            raise InputError("A comparison is of its first target. Leave --target out, or name a member's folder.")
+        return comparison_page(*read_comparison(folder))
+    if not (folder / METRICS).is_file():
+        raise InputError(f"{folder}: there is no finished run or comparison here. Name the folder of one.")
+    record = read_run(folder)
+    (target,) = require_names(str(folder), "--target", [target or record.metrics["target"]], record.schema.targets)
+    return run_page(record, target)
+
+
+def _latest() -> Path:
+    if not (found := [*Path("runs").glob(f"*/{METRICS}"), *Path("runs").glob(f"*/{MEMBERS}")]):
+        raise InputError("There is no finished run under runs/. Train first, or name the folder of one.")
+    return max(found, key=lambda path: path.stat().st_mtime).parent

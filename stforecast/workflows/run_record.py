@@ -1,0 +1,151 @@
+"""Write a finished run to its folder and to MLflow. The model is safe on disk before any of this starts."""
+
+import json
+import logging
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stforecast.atomic import atomic_write
+from stforecast.config.model_names import is_custom
+from stforecast.config.resolving import resolve
+from stforecast.config.searching import model_label
+from stforecast.config.settings import Settings
+from stforecast.errors import InputError
+from stforecast.features.dataset import Examples
+from stforecast.features.schema import Schema
+from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.storage import MANIFEST
+from stforecast.reports.evidence import Diagnostics, RunRecord
+from stforecast.reports.wording import ahead, data_name, printable, skill
+from stforecast.workflows.run_folder import CONFIG, METRICS, MODEL
+
+if TYPE_CHECKING:
+    from stforecast.reports.pages import Page
+    from stforecast.tracking.runs import Run
+
+log = logging.getLogger(__name__)
+
+REPORT, EVIDENCE = "report.html", "evidence.npz"
+_DRAW = "STFORECAST_REPORT"  # 0 leaves the drawing to `stforecast report`
+_OF_A_BASELINE = ("mae", "mae_by_lead")
+_OF_THE_MODEL = (*_OF_A_BASELINE, "rmse", "mape", "pinball", "coverage", "width", "coverage_by_lead")
+
+
+def job_name(settings: Settings, schema: Schema) -> str:
+    """Like `temperature +3h vlinder`."""
+    targets = printable(schema.targets[0], 30) + f" and {len(schema.targets) - 1} more" * (len(schema.targets) > 1)
+    source = data_name(settings).partition(".")[0]  # which a wide table's variable is named after
+    return f"{targets} +{ahead(schema, schema.horizon)}" + f" {source}" * (source != schema.targets[0])
+
+
+def run_name(settings: Settings, forecaster: Forecaster) -> str:
+    return f"{model_label(settings)} seed {settings.train.seed} · {job_name(settings, forecaster.schema)}"
+
+
+def record_terms(run: "Run", terms: Mapping[str, Any], settings: Settings, examples: Examples) -> None:
+    """The settings that are in force, and the data."""
+    panel = examples.windows.panel
+    run.log_parameters({**terms, "data.fingerprint": examples.fingerprint, "data.shape": panel.values.shape})
+    profile = {"num_rows": len(panel), "num_elements": panel.values.size, "nodes": len(panel.nodes)}
+    span = {"start": panel.clock.label(0), "end": panel.clock.label(len(panel) - 1)}
+    run.log_dataset(data_name(settings), examples.fingerprint, settings.data.files[0], profile | span)
+
+
+def record_end(run: "Run", forecaster: Forecaster, folder: Path, diagnostics: Diagnostics | None = None) -> None:
+    """A resumed run may come here a second time. A trial has no `witness`, and gets neither report nor pyfunc."""
+    from stforecast.tracking.models import log_model
+
+    run.retry()
+    forecaster.metrics["mlflow_run_id"] = run.id
+    with atomic_write(folder / METRICS) as draft:
+        draft.write_text(json.dumps(_without_nan(forecaster.metrics), indent=2) + "\n")
+    run.log_curves(forecaster.metrics["history"])
+    if diagnostics and not is_custom(forecaster.schema.model.name):  # whose code we do not have
+        log_model(run, folder / MODEL, forecaster.schema)
+    else:
+        run.log_path(folder / MODEL)
+    run.log_metrics(_tracked(forecaster.metrics))
+    for part in (CONFIG, METRICS):
+        run.log_path(folder / part)
+    if diagnostics:
+        with best_effort("The report"):
+            _record_report(run, forecaster, folder, diagnostics)
+
+
+@contextmanager
+def best_effort(extra: str) -> Iterator[None]:
+    """For what comes after the results, and must not take them with it."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("%s could not be made (%s: %s). The results are safe.", extra, type(error).__name__, error)
+
+
+def _record_report(run: "Run", forecaster: Forecaster, folder: Path, diagnostics: Diagnostics) -> None:
+    evidence, schema = diagnostics.evidence(), forecaster.schema
+    evidence.save(folder / EVIDENCE, companions_of_evidence(folder))
+    if os.environ.get(_DRAW) == "0":
+        return
+
+    from stforecast.reports.run import run_page  # Matplotlib is slow to load
+
+    record = RunRecord(resolve(folder / CONFIG), schema, forecaster.graph, forecaster.metrics, evidence)
+    page = run_page(record, schema.targets[0])
+    record_page(run, page, folder)
+    run.describe(f"{page.verdict} The artifact `{REPORT}` has the rest.")
+
+
+def companions_of_evidence(folder: Path) -> list[Path]:
+    return [folder / METRICS, folder / CONFIG, folder / MODEL / MANIFEST]
+
+
+def record_page(run: "Run", page: "Page", folder: Path) -> None:
+    page.save(folder / REPORT)
+    run.log_path(folder / REPORT)
+    run.log_files({f"{name}.svg": svg for name, svg in page.figures.items()}, "figures")
+
+
+def _tracked(metrics: dict[str, Any]) -> dict[str, float | list[float]]:
+    """`test/mae`, `test/persistence/mae` and so on. Targets after the first put their name after the split's.
+
+    MLflow draws a chart for every name, so the rarer scores are left to metrics.json.
+    """
+    names: dict[str, float | list[float]] = {}
+    for split, targets in metrics["splits"].items():
+        for target, everyone in targets.items():
+            prefix = split if target == metrics["target"] else f"{split}/{target.replace('/', '_')}"
+            for owner, scores in everyone.items():
+                path, wanted = (prefix, _OF_THE_MODEL) if owner == "model" else (f"{prefix}/{owner}", _OF_A_BASELINE)
+                names |= {f"{path}/{name}": scores[name] for name in wanted if name in scores}
+        everyone = targets[metrics["target"]]
+        names[f"{split}/skill"] = skill(everyone["model"]["mae"], everyone["persistence"]["mae"])
+    return names | {"cost/parameters": metrics["parameters"], "cost/seconds": metrics["seconds"]}
+
+
+def read_metrics(folder: Path) -> dict[str, Any]:
+    """As `Forecaster.metrics` had them."""
+    with suppress(OSError, ValueError, TypeError):
+        if "steps" in (metrics := _with_nan(json.loads((folder / METRICS).read_bytes()))):
+            return metrics
+    raise InputError(f"{folder / METRICS}: the file is missing or damaged. Copy the run again, or train again.")
+
+
+def _without_nan(value: Any) -> Any:
+    """JSON has no NaN, so a score of nothing is null."""
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _with_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: item if key == "test" and item is None else _with_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_nan(item) for item in value]
+    return math.nan if value is None else value

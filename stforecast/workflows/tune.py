@@ -1,0 +1,233 @@
+"""Search for better settings with Optuna, on the validation period alone."""
+
+import gc
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import optuna
+import pandas as pd
+from optuna.trial import FrozenTrial, TrialState
+
+from stforecast.atomic import atomic_write
+from stforecast.config.own_backbone import Backbone, name_and_backbone, require_backbone
+from stforecast.config.paths import user_path
+from stforecast.config.resolving import resolve_call, settings_from_flags, to_yaml
+from stforecast.config.searching import Space, Span, changed, search_space
+from stforecast.config.settings import Settings
+from stforecast.data.sources import Source
+from stforecast.errors import ForecastError, InputError, WriteError
+from stforecast.inference.writers import write_tables
+from stforecast.tracking.store import nested_in, select, sqlite_uri
+from stforecast.training.hardware import choose_device
+from stforecast.workflows.campaign import Campaign, open_campaign
+from stforecast.workflows.train import run_training
+
+log = logging.getLogger(__name__)
+
+BEST, TRIALS, STUDY = "best.yaml", "trials.csv", "study.db"
+_SCORE = "val/loss"  # of every target and every quantile, where an MAE is of one
+_RANDOM_TRIALS = 6
+_TRIALS_BEFORE_PRUNING = 3
+_STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
+
+
+class Tuning(NamedTuple):
+    best: dict[str, Any]  # the searched settings, under their dotted names
+    trials: pd.DataFrame  # best first
+    config: Path  # all settings, for `train`
+
+
+def tune(
+    data: Source | Sequence[Source] | None = None,
+    *,
+    trials: int = 20,
+    search: Mapping[str, Any] | None = None,
+    nodes: Source | None = None,
+    edges: Source | None = None,
+    target: str | Sequence[str] | None = None,
+    horizon: str | int | None = None,
+    history: str | int | None = None,
+    model: str | Backbone | None = None,
+    seed: int | None = None,
+    devices: int | None = None,
+    out: str | PathLike[str] | None = None,
+    resume: bool = False,
+    config: str | PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Tuning:
+    """As `stforecast tune` does. `search` is like {"model.hidden": [16, 32], "model.dropout": "0..0.4"}."""
+    name, backbone = name_and_backbone(model)
+    flags = settings_from_flags(data, nodes, edges, target, horizon, history, name, seed, devices)
+    resolved, tables = resolve_call(flags, config, settings)
+    space = search_space(resolved, search or {}, fixed=settings or {})
+    return run_tuning(resolved, space, trials, user_path(out) if out else None, backbone, resume, tables)
+
+
+def run_tuning(
+    settings: Settings,
+    space: Space,
+    trials: int,
+    out: Path | None,
+    backbone: Backbone | None = None,
+    resume: bool = False,
+    tables: Mapping[str, Any] | None = None,
+) -> Tuning:
+    """`trials` counts those of earlier calls too."""
+    if trials < 1:
+        raise InputError("A search needs a trial at least, like --trials 20.")
+    choose_device(settings.train)
+    require_backbone(settings.model.name, backbone)
+    searched = {
+        f"search.{key}": f"{own.low}..{own.high}" if isinstance(own, Span) else own for key, own in space.items()
+    }
+    fresh = ["trial-*"] if backbone and not resume else []
+    with (
+        open_campaign("tune", settings, tables or {}, out, searched, fresh) as campaign,
+        _quiet("optuna", logging.ERROR),
+    ):
+        study = _open_study(campaign.folder / STUDY, campaign.key)
+        if finished := len(_ended(study)):
+            log.info("%d trials are finished already.", finished)
+        for number in range(finished + 1, trials + 1):
+            trial = _ask(study, number, campaign.settings, space)
+            news = _try(study, trial, number, settings, campaign, tables, backbone)
+            log.info("[%d/%d] %s: %s", number, trials, _spelled(trial.params), news)
+            _save(study, settings, campaign.folder)
+            gc.collect()  # a finished trainer is in cycles, and holds a copy of the data
+        tuning = _save(study, settings, campaign.folder)
+        if tuning is None:
+            first = _ended(study)[0].user_attrs
+            (campaign.folder / STUDY).unlink()  # so that the same command tries again, once the cause is mended
+            raise (InputError if first["is_input"] else ForecastError)(f"No trial has finished. {first['cause']}")
+        campaign.run.retry()
+        campaign.run.describe(f"Trial {tuning.trials.index[0]} is the best: `{_spelled(tuning.best)}`.")
+        campaign.run.log_metrics({"tune/best_loss": tuning.trials.loss.sort_index().cummin().ffill().tolist()})
+        for name in (BEST, TRIALS):
+            campaign.run.log_path(campaign.folder / name)
+    return tuning
+
+
+def _open_study(path: Path, name: str) -> optuna.Study:
+    if not path.exists():
+        with atomic_write(path) as draft:  # one that was killed while its tables were made would never open
+            optuna.create_study(storage=sqlite_uri(draft), study_name=name)
+    if select(path, "SELECT study_name, (SELECT * FROM pragma_quick_check) FROM studies") != [(name, "ok")]:
+        raise InputError(f"{path}: the file is damaged, or is of another search. Restore it, or move it away.")
+    study = optuna.load_study(storage=sqlite_uri(path), study_name=name)
+    for trial in study.get_trials(states=[TrialState.RUNNING]):  # the folder is ours alone, so its process is gone
+        study.tell(trial.number, state=TrialState.FAIL)
+    return study
+
+
+def _ended(study: optuna.Study) -> list[FrozenTrial]:
+    """An interrupted trial does not count: it is asked for again."""
+    trials = study.get_trials(states=list(_STATES))
+    return [trial for trial in trials if trial.state != TrialState.FAIL or "cause" in trial.user_attrs]
+
+
+def _ask(study: optuna.Study, number: int, settings: Settings, space: Space) -> optuna.Trial:
+    """The same past gives the same settings, so an interrupted trial goes on from its checkpoint."""
+    seed = (settings.train.seed * 10_007 + number) % 2**32
+    study.sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
+    longest = max((trial.last_step or 0 for trial in _ended(study)), default=0)
+    study.pruner = optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, n_warmup_steps=longest // 3)
+    if number == 1 and not study.get_trials(states=[TrialState.WAITING]):
+        given = settings.flat()  # come first, so that the search cannot end on anything worse
+        study.enqueue_trial({key: given[key] for key, own in space.items() if _holds(own, given[key])})
+    return study.ask({key: _distribution(own) for key, own in space.items()})
+
+
+def _holds(choices: Span | list[Any], value: Any) -> bool:
+    if isinstance(choices, Span):
+        return isinstance(value, int | float) and choices.low <= value <= choices.high
+    return value in choices
+
+
+def _distribution(choices: Span | list[Any]) -> optuna.distributions.BaseDistribution:
+    if not isinstance(choices, Span):
+        return optuna.distributions.CategoricalDistribution(choices)
+    if isinstance(choices.low, int):
+        return optuna.distributions.IntDistribution(choices.low, int(choices.high), choices.is_logarithmic)
+    return optuna.distributions.FloatDistribution(choices.low, choices.high, choices.is_logarithmic)
+
+
+def _try(
+    study: optuna.Study,
+    trial: optuna.Trial,
+    number: int,
+    settings: Settings,
+    campaign: Campaign,
+    tables: Mapping[str, Any] | None,
+    backbone: Backbone | None,
+) -> str:
+    from stforecast.tracking.runs import Pruned
+
+    def watch(scores: dict[str, float], step: int) -> None:
+        trial.report(scores[_SCORE], step)
+        if trial.should_prune():
+            raise Pruned(f"pruned at step {step}")
+
+    trial.set_user_attr("number", number)
+    try:
+        with nested_in(campaign.run.id, f"trial {number} · "), _quiet("stforecast", logging.ERROR):
+            own, folder = changed(settings, trial.params), campaign.folder / f"trial-{number:03}"
+            metrics = run_training(own, folder, tables, backbone, resume=True, watch=watch, is_trial=True).metrics
+    except Pruned as pruned:
+        study.tell(trial, state=TrialState.PRUNED)
+        return str(pruned)
+    except WriteError:  # no fault of these settings
+        raise
+    except (InputError, ForecastError) as error:
+        trial.set_user_attr("cause", str(error))
+        trial.set_user_attr("is_input", isinstance(error, InputError))
+        study.tell(trial, state=TrialState.FAIL)
+        return f"FAILED. {error}"
+    campaign.require_same_data(metrics)
+    loss, mae = min(scores[_SCORE] for scores in metrics["history"]), metrics["validation"]["mae"]
+    trial.set_user_attr("mae", mae)
+    study.tell(trial, loss)
+    return f"loss {loss:.4g}, MAE {mae:.4g}" + " (the best so far)" * (study.best_trial.number == trial.number)
+
+
+def _save(study: optuna.Study, settings: Settings, folder: Path) -> Tuning | None:
+    if not study.get_trials(states=[TrialState.COMPLETE]):
+        return None
+    rows = [
+        {
+            "trial": trial.user_attrs["number"],
+            "state": _STATES[trial.state],
+            "loss": trial.value if trial.state == TrialState.COMPLETE else math.nan,
+            "mae": trial.user_attrs.get("mae", math.nan),
+            **trial.params,
+        }
+        for trial in _ended(study)
+    ]
+    trials = pd.DataFrame(rows).sort_values(["loss", "trial"]).set_index("trial")
+    write_tables([trials.reset_index()], folder / TRIALS)
+    with atomic_write(folder / BEST) as draft:
+        draft.write_text(to_yaml(changed(settings, study.best_params)), encoding="utf-8")
+    return Tuning(study.best_params, trials, folder / BEST)
+
+
+def _spelled(chosen: Mapping[str, Any]) -> str:
+    return " ".join(
+        f"{key.partition('.')[2]}={f'{value:.3g}' if isinstance(value, float) else value}"
+        for key, value in chosen.items()
+    )
+
+
+@contextmanager
+def _quiet(name: str, level: int) -> Iterator[None]:
+    """Every trial would repeat the notices about the data."""
+    logger = logging.getLogger(name)
+    earlier = logger.level
+    logger.setLevel(level)
+    try:
+        yield
+    finally:
+        logger.setLevel(earlier)

@@ -1,0 +1,92 @@
+"""Models that an earlier version saved must open, and forecast what they did then.
+
+If a change fails these tests, raise `storage.FORMAT` and migrate the older format. Never save these models again.
+"""
+
+import hashlib
+import json
+import shutil
+import tarfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import stforecast
+from stforecast import InputError
+from stforecast.inference.storage import FORMAT
+
+STORED = Path(__file__).parents[1] / "stored"
+FOLDERS = [STORED / f"format-{number}" for number in range(1, FORMAT + 1)]
+
+
+def variants_of(folder):
+    with tarfile.open(folder / "variants.tar.xz") as archive:
+        return [Path(name).parent.name for name in archive.getnames() if name.endswith("forecast.csv")]
+
+
+def assert_forecasts_as_it_did(folder, fresh):
+    model = stforecast.load(folder / "model")
+    table = model.forecast_at(model.read(fresh)).to_frame()
+    expected = pd.read_csv(folder / "forecast.csv", dtype={"node": str})
+    assert [time.isoformat() for time in table.time] == expected.time.tolist()
+    assert table[["node", "variable"]].values.tolist() == expected[["node", "variable"]].values.tolist()
+    np.testing.assert_allclose(table.loc[:, "forecast":], expected.loc[:, "forecast":], atol=4e-3)
+
+
+@pytest.fixture
+def copied(tmp_path):
+    return shutil.copytree(FOLDERS[-1], tmp_path / "copy")
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_the_default_model_forecasts_as_it_did(folder):
+    assert_forecasts_as_it_did(folder, folder / "fresh.csv")
+
+
+@pytest.mark.parametrize(("folder", "name"), [(folder, name) for folder in FOLDERS for name in variants_of(folder)])
+def test_every_other_model_forecasts_as_it_did(folder, name, tmp_path):
+    if name.startswith("pygt") and not find_spec("torch_geometric_temporal"):
+        pytest.skip("needs PyG Temporal")
+    shutil.unpack_archive(folder / "variants.tar.xz", tmp_path, filter="data")
+    assert_forecasts_as_it_did(tmp_path / name, tmp_path / "fresh.nc")
+
+
+def test_the_stored_model_has_every_part():
+    model = stforecast.load(FOLDERS[0] / "model")
+    fitted, calendar = model.statistics, model.statistics.calendar
+    assert len(model.network) == 2 and model.leaders.nodes.size and fitted.statics.size
+    assert calendar.seasons and calendar.yearly and calendar.holidays and calendar.kinds > 1
+    assert fitted.profile.drifts.any() and fitted.scaler.is_angle.any() and 100 in fitted.scaler.ceiling
+    assert np.ptp(fitted.units) > 0.5 and np.ptp(model.calibration.stretch) > 0.1
+
+
+def test_the_present_format_is_what_is_saved_now(copied):
+    stforecast.load(copied / "model").save(copied / "again")
+    before, now = (json.loads((copied / name / "forecaster.json").read_bytes()) for name in ("model", "again"))
+    assert now == before  # its checksum covers the arrays
+
+
+def test_windows_line_endings_do_no_harm(copied):
+    for path in (copied / "model" / "forecaster.json", copied / "fresh.csv"):
+        path.write_text(path.read_text("utf-8"), "utf-8", newline="\r\n")
+    assert_forecasts_as_it_did(copied, copied / "fresh.csv")
+
+
+def test_a_newer_format_is_refused_by_name_whatever_else_it_holds(tmp_path):
+    (tmp_path / "forecaster.json").write_text(json.dumps({"format": FORMAT + 1}))
+    with pytest.raises(InputError, match=f"has format {FORMAT + 1}, .* up to format {FORMAT}. Upgrade"):
+        stforecast.load(tmp_path)
+
+
+def test_a_model_that_a_later_version_added_is_named_and_not_called_damaged(copied):
+    path = copied / "model" / "forecaster.json"
+    manifest = json.loads(path.read_bytes())
+    del manifest["sha256"]
+    manifest["schema"]["model"]["name"] = "gcrn3"
+    content = json.dumps(manifest, sort_keys=True).encode() + path.with_name("arrays.safetensors").read_bytes()
+    path.write_text(json.dumps(manifest | {"sha256": hashlib.sha256(content).hexdigest()}))
+    with pytest.raises(InputError, match=r"model\.name = 'gcrn3'.* Upgrade"):
+        stforecast.load(copied)

@@ -1,0 +1,65 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from helpers import long_table
+
+from stforecast.cli.inspection import print_inspection
+from stforecast.workflows.inspect import inspect
+
+
+@pytest.fixture(scope="module")
+def speeds():
+    """A's readings have a sentinel, B freezes, D is dead, and all are out for half an hour."""
+    values = np.random.default_rng(0).uniform(40, 90, (600, 4)).round(1)
+    values[[10, 20, 30], 0], values[200:260, 1], values[:, 3], values[100:106] = -999, 55.5, np.nan, np.nan
+    return values
+
+
+@pytest.fixture(scope="module")
+def found(speeds):
+    edges = pd.DataFrame({"source": [*"AB"], "target": [*"BC"]})
+    return inspect(long_table("ABCD", **{"speed (km/h)": speeds}), edges=edges)
+
+
+def test_the_clock_and_its_gaps(found):
+    clock = [found[key] for key in ("nodes", "steps", "step_seconds", "start", "end")]
+    assert clock == [4, 600, 300, "2024-03-01T00:00:00", "2024-03-03T01:55:00"]
+    assert found["gaps"] == {"count": 1, "steps": 6, "longest": [{"start": "2024-03-01T08:20:00", "steps": 6}]}
+
+
+def test_frozen_readings_are_counted_as_observed_and_sentinels_are_not(found, speeds):
+    about = found["variables"]["speed"]
+    assert (about["observed"], about["unit"]) == (3 * 594 - 3, "km/h")
+    assert about["mean"] == pytest.approx(speeds[speeds > 0].mean())
+    assert (about["sentinels"], about["frozen"], found["dead_nodes"]) == ({"-999": 3}, {"B": 60}, ["D"])
+
+
+def test_the_graphs_degrees_and_components(found):
+    graph = found["graph"]
+    assert (graph["links"], graph["components"], graph["isolated"]) == (2, 2, ["D"])
+    assert graph["degree"] == {"min": 0, "median": 1, "max": 2}
+
+
+def test_the_faults_are_told_in_words(found, capsys):
+    print_inspection(found | {"next": "stforecast train"})
+    text = capsys.readouterr().out
+    assert all(fact in text for fact in ("-999 occurs 3 times", "60 frozen readings, at 'B'", "6 empty steps"))
+
+
+def test_the_command_prints_json_and_what_to_run_next_without_loading_torch(tmp_path, readings):
+    readings.to_csv(tmp_path / "my data.csv", index=False)
+    command = [sys.executable, "-X", "importtime", "-m", "stforecast", "inspect", "my data.csv", "--json"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)["next"].endswith("train 'my data.csv' --target temp --horizon 1h")
+    assert not {"torch", "xarray", "mlflow"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_a_target_may_name_all_levels_of_a_field():
+    axes = {"time": pd.date_range("2024", periods=30), "level": [500, 850], "station": ["A", "B"]}
+    field = xr.DataArray(np.arange(120.0).reshape(30, 2, 2), axes, name="t")
+    assert inspect(field, settings={"data.targets": "T"})["suggested"]["target"] == "t_500"
