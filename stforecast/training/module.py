@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from stforecast.errors import ForecastError, Stopped
 from stforecast.training.checkpoints import Checkpoints, State, Weights
-from stforecast.training.distributed.parameters import ProcessGroup
+from stforecast.training.distributed.group import ProcessGroup
 from stforecast.training.distributed.step_exchange import StepExchange
 from stforecast.training.optimizers import build_optimizer
 from stforecast.training.plan import Plan
