@@ -82,10 +82,10 @@ def test_a_failure_in_another_process_ends_the_run_with_its_cause(readings):
     class Faulty(torch.nn.Module):
         def __init__(self, spec):
             super().__init__()
-            self.chief = os.getpid()
+            self.rank_zero_pid = os.getpid()
 
         def forward(self, x):
-            if os.getpid() != self.chief:
+            if os.getpid() != self.rank_zero_pid:
                 raise ValueError("a broken card")
             return x[:, -1, :, :8]
 
@@ -104,7 +104,7 @@ def test_large_arrays_are_mapped_and_not_copied(tmp_path):
 
 def test_a_temporary_folder_that_takes_no_copy_of_the_data_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
-    monkeypatch.setattr(ProcessGroup, "wait_for_all", lambda _: None)
+    monkeypatch.setattr(ProcessGroup, "barrier", lambda _: None)
     with pytest.raises(ForecastError, match=r"gone: .* Set TMPDIR"):
         share(ProcessGroup(Ranks(size=2), torch.device("cpu")), "a feed")
 
@@ -126,7 +126,7 @@ def test_the_others_end_well_where_the_run_is_finished_whatever_lies_in_the_work
         assert other.wait(60) == 0
 
 
-def test_srun_gives_each_task_its_place(monkeypatch):
+def test_srun_gives_each_task_its_ranks(monkeypatch):
     job = {"STEP_NUM_TASKS": "8", "PROCID": "5", "LOCALID": "1", "NODEID": "2", "NODELIST": "gpu[03-06]"}
     monkeypatch.setattr(os, "environ", {f"SLURM_{name}": value for name, value in job.items()})
     assert ProcessGroup.assemble(TrainSettings(device="cpu")).ranks == Ranks(rank=5, size=8, local_rank=1, machine=2)

@@ -1,4 +1,4 @@
-"""The processes that train one model together. A lone process is a team too."""
+"""The process group: the processes that train one model together, which may be only one."""
 
 import os
 import pickle
@@ -20,11 +20,11 @@ from stforecast.training.hardware import choose_device, require_gpus
 from stforecast.training.plan import batch_size_for
 
 _LAUNCHERS_ADDRESS = "env://"
-_LONGEST_WAIT = timedelta(hours=1)  # the others wait while the chief reads, and NCCL would give up in ten minutes
+_LONGEST_WAIT = timedelta(hours=1)  # the others wait while rank 0 reads, and NCCL would give up in ten minutes
 
 
 class ProcessGroup:
-    """Rank 0 is the chief, which alone reads the data, writes files and talks to MLflow."""
+    """One process's view of its group. Rank 0 alone reads the data, writes files and talks to MLflow."""
 
     def __init__(self, ranks: Ranks, device: torch.device, address: str = _LAUNCHERS_ADDRESS) -> None:
         self.ranks, self.device, self._address = ranks, device, address
@@ -33,7 +33,7 @@ class ProcessGroup:
 
     @classmethod
     def assemble(cls, settings: TrainSettings) -> Self:
-        """Take the place that torchrun or srun gave this process, or else start `train.devices` − 1 others."""
+        """The group that torchrun or srun started, or else a new one with `train.devices` − 1 workers."""
         given, kind = launched_ranks(settings.devices), choose_device(settings)
         ranks, gpus = given or Ranks(size=settings.devices), torch.cuda.device_count()
         ranks.require_rows(batch_size_for(settings, nodes=1))  # the largest that any data would get
@@ -47,8 +47,8 @@ class ProcessGroup:
         return group
 
     def __enter__(self) -> Self:
-        if self._address == _LAUNCHERS_ADDRESS:  # meet now, so that gloo tells the others if the chief gives up
-            self.wait_for_all()
+        if self._address == _LAUNCHERS_ADDRESS:  # connect now, so that gloo tells the others if rank 0 fails
+            self.barrier()
         return self
 
     def __exit__(self, *raised: Any) -> None:
@@ -62,43 +62,43 @@ class ProcessGroup:
         return self.ranks.rank == 0
 
     def gather(self, own: Any) -> list[Any]:
-        """What each process has, by rank."""
+        """Every process's `own` value, in the order of their ranks."""
         if self.ranks.size == 1:
             return [own]
         everyone = [None] * self.ranks.size
         with self.explaining_deaths():
-            self._meet()
+            self._connect()
             distributed.all_gather_object(everyone, own)
         return everyone
 
     def broadcast(self, content: Any = None) -> Any:
-        """The chief's `content`. cloudpickle also carries a backbone that is defined in a script or a notebook."""
+        """Rank 0's `content`. cloudpickle also carries a backbone that is defined in a script or a notebook."""
         if self.ranks.size == 1:
             return content
         sent = [cloudpickle.dumps(content)]
         with self.explaining_deaths():
-            self._meet()
+            self._connect()
             distributed.broadcast_object_list(sent, src=0)
         return content if self.is_rank_zero else pickle.loads(sent[0])
 
-    def wait_for_all(self) -> None:
+    def barrier(self) -> None:
         self.gather(None)
 
     @contextmanager
     def explaining_deaths(self) -> Iterator[None]:
-        """When another process ends, torch reports only a closed connection."""
+        """Raise the cause of another rank's failure, of which torch reports only a closed connection."""
         try:
             yield
         except RuntimeError as error:
             is_loss = isinstance(error, distributed.DistError) or "gloo" in str(error).casefold()
             if isinstance(error, ForecastError) or not is_loss:
                 raise
-            cause = self._workers and self._workers.failure(patience=5)
+            cause = self._workers and self._workers.failure(timeout=5)
             raise ForecastError(
                 cause or f"Another process of this run has ended or cannot be reached: {error}"
             ) from None
 
-    def _meet(self) -> None:
+    def _connect(self) -> None:
         if distributed.is_initialized():
             return
         if self._workers:
@@ -119,7 +119,7 @@ class ProcessGroup:
 
 @contextmanager
 def _on_loopback() -> Iterator[None]:
-    """The processes of one machine have no reason to listen to the network."""
+    """Bind gloo and NCCL to loopback, since the processes of one machine need no network."""
     loopback = next((name for _, name in socket.if_nameindex() if name in ("lo", "lo0")), None)
     unset = [name for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if loopback and name not in os.environ]
     os.environ.update(dict.fromkeys(unset, loopback or ""))

@@ -1,4 +1,4 @@
-"""A process's place among those of its run, which torchrun or srun may have given it."""
+"""A process's ranks, as torchrun or srun sets them in the environment."""
 
 import os
 from typing import NamedTuple
@@ -36,7 +36,7 @@ def _torchrun_ranks() -> Ranks | None:
 
 
 def _srun_ranks() -> Ranks | None:
-    """Also sets the address to meet at, as torchrun does."""
+    """The ranks of a SLURM task. This also sets the rendezvous address, as torchrun does."""
     size = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
     if size == 1:
         return None

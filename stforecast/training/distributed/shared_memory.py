@@ -1,4 +1,4 @@
-"""Hand the chief's data to its team, with one memory-mapped copy of the large arrays on each machine."""
+"""Send rank 0's data to the other ranks, with one memory-mapped copy of the large arrays on each machine."""
 
 import mmap
 import pickle
@@ -17,17 +17,17 @@ _BYTES_SENT_AT_ONCE = 32 << 20
 
 
 class Payload(NamedTuple):
-    """Passed only between the processes of one run, and never stored."""
+    """A pickle without its large arrays. It passes only between the processes of one run, and is never stored."""
 
     pickled: bytes
     spans: list[tuple[int, int]]  # of the large arrays, in their file
 
 
 def share(group: ProcessGroup, content: Any = None) -> Any:
-    """The chief's `content`. Even the chief gets the shared copy, and can let its own go."""
+    """Rank 0's `content`. Rank 0 too gets the shared copy, and can let its own go."""
     if group.ranks.size == 1:
         return content
-    group.wait_for_all()  # so that the files below last only a moment
+    group.barrier()  # so that the files below last only a moment
     try:
         with TemporaryDirectory(prefix="stforecast-") as scratch:
             own = Path(scratch, "arrays")
@@ -36,7 +36,7 @@ def share(group: ProcessGroup, content: Any = None) -> Any:
             if len(files) > 1:
                 _send_to_other_machines(group, own)
             content = unpack(payload, files[group.ranks.machine])
-            group.wait_for_all()
+            group.barrier()
     except OSError as error:
         raise WriteError(
             f"{gettempdir()}: the processes' copy of the data could not be written ({error.strerror}). "
@@ -74,4 +74,4 @@ def _send_to_other_machines(group: ProcessGroup, own: Path) -> None:
         while piece := group.broadcast(file.read(_BYTES_SENT_AT_ONCE) if group.is_rank_zero else None):
             if not group.is_rank_zero and not group.ranks.local_rank:
                 file.write(piece)
-    group.wait_for_all()
+    group.barrier()

@@ -16,7 +16,7 @@ _IDLE_SHARE = 0.1  # of a GPU's memory and of its time
 
 
 def plan_slots(settings: TrainSettings, jobs: int | None, trainings: int) -> list[dict[str, str]]:
-    """The environment of each process. Threads that outnumber the cores would slow each other tenfold."""
+    """The environment variables of each worker. Threads that outnumber the cores would slow each other tenfold."""
     cores, each = torch.get_num_threads(), settings.devices
     if choose_device(settings) == "cuda":
         require_gpus(each)
@@ -33,7 +33,7 @@ def plan_slots(settings: TrainSettings, jobs: int | None, trainings: int) -> lis
 
 
 def _busy_and_free_gpus() -> tuple[list[str], list[str]]:
-    """The least loaded first, as CUDA_VISIBLE_DEVICES names them."""
+    """The busy and the free GPUs, as CUDA_VISIBLE_DEVICES names them, each with the least loaded first."""
     count, loads = torch.cuda.device_count(), _loads()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = [name.strip() for name in visible.split(",")][:count] if visible else list(map(str, range(count)))
@@ -43,7 +43,7 @@ def _busy_and_free_gpus() -> tuple[list[str], list[str]]:
 
 
 def _loads() -> dict[str, float]:
-    """Asking torch would itself take memory on every GPU. One that does not tell is taken to be free."""
+    """The load from 0 to 1 of each GPU that reports one, by UUID. Asking torch would take memory on every GPU."""
     query = ["nvidia-smi", "--query-gpu=uuid,memory.used,memory.total,utilization.gpu", "--format=csv,noheader,nounits"]
     try:
         rows = [line.split(", ") for line in subprocess.check_output(query, text=True, timeout=20).splitlines()]

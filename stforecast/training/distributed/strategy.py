@@ -1,4 +1,4 @@
-"""How Lightning is told of a process group that exists already."""
+"""Lightning's options for a process group that exists already."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from pytorch_lightning.strategies import DDPStrategy
 from stforecast.training.distributed.group import ProcessGroup
 
 
-class _OwnMachine(LightningEnvironment):
-    """An environment in which each process passes for a machine with one device, so machines may differ in size."""
+class _OneDevicePerNode(LightningEnvironment):
+    """An environment in which each process counts as a machine with one device, so machines may differ in size."""
 
     def __init__(self, group: ProcessGroup) -> None:
         super().__init__()
@@ -34,5 +34,5 @@ def trainer_options(group: ProcessGroup) -> dict[str, Any]:
         "num_nodes": group.ranks.size,
         # Buffers never change, and static_graph lets a backbone have weights that it does not use.
         "strategy": DDPStrategy(broadcast_buffers=False, static_graph=True) if group.ranks.size > 1 else "auto",
-        "plugins": [_OwnMachine(group)],
+        "plugins": [_OneDevicePerNode(group)],
     }

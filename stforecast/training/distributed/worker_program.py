@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stforecast.errors import Stopped
 from stforecast.training.distributed.children import when_parent_leaves
-from stforecast.training.distributed.workers import cause_file, meeting_address, ready_file
+from stforecast.training.distributed.workers import cause_file, ready_file, rendezvous_address
 from stforecast.training.signals import Signals
 
 
@@ -16,7 +16,7 @@ def main(folder: Path, device_kind: str, size: int, rank: int) -> int:
     when_parent_leaves(lambda: _tidy_up_and_exit(folder))
     try:
         with Signals() as signals:  # before torch, which takes seconds to load
-            gc.disable()  # looking for cycles among all that loads would keep the chief waiting over a second
+            gc.disable()  # looking for cycles among all that loads would keep rank 0 waiting over a second
             import torch
 
             from stforecast.training.distributed.group import ProcessGroup
@@ -27,11 +27,11 @@ def main(folder: Path, device_kind: str, size: int, rank: int) -> int:
             gc.enable()
             device = torch.device(f"cuda:{rank}" if device_kind == "cuda" else "cpu")
             ready_file(folder, rank).touch()
-            with ProcessGroup(Ranks(rank, size, rank), device, meeting_address(folder)) as group:
+            with ProcessGroup(Ranks(rank, size, rank), device, rendezvous_address(folder)) as group:
                 assist(group, signals)
     except Stopped as stop:
         return stop.status
-    except Exception as error:  # the chief tells it, unless it has a cause of its own
+    except Exception as error:  # rank 0 reports it, unless it has a cause of its own
         cause_file(folder, rank).write_text(str(error) or type(error).__name__)
         return 1
     return 0
@@ -45,4 +45,4 @@ def _tidy_up_and_exit(folder: Path) -> None:
 if __name__ == "__main__":
     status = main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))
     sys.stdout.flush()
-    os._exit(status)  # the chief is waiting, and torch takes a second to unload
+    os._exit(status)  # rank 0 is waiting, and torch takes a second to unload

@@ -23,12 +23,12 @@ _POLL_SECONDS = 0.02
 
 
 class Workers:
-    """They meet through a file, which needs no port."""
+    """The processes of ranks 1 and up. Their rendezvous is a file, which needs no port."""
 
     def __init__(self, size: int, device_kind: str) -> None:
         self._scratch = TemporaryDirectory(prefix="stforecast-", ignore_cleanup_errors=True)
         self._folder, self._ended = Path(self._scratch.name), threading.Event()
-        self.address = meeting_address(self._folder)
+        self.address = rendezvous_address(self._folder)
         program = ["-m", "stforecast.training.distributed.worker_program", self._scratch.name, device_kind, str(size)]
         self._processes = {rank: start_child([*program, str(rank)]) for rank in range(1, size)}
 
@@ -51,9 +51,9 @@ class Workers:
                 raise ForecastError(cause)
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def failure(self, patience: float) -> str | None:
-        """Why a process has failed, if one does within `patience` seconds."""
-        deadline = time.monotonic() + patience
+    def failure(self, timeout: float) -> str | None:
+        """Why a process has failed, if one does within `timeout` seconds."""
+        deadline = time.monotonic() + timeout
         while True:
             for rank, process in self._processes.items():
                 if status := process.poll():
@@ -65,15 +65,15 @@ class Workers:
             time.sleep(_POLL_SECONDS)
 
     def _watch(self) -> None:
-        """NCCL, unlike gloo, would wait many minutes for a process that has gone."""
+        """Exit if a worker has failed. NCCL, unlike gloo, would wait many minutes for it."""
         while not self._ended.wait(1):
             if (cause := self.failure(0)) and not self._ended.wait(3 * _GRACE_SECONDS):
                 log.error("Error: %s", cause)
                 os._exit(1)
 
 
-def meeting_address(folder: Path) -> str:
-    return f"file://{folder / 'meeting'}"
+def rendezvous_address(folder: Path) -> str:
+    return f"file://{folder / 'rendezvous'}"
 
 
 def ready_file(folder: Path, rank: int) -> Path:
