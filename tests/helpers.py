@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 
 import stforecast
-from stforecast.config.resolving import resolve
+from stforecast.config.overrides import resolve
 from stforecast.data.readings import read_panel
 from stforecast.data.sensor_data import read_sources
 from stforecast.features.preparation import prepare

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from stforecast.config.model_names import MODELS
-from stforecast.config.resolving import resolve
+from stforecast.config.overrides import resolve
 from stforecast.models.baselines import BASELINES
 
 PAPER = Path(__file__).parents[1] / "configs" / "paper.yaml"

@@ -24,10 +24,10 @@ from typer.main import get_command
 import stforecast
 from stforecast.cli.commands import app
 from stforecast.config.model_names import MODELS
-from stforecast.config.resolving import parse_assignments, resolve
+from stforecast.config.overrides import parse_assignments, resolve
 from stforecast.config.settings import Settings
 from stforecast.data.named.freeway import simulate_freeway
-from stforecast.papers.reproducing import RECIPES
+from stforecast.papers.catalogue import RECIPES
 from stforecast.serving import app as serving
 from stforecast.workflows import compare as comparing
 from stforecast.workflows.train import run_training

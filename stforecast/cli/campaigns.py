@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from stforecast.cli.invoking import command_line, offering_to_rerun
+from stforecast.cli.hints import command_line, offering_to_rerun
 from stforecast.cli.job import JobOptions, with_job_options
 from stforecast.errors import listing
 
@@ -34,15 +34,15 @@ def compare(
     resume: Resume = False,
 ) -> None:
     """Rank several models, each trained with several seeds."""
-    from stforecast.config.searching import plan_members
+    from stforecast.config.comparison import plan_entries
 
     settings, backbone = job.resolve()
-    members = plan_members(settings, models, seeds, backbone)
+    entries = plan_entries(settings, models, seeds, backbone)
 
     with offering_to_rerun():
         from stforecast.workflows.compare import run_comparison
 
-        comparison = run_comparison(settings, members, out, jobs, resume)
+        comparison = run_comparison(settings, entries, out, jobs, resume)
     _print_comparison(comparison)
     if comparison.failures:
         first = next(iter(comparison.failures.values()))
@@ -63,8 +63,8 @@ def tune(
     resume: Resume = False,
 ) -> None:
     """Search for better settings on the validation period."""
-    from stforecast.config.resolving import parse_assignments
-    from stforecast.config.searching import search_space
+    from stforecast.config.overrides import parse_assignments
+    from stforecast.config.search_space import search_space
 
     settings, backbone = job.resolve()
     space = search_space(settings, parse_assignments(search or []), parse_assignments(job.assignments or []))
@@ -76,18 +76,18 @@ def tune(
 
 
 def _print_comparison(comparison: "Comparison") -> None:
-    from stforecast.cli.printing import from_here, in_unit, print_table
+    from stforecast.cli.summaries import from_here, in_unit, print_table
     from stforecast.workflows.run_record import REPORT
 
     board, target = comparison.board, comparison.board.leader.metrics["target"]
     print(f"\n{board.leader.split.capitalize()} MAE for {target!r}{in_unit(board.leader.schema, target)}")
-    print_table(board.cells())
+    print_table(board.text_rows())
     print("", board.verdict(), *board.findings(), sep="\n")
     print(f"\nReport: {from_here(str(comparison.folder / REPORT))}. To see the runs: {command_line(['ui'], {})}")
 
 
 def _print_tuning(tuning: "Tuning", backbone: str | None) -> None:
-    from stforecast.cli.printing import from_here, print_table
+    from stforecast.cli.summaries import from_here, print_table
 
     trials = tuning.trials
     counts = ", ".join(f"{count} {state}" for state, count in trials.state.value_counts().items())

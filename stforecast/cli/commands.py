@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from stforecast.cli.campaigns import compare, tune
-from stforecast.cli.invoking import offering_to_resume
+from stforecast.cli.hints import offering_to_resume
 from stforecast.cli.job import JobOptions, with_job_options
 from stforecast.cli.options import (
     Assignments,
@@ -22,7 +22,7 @@ from stforecast.cli.options import (
     Table,
     Targets,
 )
-from stforecast.cli.reproducing import reproduce
+from stforecast.cli.recipes import reproduce
 from stforecast.errors import InputError
 
 if TYPE_CHECKING:
@@ -46,14 +46,14 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Carry on from the run's last checkpoint, if it has one.")] = False,
 ) -> None:
     """Train a model, and score it beside the baselines."""
-    from stforecast.config.resolving import config_to_resume
+    from stforecast.config.overrides import config_to_resume
 
     job.config = job.config or (config_to_resume(out) if resume and not job.data else None)
     settings, backbone = job.resolve()
     place = job.model if backbone else None
 
     with offering_to_resume(place):
-        from stforecast.cli.printing import print_run
+        from stforecast.cli.summaries import print_run
         from stforecast.workflows.train import run_training
 
         print_run(run_training(settings, out, backbone=backbone, resume=resume), settings.data, place)
@@ -121,7 +121,7 @@ def backtest(
     assignments: Assignments = None,
 ) -> None:
     """Forecast from rolling origins, and score the forecasts."""
-    from stforecast.cli.printing import print_scores
+    from stforecast.cli.summaries import print_scores
     from stforecast.inference.writers import write_forecasts
     from stforecast.workflows.backtest import Backtest
 
@@ -160,7 +160,7 @@ def serve(
     assignments: Assignments = None,
 ) -> None:
     """Answer HTTP requests: recent readings in, a forecast out."""
-    from stforecast.config.resolving import parse_assignments
+    from stforecast.config.overrides import parse_assignments
     from stforecast.serving.answers import Answerer
     from stforecast.serving.app import create_app, listen, run_server
     from stforecast.workflows.predict import load
@@ -189,7 +189,7 @@ def ui(port: Annotated[int, Option(min=1, max=65535, help="The port on 127.0.0.1
 def _open(
     model: str, backbone: str | None, data: list[str], out: Path | None, assignments: list[str] | None
 ) -> tuple["Forecaster", "Panel"]:
-    from stforecast.config.resolving import parse_assignments
+    from stforecast.config.overrides import parse_assignments
     from stforecast.data.sources import expand_sources
     from stforecast.inference.writers import check_forecast_path
     from stforecast.workflows.predict import load

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stforecast.cli.invoking import command_line
+from stforecast.cli.hints import command_line
 from stforecast.cli.job import JobOptions
 from stforecast.config.settings import Settings
 from stforecast.errors import listing

@@ -33,11 +33,20 @@ class JobOptions:
     assignments: Assignments = None
 
     def resolve(self) -> tuple["Settings", Backbone | None]:
-        from stforecast.config.resolving import parse_assignments, resolve, settings_from_flags
+        from stforecast.config.overrides import parse_assignments, resolve, settings_from_flags
 
         name, backbone = name_and_backbone(self.model)
-        sources = (self.data or None, self.nodes, self.edges, self.target or None)
-        flags = settings_from_flags(*sources, self.horizon, self.history, name, self.seed, self.devices)
+        flags = settings_from_flags(
+            data=self.data or None,
+            nodes=self.nodes,
+            edges=self.edges,
+            target=self.target or None,
+            horizon=self.horizon,
+            history=self.history,
+            model=name,
+            seed=self.seed,
+            devices=self.devices,
+        )
         return resolve(self.config, flags, parse_assignments(self.assignments or [])), backbone
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stforecast.config.durations import count_steps, format_duration
-from stforecast.config.resolving import reading_of
+from stforecast.config.overrides import reading_of
 from stforecast.config.settings import Settings
 from stforecast.data.clock import DAY
 from stforecast.data.frozen import has_suspicious_zeros

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from stforecast.config.durations import format_duration
+from stforecast.config.overrides import amend_reading
 from stforecast.config.own_backbone import require_backbone
 from stforecast.config.paths import user_path
-from stforecast.config.resolving import amend_reading
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
 from stforecast.errors import ForecastError, InputError, listing

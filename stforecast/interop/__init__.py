@@ -1,6 +1,6 @@
 """Exchange with PyG Temporal: its cells, its weights and its signals. It is imported only when it is needed."""
 
-from stforecast.interop.importing import import_pygt
+from stforecast.interop.pygt import import_pygt
 from stforecast.interop.signals import from_signal, to_signal
 from stforecast.interop.weights import layer_from_pygt
 

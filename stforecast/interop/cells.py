@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from stforecast.interop.importing import import_pygt
+from stforecast.interop.pygt import import_pygt
 from stforecast.nn import ChebGraph
 from stforecast.nn.cells import State
 

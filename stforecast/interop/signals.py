@@ -16,7 +16,7 @@ from stforecast.data.tabular.edges import read_edges
 from stforecast.data.tabular.sheets import read_sheet
 from stforecast.errors import InputError
 from stforecast.graphs.graph import Graph
-from stforecast.interop.importing import import_pygt
+from stforecast.interop.pygt import import_pygt
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import Field, ValidationError
 
-from stforecast.config.resolving import first_fault
+from stforecast.config.overrides import first_fault
 from stforecast.config.settings import Section, TrainSettings
 from stforecast.errors import InputError, suggestion
 

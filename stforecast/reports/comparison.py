@@ -19,7 +19,7 @@ _OF_THE_LEADER = ("forecasts", "map", "calibration")
 
 
 def comparison_page(board: Leaderboard, failures: Mapping[str, str]) -> Page:
-    leader, (header, *rows) = board.leader, board.cells()
+    leader, (header, *rows) = board.leader, board.text_rows()
     with styled():
         figures = {"ranking": rendered(_ranking_figure(board)), "by_lead": rendered(_curves_figure(board))}
     settings, is_beaten = shown_settings(leader.settings), board.table.skill.iloc[0] < 0 or board.loses_to_seasonal

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from stforecast.config.searching import NO_GRAPH
+from stforecast.config.comparison import NO_GRAPH
 from stforecast.data.clock import DAY
 from stforecast.errors import InputError
 from stforecast.evaluation.ranking import Difference, block_length, paired_difference
@@ -67,7 +67,7 @@ class Leaderboard(NamedTuple):
             findings.append("With one seed, the luck of the starting weights is not counted. Use more --seeds.")
         return findings
 
-    def cells(self) -> list[list[str]]:
+    def text_rows(self) -> list[list[str]]:
         """The table as text, with its header, for a terminal and a page alike."""
         like = self.table.mae.iloc[0]
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 from pydantic_core import from_json, to_json
 
 from stforecast.config.durations import format_duration
-from stforecast.config.resolving import amend_reading
+from stforecast.config.overrides import amend_reading
 from stforecast.data import limits
 from stforecast.data.panel import Panel
 from stforecast.errors import InputError, listing

@@ -35,7 +35,7 @@ def log_model(run: Run, saved_model: Path, schema: Schema) -> None:
 
 def _packed(saved_model: Path, schema: Schema, folder: Path) -> bool:
     try:
-        from stforecast.tracking.packaging import save_pyfunc
+        from stforecast.tracking.pyfunc import save_pyfunc
 
         save_pyfunc(saved_model, schema, folder)
     except Exception as error:

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 
 from stforecast.atomic import atomic_write
+from stforecast.config.comparison import Entry, plan_entries
+from stforecast.config.overrides import resolve_call, settings_from_flags
 from stforecast.config.own_backbone import Backbone
 from stforecast.config.paths import user_path
-from stforecast.config.resolving import resolve_call, settings_from_flags
-from stforecast.config.searching import Member, plan_members
 from stforecast.config.settings import Settings
 from stforecast.data.sources import Source
 from stforecast.errors import ForecastError
@@ -66,15 +66,16 @@ def compare(
     settings: Mapping[str, Any] | None = None,
 ) -> Comparison:
     """As `stforecast compare` does. A member that fails is in the result's `failures`, and raises nothing."""
-    flags = settings_from_flags(data, nodes, edges, target, horizon, history, None, seed, devices)
+    flags = settings_from_flags(data=data, nodes=nodes, edges=edges, target=target, horizon=horizon, history=history)
+    flags |= settings_from_flags(seed=seed, devices=devices)
     resolved, tables = resolve_call(flags, config, settings)
-    members = plan_members(resolved, models, seeds)
+    members = plan_entries(resolved, models, seeds)
     return run_comparison(resolved, members, user_path(out) if out else None, jobs, resume, tables)
 
 
 def run_comparison(
     settings: Settings,
-    members: Sequence[Member],
+    members: Sequence[Entry],
     out: Path | None,
     jobs: int | None = None,
     resume: bool = False,
@@ -99,7 +100,7 @@ def run_comparison(
 
 
 def _train_members(
-    members: Sequence[Member], campaign: Campaign, jobs: int | None, tables: Mapping[str, Any]
+    members: Sequence[Entry], campaign: Campaign, jobs: int | None, tables: Mapping[str, Any]
 ) -> dict[str, Failure | None]:
     folder, logs = campaign.folder, campaign.folder / "logs"
     failures: dict[str, Failure | None] = dict.fromkeys(member.folder_name for member in members)
@@ -130,7 +131,9 @@ def _score(campaign: Campaign, folder: Path) -> str:
 def _record(run: "Run", comparison: Comparison) -> None:
     board, failures, folder = comparison
     write_tables([board.table.reset_index()], folder / LEADERBOARD)
-    header, *rows = ([f"&emsp;{cell}" for cell in row] for row in board.cells())  # the UI leaves no room between them
+    header, *rows = (
+        [f"&emsp;{cell}" for cell in row] for row in board.text_rows()
+    )  # the UI does not pad columns
     table = "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
     run.retry()
     run.describe(f"{' '.join([board.verdict(), *board.findings()])}\n\n{table}")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stforecast.config.durations import format_duration
-from stforecast.config.resolving import resolve_call
+from stforecast.config.overrides import resolve_call
 from stforecast.config.settings import Settings
 from stforecast.data.clock import DAY
 from stforecast.data.frozen import FrozenRule, has_suspicious_zeros

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
+from stforecast.config.comparison import entry_name, model_label
+from stforecast.config.overrides import resolve
 from stforecast.config.paths import user_path
-from stforecast.config.resolving import resolve
-from stforecast.config.searching import member_name, model_label
 from stforecast.data.names import require_names
 from stforecast.errors import InputError
 from stforecast.inference import storage
@@ -55,7 +55,7 @@ def read_comparison(folder: Path) -> tuple[Leaderboard, dict[str, str]]:
         raise InputError(f"{folder / MEMBERS}: the file is damaged. Run the comparison again.")
     runs, (first, *_) = defaultdict(list), records
     for name, record in records.items():
-        if name != member_name(record.settings):
+        if name != entry_name(record.settings):
             raise InputError(f"{folder / name} holds another member. Delete it, and run the comparison again.")
         if _terms(record) != _terms(records[first]):
             raise InputError(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from stforecast.atomic import DRAFTS, atomic_write, is_taken
-from stforecast.config.resolving import RUN_CONFIG, resolve, to_yaml
+from stforecast.config.overrides import RUN_CONFIG, resolve, to_yaml
 from stforecast.config.settings import Settings
 from stforecast.errors import InputError
 from stforecast.inference.storage import ARRAYS, MANIFEST

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stforecast.atomic import atomic_write
+from stforecast.config.comparison import model_label
 from stforecast.config.model_names import is_custom
-from stforecast.config.resolving import resolve
-from stforecast.config.searching import model_label
+from stforecast.config.overrides import resolve
 from stforecast.config.settings import Settings
 from stforecast.errors import InputError
 from stforecast.features.dataset import Examples

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
+from stforecast.config.overrides import config_to_resume, resolve_call, settings_from_flags
 from stforecast.config.own_backbone import name_and_backbone
 from stforecast.config.paths import user_path
-from stforecast.config.resolving import config_to_resume, resolve_call, settings_from_flags
 from stforecast.config.settings import Settings
 from stforecast.data.sensor_data import read_sources
 from stforecast.data.sources import Source
@@ -66,7 +66,8 @@ def train(
         (data, its_edges), its_target = read_signal(data)
         edges, target = its_edges if edges is None and nodes is None else edges, target or its_target
     name, backbone = name_and_backbone(model)
-    flags = settings_from_flags(data, nodes, edges, target, horizon, history, name, seed, devices)
+    flags = settings_from_flags(data=data, nodes=nodes, edges=edges, target=target, horizon=horizon, history=history)
+    flags |= settings_from_flags(model=name, seed=seed, devices=devices)
     config = config or (config_to_resume(out) if resume and data is None else None)
     resolved, tables = resolve_call(flags, config, settings)
     try:

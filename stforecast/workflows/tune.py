@@ -14,10 +14,10 @@ import pandas as pd
 from optuna.trial import FrozenTrial, TrialState
 
 from stforecast.atomic import atomic_write
+from stforecast.config.overrides import resolve_call, settings_from_flags, to_yaml, with_overrides
 from stforecast.config.own_backbone import Backbone, name_and_backbone, require_backbone
 from stforecast.config.paths import user_path
-from stforecast.config.resolving import resolve_call, settings_from_flags, to_yaml
-from stforecast.config.searching import Space, Span, changed, search_space
+from stforecast.config.search_space import Space, Span, search_space
 from stforecast.config.settings import Settings
 from stforecast.data.sources import Source
 from stforecast.errors import ForecastError, InputError, WriteError
@@ -62,7 +62,8 @@ def tune(
 ) -> Tuning:
     """As `stforecast tune` does. `search` is like {"model.hidden": [16, 32], "model.dropout": "0..0.4"}."""
     name, backbone = name_and_backbone(model)
-    flags = settings_from_flags(data, nodes, edges, target, horizon, history, name, seed, devices)
+    flags = settings_from_flags(data=data, nodes=nodes, edges=edges, target=target, horizon=horizon, history=history)
+    flags |= settings_from_flags(model=name, seed=seed, devices=devices)
     resolved, tables = resolve_call(flags, config, settings)
     space = search_space(resolved, search or {}, fixed=settings or {})
     return run_tuning(resolved, space, trials, user_path(out) if out else None, backbone, resume, tables)
@@ -175,7 +176,7 @@ def _try(
     trial.set_user_attr("number", number)
     try:
         with nested_in(campaign.run.id, f"trial {number} · "), _quiet("stforecast", logging.ERROR):
-            own, folder = changed(settings, trial.params), campaign.folder / f"trial-{number:03}"
+            own, folder = with_overrides(settings, trial.params), campaign.folder / f"trial-{number:03}"
             metrics = run_training(own, folder, tables, backbone, resume=True, watch=watch, is_trial=True).metrics
     except Pruned as pruned:
         study.tell(trial, state=TrialState.PRUNED)
@@ -210,7 +211,7 @@ def _save(study: optuna.Study, settings: Settings, folder: Path) -> Tuning | Non
     trials = pd.DataFrame(rows).sort_values(["loss", "trial"]).set_index("trial")
     write_tables([trials.reset_index()], folder / TRIALS)
     with atomic_write(folder / BEST) as draft:
-        draft.write_text(to_yaml(changed(settings, study.best_params)), encoding="utf-8")
+        draft.write_text(to_yaml(with_overrides(settings, study.best_params)), encoding="utf-8")
     return Tuning(study.best_params, trials, folder / BEST)
 
 

@@ -5,8 +5,8 @@ from helpers import write
 
 from stforecast import InputError
 from stforecast.config.durations import count_steps
+from stforecast.config.overrides import amend_reading, parse_assignments, resolve, to_yaml
 from stforecast.config.paths import user_path
-from stforecast.config.resolving import amend_reading, parse_assignments, resolve, to_yaml
 from stforecast.config.settings import ReadSettings
 
 

@@ -13,7 +13,7 @@ import pytest
 from helpers import read, write
 
 from stforecast import InputError
-from stforecast.config.resolving import resolve
+from stforecast.config.overrides import resolve
 from stforecast.data.named import NAMED_SETS, fetching
 from stforecast.data.sensor_data import read_sources
 from stforecast.features.graph import build_graph

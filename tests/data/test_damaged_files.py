@@ -13,7 +13,7 @@ import xarray as xr
 from helpers import long_table, read, write
 
 from stforecast import InputError
-from stforecast.config.resolving import resolve
+from stforecast.config.overrides import resolve
 from stforecast.workflows.inspect import inspect
 
 NODES = ["A1", "B2", "C3", "D4"]

@@ -7,7 +7,7 @@ from helpers import long_table, quick_train, read, weather, write
 from scipy.signal import lfilter
 
 from stforecast import InputError
-from stforecast.config.resolving import resolve_call
+from stforecast.config.overrides import resolve_call
 from stforecast.data.sensor_data import read_sources
 from stforecast.features import graph as graphing
 from stforecast.features.graph import build_graph

@@ -10,11 +10,12 @@ from literal import adjacency, assert_same_function, chain, random_graph
 
 import stforecast
 from stforecast import InputError
-from stforecast.interop import from_signal, importing, layer_from_pygt, to_signal
+from stforecast.interop import from_signal, layer_from_pygt, to_signal
+from stforecast.interop import pygt as importer
 from stforecast.nn import ChebGraph
 
 try:
-    pygt = importing.import_pygt()
+    pygt = importer.import_pygt()
 except InputError as error:
     pytest.skip(str(error), allow_module_level=True)
 
@@ -113,8 +114,8 @@ def test_made_up_times_have_no_say_in_a_forecast(model):
 
 def test_without_the_library_the_install_line_is_given(monkeypatch, readings):
     assert "torch_sparse" not in sys.modules or sys.modules["torch_sparse"].__spec__  # our stand-in has gone
-    monkeypatch.setattr(importing, "find_spec", lambda name: None)
-    importing.import_pygt.cache_clear()
+    monkeypatch.setattr(importer, "find_spec", lambda name: None)
+    importer.import_pygt.cache_clear()
     with pytest.raises(InputError, match="pip install --no-deps torch-geometric-temporal"):
         quick_train(readings, model="pygt-tgcn")
 

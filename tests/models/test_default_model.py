@@ -9,7 +9,7 @@ import torch
 from helpers import examples_of, long_table, quick_train
 from literal import chain
 
-from stforecast.config.resolving import resolve
+from stforecast.config.overrides import resolve
 from stforecast.features.calendar import Calendar
 from stforecast.features.usual import Profile
 from stforecast.graphs import leaders

@@ -9,7 +9,7 @@ from model_variants import EDGES, NEURAL, ON_GRAPHS, PAPER, QUANTILES, VARIANTS,
 
 import stforecast
 from stforecast import InputError
-from stforecast.config.resolving import resolve
+from stforecast.config.overrides import resolve
 from stforecast.graphs.leaders import Leaders
 from stforecast.models.baselines import BASELINES
 from stforecast.models.batch import Batch, Inputs, NodeFacts, Sizes

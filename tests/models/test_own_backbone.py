@@ -11,7 +11,7 @@ from helpers import QUICK, QUICK_FLAGS
 
 import stforecast
 from stforecast import InputError
-from stforecast.config.searching import plan_members
+from stforecast.config.comparison import plan_entries
 from stforecast.config.settings import Settings
 
 JOB = ["my data.csv", "--target", "temp", "--horizon", "3", *QUICK_FLAGS]
@@ -76,10 +76,10 @@ def test_a_search_ends_with_a_command_that_brings_the_backbone(run):
 
 
 def test_each_backbone_of_a_comparison_has_a_name_of_its_own(mine):
-    members = plan_members(Settings(), f"gcn, {mine}:Last, {mine}:Last:no-graph, {mine}:First", seeds=1)
+    members = plan_entries(Settings(), f"gcn, {mine}:Last, {mine}:Last:no-graph, {mine}:First", seeds=1)
     assert [member.label for member in members] == ["gcn", "custom-Last", "custom-Last:no-graph", "custom-First"]
     with pytest.raises(InputError, match="both be called custom-lambda"):
-        plan_members(Settings(), [lambda spec: 1, lambda spec: 2], seeds=1)
+        plan_entries(Settings(), [lambda spec: 1, lambda spec: 2], seeds=1)
 
 
 @pytest.mark.parametrize(

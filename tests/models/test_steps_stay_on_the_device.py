@@ -9,7 +9,7 @@ from model_variants import EDGES, QUANTILES, VARIANTS, WEIGHTS
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from stforecast.config.resolving import resolve
+from stforecast.config.overrides import resolve
 from stforecast.graphs.leaders import Leaders
 from stforecast.models.batch import Batch, Inputs, NodeFacts, Sizes
 from stforecast.models.network import build_network

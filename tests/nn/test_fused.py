@@ -11,7 +11,7 @@ from literal import random_graph, randomised
 from torch.utils.flop_counter import FlopCounterMode
 
 from stforecast.nn import GCRN, GCRN1, ChebGraph, ConvLSTM, cells, products
-from stforecast.nn.fused import backward, kernel, launch, pointwise, sweeping, workspace
+from stforecast.nn.fused import backward, kernel, launch, pointwise, sweeps, workspace
 from stforecast.nn.fused.lanes import gradients
 from stforecast.nn.fused.memory import recycled
 
@@ -147,7 +147,7 @@ def processor(request, monkeypatch):
     if request.param != "this processor":
         monkeypatch.setattr(kernel.binding, "get_host_cpu_name", lambda: request.param)
         monkeypatch.setattr(kernel.binding, "get_host_cpu_features", kernel.binding.FeatureMap)
-    for module in (pointwise, sweeping):
+    for module in (pointwise, sweeps):
         monkeypatch.setattr(module, "_kernel", cache(module._kernel.__wrapped__))
 
 

@@ -14,10 +14,10 @@ import tiny_corpora
 
 from stforecast.cli import main
 from stforecast.data.named import fetching
+from stforecast.papers.catalogue import RECIPES, reproduce
 from stforecast.papers.corpora import trees
 from stforecast.papers.corpora.citations import read_citations
 from stforecast.papers.corpora.graph_sets import read_mutag
-from stforecast.papers.reproducing import RECIPES, reproduce
 from stforecast.tracking.runs import connect
 
 TINY = {

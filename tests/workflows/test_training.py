@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 
 import stforecast
 from stforecast import ForecastError, InputError
-from stforecast.config.resolving import resolve
+from stforecast.config.overrides import resolve
 from stforecast.data.named.freeway import simulate_freeway
 
 CONFIGS = Path(__file__).parents[2] / "configs"

@@ -6,6 +6,6 @@ in `nn/cells.py` and compiled in memory by llvmlite. From the top down:
 - `sequence` is the autograd function. It turns the cells' [node, time, batch, channel] into [step, sample, node,
   channel], which all below it use.
 - `forward` and `backward` are the two passes, over the buffers of a `workspace`.
-- `pointwise` and `sweeping` are the two kinds of kernel: a cell's equation, and a basis's sparse products.
+- `pointwise` and `sweeps` are the two kinds of kernel: a cell's equation, and a basis's sparse products.
 - `lanes` and `kernel` write and compile them, and `launch` runs them.
 """

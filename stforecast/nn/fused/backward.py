@@ -9,7 +9,7 @@ from torch import Tensor
 from stforecast.nn.fused.lanes import Lanes, gradients
 from stforecast.nn.fused.launch import Launch, Moving
 from stforecast.nn.fused.pointwise import Formula, pointwise
-from stforecast.nn.fused.sweeping import Region, gather, own_term
+from stforecast.nn.fused.sweeps import Region, gather, own_term
 from stforecast.nn.fused.workspace import Workspace
 from stforecast.nn.products import gradient_adder, multiplier
 

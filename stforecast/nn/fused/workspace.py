@@ -13,7 +13,7 @@ from torch import Tensor
 from stforecast.nn.bases import Hops
 from stforecast.nn.fused.launch import Launch
 from stforecast.nn.fused.pointwise import Formula
-from stforecast.nn.fused.sweeping import Region, spread
+from stforecast.nn.fused.sweeps import Region, spread
 
 _BYTES_A_THREAD = 2 << 20
 _FEWEST_ROWS_A_THREAD = 400  # or laying out the weights for each product would be the cost

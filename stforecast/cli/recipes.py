@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from stforecast.cli.invoking import command_line
+from stforecast.cli.hints import command_line
 from stforecast.cli.options import Assignments, Seed
 from stforecast.errors import InputError
 
@@ -20,19 +20,19 @@ def reproduce(
     assignments: Assignments = None,
 ) -> None:
     """Run a paper's own experiment, and compare the figures."""
-    if not (find_spec("stforecast.papers") and find_spec("stforecast.papers.reproducing")):
+    if not (find_spec("stforecast.papers") and find_spec("stforecast.papers.catalogue")):
         raise InputError("This copy has no stforecast/papers folder. Restore it to run the recipes.")
 
-    from stforecast.cli.printing import from_here, print_table
-    from stforecast.config.resolving import parse_assignments
-    from stforecast.papers import reproducing
+    from stforecast.cli.summaries import from_here, print_table
+    from stforecast.config.overrides import parse_assignments
+    from stforecast.papers import catalogue
 
     if name is None:
-        for known, recipe in reproducing.RECIPES.items():
+        for known, recipe in catalogue.RECIPES.items():
             print(f"{known:<20}{recipe.about}")
         return
     flags = {key: value for key, value in {"glove": glove, "seed": seed}.items() if value is not None}
-    outcome = reproducing.reproduce(name, full, flags | parse_assignments(assignments or []), out)
+    outcome = catalogue.reproduce(name, full, flags | parse_assignments(assignments or []), out)
     print(f"\n{outcome.measure}")
     print_table([["", "ours", "published"], *([f.label, str(f), f.published or "-"] for f in outcome.figures)])
     print("\nWhat differs from the paper:", *outcome.differences, sep="\n- ")

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from stforecast.cli.invoking import command_line
+from stforecast.cli.hints import command_line
 from stforecast.config.settings import SAMPLE_PREFIX, DataSettings
 from stforecast.features.schema import Schema
 from stforecast.inference.forecaster import Forecaster

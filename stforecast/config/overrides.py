@@ -19,10 +19,17 @@ from stforecast.errors import InputError, suggestion
 RUN_CONFIG = "config.yaml"
 _KEYS = list(Settings().flat())
 _PATH_KEYS = ("data.files", "data.nodes", "data.edges")
-_FLAG_KEYS = (
-    *_PATH_KEYS,
-    *("data.targets", "forecast.horizon", "forecast.history", "model.name", "train.seed", "train.devices"),
-)
+_SETTING_OF_FLAG = {
+    "data": "data.files",
+    "nodes": "data.nodes",
+    "edges": "data.edges",
+    "target": "data.targets",
+    "horizon": "forecast.horizon",
+    "history": "forecast.history",
+    "model": "model.name",
+    "seed": "train.seed",
+    "devices": "train.devices",
+}
 _LIST_KEYS = ("data.missing", "data.time", "data.names", "data.angles", "data.future", "data.static")
 _MOST_CONFIG_BYTES = 4_000_000  # a run's own lists its files
 _SAMPLE_JOB = {"data.targets": ["temperature"], "forecast.horizon": "3h"}
@@ -62,9 +69,13 @@ def config_to_resume(out: str | PathLike[str] | None) -> Path | None:
     return config if out and config.is_file() else None
 
 
-def settings_from_flags(*flags: Any) -> dict[str, Any]:
-    """Take DATA, nodes, edges, target, horizon, history, model, seed and devices, or the first few of them."""
-    return {key: value for key, value in zip(_FLAG_KEYS, flags, strict=False) if value is not None}
+def settings_from_flags(**flags: Any) -> dict[str, Any]:
+    """The flags that were given, under their settings' dotted keys: horizon="1h" is {"forecast.horizon": "1h"}."""
+    return {_SETTING_OF_FLAG[flag]: value for flag, value in flags.items() if value is not None}
+
+
+def with_overrides(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+    return resolve(None, settings.flat(), overrides)
 
 
 def amend_reading(reading: ReadSettings, overrides: Mapping[str, Any]) -> ReadSettings:
