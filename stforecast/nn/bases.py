@@ -1,4 +1,4 @@
-"""A basis turns a signal [node, ...] into the terms that a cell's weights multiply."""
+"""Bases: what turns a signal [node, ...] into the terms that a recurrent cell's weights multiply, such as T_k(L̃) x."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -11,7 +11,7 @@ Hop = tuple[int, int, Tensor]  # (k, j, M): term k gains M times term j. M [node
 
 
 class Sweep(NamedTuple):
-    """Stage by stage, each node's row of one term becomes a weighted sum of rows."""
+    """A basis's sparse products as tables for a kernel: stage by stage, each row becomes a weighted sum of rows."""
 
     rows: Tensor  # [stage, node, 4]: a node, a term, and where the entries of that row start and stop
     sources: Tensor  # [1, entry, 2]: a node and a term
@@ -27,12 +27,14 @@ class Hops:
         order = [own, *(term for term in range(count) if term != own)]
         self.forward = _sweep(visits, order[1:], hops)
         # A term's gradient is its own, and that of each term which it went into.
-        heard = [term for term in reversed(order) if any(source == term for _, source, _ in hops)]
-        kept = [(term, term, identity(len(visits))) for term in heard]
-        self.backward = _sweep(visits, heard, [*kept, *((j, k, matrix.t()) for k, j, matrix in hops)])
+        sources = [term for term in reversed(order) if any(source == term for _, source, _ in hops)]
+        kept = [(term, term, identity(len(visits))) for term in sources]
+        self.backward = _sweep(visits, sources, [*kept, *((j, k, matrix.t()) for k, j, matrix in hops)])
 
 
 class Basis(NamedTuple):
+    """A function from a signal to its terms, and the same as sparse products for the fused path."""
+
     terms: Callable[[Tensor], Sequence[Tensor]]
     hops: Callable[[], Hops] | None = None  # None where the plain path is the faster
 
@@ -42,7 +44,7 @@ def unchanged(signal: Tensor) -> list[Tensor]:
 
 
 def pointwise_basis(nodes: int) -> Basis:
-    """The signal itself, for an ordinary cell at each node."""
+    """The basis whose one term is the signal itself, for an ordinary recurrent cell at each node."""
     return Basis(unchanged, partial(_no_hops, nodes))
 
 
@@ -60,7 +62,7 @@ def _no_hops(nodes: int) -> Hops:
 
 
 def nearby_first(matrix: Tensor) -> Tensor:
-    """The nodes a neighbourhood at a time, so that the rows which one needs are still in the cache from the last."""
+    """An order of the nodes that keeps neighbours together, so that the rows which one needs are still in the cache."""
     nodes, (rows, columns) = len(matrix), matrix.coalesce().indices()
     starts, neighbours = torch.searchsorted(rows, torch.arange(nodes + 1)).tolist(), columns.tolist()
     seen: dict[int, None] = {}

@@ -44,9 +44,10 @@ def rnn(candidate: Tensor, h: Tensor) -> State:
 
 
 class Stage(NamedTuple):
-    """One product, of x and h or of x and the earlier stage's result, and then an equation.
+    """One matrix product of a recurrent cell, and the equation that follows it.
 
-    That takes all gates so far, the state and any peepholes. The last stage's gives the new state.
+    The product is of x and h, or of x and the earlier stage's result. The equation takes all gates so far, the state
+    and any peepholes. The last stage's gives the new state.
     """
 
     name: str
@@ -70,7 +71,7 @@ class Gates(nn.Module):
         self.linear = nn.Linear(terms * (in_channels + hidden), gates * hidden)
 
     def forward(self, x: Sequence[Tensor], h: Tensor | None, basis: Basis) -> Tensor:
-        """`x` is the input's terms. An `h` of None is zero, and its products are skipped."""
+        """The gates before their activations, from the terms of x. An `h` of None is zero, and is not multiplied."""
         terms = torch.cat([*x, *(() if h is None else basis.terms(h))], dim=-1)
         weight = self.linear.weight[:, : self.input_width] if h is None else self.linear.weight
         return nn.functional.linear(terms, weight, self.linear.bias)
@@ -83,6 +84,8 @@ class Gates(nn.Module):
 
 
 class Cell(nn.Module):
+    """One layer of an LSTM, a GRU or a vanilla RNN, over any basis."""
+
     def __init__(self, kind: str, in_channels: int, hidden: int, terms: int, peepholes: Sequence[int] | None) -> None:
         """`peepholes` is the shape of each of w_ci, w_cf and w_co."""
         super().__init__()
@@ -101,7 +104,7 @@ class Cell(nn.Module):
         return result
 
     def run_plain(self, x: Tensor, basis: Basis, state: State) -> list[Tensor]:
-        """The outputs, and then the last state."""
+        """The outputs of a whole sequence, and then the last state, by ordinary torch operations."""
         outputs = []
         for x_terms in zip(*(term.unbind(dim=1) for term in basis.terms(x.contiguous())), strict=True):
             state = self(x_terms, state, basis)
@@ -109,6 +112,7 @@ class Cell(nn.Module):
         return [torch.stack(outputs, dim=1), *state]
 
     def can_fuse(self, x: Tensor, basis: Basis, state: State) -> bool:
+        """Whether the compiled CPU kernels of `nn.fused` can run this call, and would be faster."""
         is_repaid = torch.is_grad_enabled() or x.shape[:-1].numel() * self.hidden >= _FEWEST_TO_COMPILE
         is_narrow = x.shape[-1] + self.hidden <= _MOST_CHANNELS_TO_FUSE
         if not (basis.hops and x.is_cpu and x.numel() and is_repaid and is_narrow and is_eager()):
@@ -167,7 +171,7 @@ class CellStack(nn.ModuleList):
         return x, last
 
     def by_node(self, x: Tensor, basis: Basis, state: State | None) -> tuple[Tensor, State]:
-        """The same for x [batch, time, node, in_channels], since a basis takes the nodes first."""
+        """`forward` for x [batch, time, node, in_channels]. A basis takes the nodes first, so axes are swapped."""
         outputs, last = self(x.transpose(0, 2), basis, tuple(part.transpose(0, 1) for part in state or ()))
         return outputs.transpose(0, 2), tuple(part.transpose(0, 1) for part in last)
 

@@ -40,4 +40,5 @@ class DCNN(nn.Module):
         return torch.stack(powers, dim=-2)
 
     def read(self, diffused: Tensor) -> Tensor:
+        """The outputs, from the result of `diffuse`."""
         return self.dense((self.diffusion_weight * diffused).tanh().flatten(-2))

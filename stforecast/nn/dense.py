@@ -1,4 +1,4 @@
-"""nn.Linear on the faster of torch's two CPU libraries."""
+"""A linear layer for large inputs on the CPU."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from stforecast.nn.products import is_eager, linear, refuse_second_derivatives, 
 
 
 class Dense(nn.Linear):
+    """nn.Linear, with its products done by oneDNN where that is faster than MKL."""
+
     def forward(self, input: Tensor) -> Tensor:
         if torch.is_autocast_enabled("cpu") or not (suits_onednn(input, self.out_features) and is_eager()):
             return super().forward(input)

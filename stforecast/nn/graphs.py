@@ -53,7 +53,7 @@ class ChebGraph(SparseMatrix):
         return [x, *torch.mm(self._polynomials(terms, x)[len(x) :], x.flatten(1)).view(terms - 1, *x.shape).unbind()]
 
     def basis(self, terms: int) -> Basis:
-        """`chebyshev`, as a cell takes it."""
+        """The Chebyshev basis, as a recurrent cell takes it."""
         neighbours = self.values.shape[1] / self.num_nodes
         is_sparse = neighbours <= max(_MOST_NEIGHBOURS_TO_HOP, _MOST_DENSITY_TO_HOP * self.num_nodes)
         hops = partial(self.derived, ("hops", terms), partial(self._hops, terms))
@@ -86,11 +86,11 @@ class ChebGraph(SparseMatrix):
         return basis
 
     def _has_polynomials(self, x: Tensor) -> bool:
-        """A dense T_k costs no more than a dense L̃, so one product can give all terms."""
+        """Whether to keep each T_k dense. That costs no more than a dense L̃, and one product gives all terms."""
         return self.is_dense_for(x) and self.num_nodes <= _MOST_NODES_FOR_POLYNOMIALS
 
     def _polynomials(self, terms: int, like: Tensor) -> Tensor:
-        """[terms × node, node]."""
+        """The dense T_k(L̃), stacked as [terms × node, node]."""
 
         def stacked() -> Tensor:
             identity = torch.eye(self.num_nodes, dtype=torch.float64, device=like.device)
@@ -178,7 +178,7 @@ def _coalesced(indices: Tensor, values: Tensor, num_nodes: int) -> Tensor:
 
 
 def _place_like(matrix: SparseMatrix, edge_index: Tensor, edge_weight: Tensor | None) -> None:
-    """Matrices are built in float64, and stay so only for float64 weights."""
+    """Move the matrix to the edges' device. It is built in float64, and stays so only for float64 weights."""
     is_double = edge_weight is not None and edge_weight.dtype == torch.float64
     matrix.to(edge_index.device, torch.float64 if is_double else torch.get_default_dtype())
 

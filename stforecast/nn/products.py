@@ -40,7 +40,7 @@ def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
 
 
 def gradient_adder(total: Tensor, gradient: Tensor, x: Tensor) -> Callable[[], object]:
-    """Each call adds xᵀ gradient to `total` [share, in, out], for what x [share, row, in] then holds.
+    """A function that adds xᵀ gradient to `total` [share, in, out], for what x [share, row, in] then holds.
 
     With a share for each thread, none reads another's rows.
     """
@@ -53,14 +53,14 @@ def gradient_adder(total: Tensor, gradient: Tensor, x: Tensor) -> Callable[[], o
 
 
 def is_eager() -> bool:
-    """Tracing, compiling, torch.func and modes such as that of fake tensors need the plain operations."""
+    """False under tracing, compiling, torch.func and modes such as fake tensors, which need the plain operations."""
     if torch.jit.is_tracing() or torch.compiler.is_compiling():
         return False
     return not (torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack())
 
 
 def refuse_second_derivatives(mend: str) -> None:
-    """For a backward pass that records no gradient. Under torch's `once_differentiable` they may silently be zero."""
+    """Raise if a backward pass is being differentiated. Under `once_differentiable` the result may silently be zero."""
     if torch.is_grad_enabled():
         raise RuntimeError(f"this layer has no second derivatives: {mend}")
 
@@ -80,7 +80,7 @@ def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 @cache
 def _is_mkl_slow() -> bool:
-    """torch multiplies float32 with MKL, which leaves AMD's AVX-512 unused."""
+    """Whether this is an AMD processor with AVX-512, which MKL, torch's library for float32, leaves unused."""
     processor = torch.cpu.get_capabilities()
     is_amd = "amd" in str(processor.get("cpu_name", "")).casefold()
     return is_amd and bool(processor.get("avx512_f")) and torch.backends.mkldnn.is_available()
@@ -88,5 +88,5 @@ def _is_mkl_slow() -> bool:
 
 @cache
 def _has_full_width_avx512() -> bool:
-    """From Zen 5 on, which brought these instructions, that halves MKL's rate. On Zen 4 it costs only a tenth."""
+    """Whether this is Zen 5 or later, where doing without AVX-512 halves MKL's rate. On Zen 4 it costs a tenth."""
     return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_vp2intersect", "avx_vnni"))

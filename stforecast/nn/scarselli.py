@@ -87,7 +87,10 @@ class ScarselliGNN(nn.Module):
         return self.output(torch.cat([states, labels], dim=-1)), penalty
 
     def _adjoint_solver(self, states: Tensor, resting: Tensor) -> Callable[[Tensor], Tensor]:
-        """Almeida–Pineda: z ← z ∂F/∂x + ∂e/∂x, after which autograd takes z ∂F/∂w from the one recorded step."""
+        """The function that finds the gradient at the fixed point, by the Almeida–Pineda iteration.
+
+        It repeats z ← z ∂F/∂x + ∂e/∂x, after which autograd takes z ∂F/∂w from the one recorded step.
+        """
 
         def solve(gradient: Tensor) -> Tensor:
             return self._iterate(
@@ -97,7 +100,7 @@ class ScarselliGNN(nn.Module):
         return solve
 
     def _iterate(self, step: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """Each member of the batch stops when it has settled, so that the others have no say in its result."""
+        """The fixed point of `step`. Each sample stops when it has converged, so the others cannot affect it."""
         moving = torch.ones(1, x.shape[1], 1, dtype=torch.bool, device=x.device)
         for _ in range(self.max_iterations):
             following = step(x)

@@ -53,7 +53,7 @@ class SparseMatrix(nn.Module):
         return self.sparse_product(False, factor, x)
 
     def sparse_product(self, transposed: bool, factor: float, x: Tensor) -> Tensor:
-        """A weighted sum of rows is what `embedding_bag` is tuned for: on the CPU it beats CSR, and has bf16."""
+        """`factor` times the matrix or its transpose, times x. On the CPU `embedding_bag` beats CSR, and has bf16."""
         if not x.numel():
             return x.clone()
         side = int(transposed)
@@ -68,7 +68,7 @@ class SparseMatrix(nn.Module):
         return self._prefers_dense or (x.is_cuda and self.num_nodes <= _GPU_DENSE_NODES)
 
     def derived(self, key: Hashable, make: Callable[[], Derived]) -> Derived:
-        """Made once for each place and type of the buffers."""
+        """The result of `make`, cached until the buffers change their device or type."""
         if key not in self._derived:
             with torch.inference_mode(False), torch.autocast(self.values.device.type, enabled=False):
                 self._derived[key] = make()
@@ -80,7 +80,7 @@ class SparseMatrix(nn.Module):
 
     @classmethod
     def require(cls, graph: object) -> None:
-        """Any kind of matrix would multiply, and silently be another filter."""
+        """Refuse a graph of another class, which would multiply too, and silently be another filter."""
         if not isinstance(graph, cls):
             name = cls.__name__
             raise TypeError(
@@ -92,7 +92,7 @@ class SparseMatrix(nn.Module):
         return torch.sparse_coo_tensor(torch.stack(self._indices()), self.values[0], shape, check_invariants=True)
 
     def to_dense(self) -> Tensor:
-        """In float64. It avoids sparse tensors, which `torch.compile` cannot trace."""
+        """The dense matrix, in float64. It avoids sparse tensors, which `torch.compile` cannot trace."""
         empty = self.values.new_zeros(self.num_nodes, self.num_nodes, dtype=torch.float64)
         return empty.index_put(self._indices(), self.values[0].double())
 
@@ -102,7 +102,7 @@ class SparseMatrix(nn.Module):
 
 
 class _SparseProduct(torch.autograd.Function):
-    """Spares autograd from transposing the matrix at every step."""
+    """The sparse product as a step of autograd, which would otherwise transpose the matrix at every call."""
 
     @staticmethod
     def forward(ctx: Any, matrix: SparseMatrix, transposed: bool, factor: float, x: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ class Forest(nn.Module):
 
     @classmethod
     def from_parents(cls, parents: Tensor) -> Self:
-        """`parents` [node] is negative for a root. Siblings keep the order of their numbers."""
+        """The forest in which `parents` [node] is each node's parent, or negative for a root. Siblings keep order."""
         members = (parents >= 0).nonzero().flatten()
         members = members[parents[members].argsort(stable=True)]
         return cls(children_table(parents[members], members, len(parents)))

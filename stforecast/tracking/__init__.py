@@ -1,4 +1,4 @@
-"""The only home of MLflow."""
+"""Experiment tracking. No other package imports MLflow."""
 
 import os
 

@@ -50,7 +50,7 @@ def connect() -> tuple[MlflowClient, str]:
 
 
 def _create_tables(draft: Path) -> None:
-    """MLflow's migrations would wait for the disk hundreds of times. A draft needs to reach it once, at the end."""
+    """Create MLflow's tables in a new file, without the hundreds of waits for the disk that its migrations make."""
     from sqlalchemy import Engine, event  # a remote store does without
 
     def hurry(connection: object, _: object) -> None:
@@ -67,5 +67,5 @@ def _create_tables(draft: Path) -> None:
 
 
 def reason_of(error: Exception) -> str:
-    """Without any password that the store's address holds."""
+    """The first line of an error, without any password that the store's address holds."""
     return re.sub(r"//[^/@\s]*@", "//", str(error).partition("\n")[0])[:300]

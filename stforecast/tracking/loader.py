@@ -8,6 +8,8 @@ ARCHIVE = "stforecast.zip"
 
 
 class TableModel:
+    """A Forecaster behind MLflow's pyfunc interface: a long table of readings in, a table of forecasts out."""
+
     def __init__(self, folder: Path) -> None:
         from stforecast.inference.forecaster import Forecaster
 
@@ -30,7 +32,7 @@ class TableModel:
 
 
 def _load_pyfunc(data_path: str) -> TableModel:
-    """A stforecast that is imported already is used as it is."""
+    """The model, loaded with the code that was logged beside it unless a stforecast is imported already."""
     if "stforecast" not in sys.modules:
         sys.path.insert(0, str(Path(data_path).parent.parent / "code" / ARCHIVE))
     return TableModel(Path(data_path))

@@ -57,7 +57,7 @@ def _signature(schema: Schema) -> ModelSignature:
 
 
 def _requirements(schema: Schema) -> list[str]:
-    """Inferring them would take seconds, and would pin a build such as `+cpu` that PyPI does not have."""
+    """The pinned packages that a forecast needs. MLflow's inference takes seconds, and pins builds such as `+cpu`."""
     declared = [
         re.split(r"[^\w.-]", line)[0] for line in metadata.requires("stforecast") or [] if "extra ==" not in line
     ]

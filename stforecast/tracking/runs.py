@@ -32,7 +32,7 @@ class Pruned(Exception):
 
 
 class Run:
-    """A run that can do without its store. Once a call fails, the rest wait for `retry`."""
+    """An MLflow run that outlasts a failing store: once a call fails, the rest are queued until `retry`."""
 
     def __init__(self, key: str, is_new: bool, name: str, tags: Mapping[str, str]) -> None:
         self.id: str | None = None
@@ -69,20 +69,20 @@ class Run:
             self._trouble = reason_of(error)
 
     def log_parameters(self, parameters: Mapping[str, Any]) -> None:
-        """A resumed run keeps those that it has, since MLflow allows no change."""
+        """Log the parameters that the run lacks. A resumed run keeps its own, since MLflow allows no change."""
         texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in parameters.items()}
         given = [Param(key, text[:_LONGEST_PARAMETER]) for key, text in texts.items()]
         self.call(lambda client, run: client.log_batch(run, params=[p for p in given if p.key not in self._parameters]))
 
     def log_metrics(self, metrics: Mapping[str, float | list[float]], step: int = 0) -> None:
-        """A list is logged as a curve over the steps 1, 2, …"""
+        """Log numbers at `step`, and each list as a curve over the steps 1, 2, …"""
         self.call(lambda client, run: client.log_batch(run, metrics=_points(metrics, step, self.model_id)))
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         self.call(lambda client, run: client.log_batch(run, tags=[RunTag(*pair) for pair in tags.items()]))
 
     def describe(self, markdown: str) -> None:
-        """The text at the top of the run's page."""
+        """Set the text at the top of the run's page."""
         self.set_tags({"mlflow.note.content": markdown[:_LONGEST_PARAMETER]})
 
     def log_dataset(self, name: str, fingerprint: str, source: str, profile: Mapping[str, Any]) -> None:
@@ -116,6 +116,7 @@ class Run:
         self.call(upload)
 
     def _attach(self) -> tuple[MlflowClient, str]:
+        """The client, and the id of the run with this key, which is created or reopened."""
         (key, name, tags), (client, experiment) = self._details, connect()
         found = client.search_runs([experiment], f"tags.{_KEY_TAG} = {key!r}") if self._may_exist else []
         self._may_exist = True

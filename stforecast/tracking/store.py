@@ -32,7 +32,7 @@ def database_file(uri: str) -> Path | None:
 
 
 def select(database: Path, query: str, *values: str) -> list[tuple]:
-    """Read a SQLite file without its library, which would add its own tables to a stranger's, or retry for minutes."""
+    """The rows of a query, read directly: MLflow would add its tables to another program's file, or retry for long."""
     try:
         with closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True, timeout=30)) as connection:
             return connection.execute(query, values).fetchall()
@@ -43,7 +43,7 @@ def select(database: Path, query: str, *values: str) -> list[tuple]:
 
 
 def is_store(database: Path) -> bool:
-    """False if there is none yet. A file that is something else is refused."""
+    """Whether the file holds an MLflow store. A missing or empty one does not, and anything else is refused."""
     is_written = database.exists() and database.stat().st_size > 0
     return is_written and bool(select(database, "SELECT count(*) FROM experiments"))
 

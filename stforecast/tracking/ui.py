@@ -35,7 +35,7 @@ def saved_view() -> dict[str, str]:
 
 
 def serve_ui(port: int) -> NoReturn:
-    """Become the server, so that Ctrl-C and signals reach it."""
+    """Replace this process with MLflow's server, so that Ctrl-C and signals reach it."""
     uri = tracking_uri()
     if uri.startswith(("http:", "https:")):
         raise InputError("MLFLOW_TRACKING_URI names a server, which has its own UI. Open that address in a browser.")
@@ -58,7 +58,7 @@ def serve_ui(port: int) -> NoReturn:
 
 
 def _page_of_runs(database: Path | None) -> str:
-    """The UI would open on a page about language models. Asking MLflow for the id would double the wait."""
+    """The URL fragment of the experiment's runs. The UI would open on a page about language models."""
     query = (
         "SELECT experiment_id, EXISTS (SELECT 1 FROM experiment_tags t WHERE t.experiment_id = e.experiment_id "
         "AND key = ?) FROM experiments e WHERE name = ? AND lifecycle_stage = 'active'"

@@ -131,9 +131,7 @@ def _score(campaign: Campaign, folder: Path) -> str:
 def _record(run: "Run", comparison: Comparison) -> None:
     board, failures, folder = comparison
     write_tables([board.table.reset_index()], folder / LEADERBOARD)
-    header, *rows = (
-        [f"&emsp;{cell}" for cell in row] for row in board.text_rows()
-    )  # the UI does not pad columns
+    header, *rows = ([f"&emsp;{cell}" for cell in row] for row in board.text_rows())  # the UI does not pad columns
     table = "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
     run.retry()
     run.describe(f"{' '.join([board.verdict(), *board.findings()])}\n\n{table}")

@@ -18,6 +18,8 @@ _APART = 64  # floats between two threads' sums, which would otherwise share a c
 
 
 class Backward:
+    """Backpropagation through time for one layer: its gradient buffers, and the kernels that fill them."""
+
     def __init__(self, space: Workspace, d_outputs: Tensor, d_state: Sequence[Tensor], d_x: Tensor | None) -> None:
         """`d_state` is carried back in place, from the last state's to the first's. `d_x` is added to."""
         self.space, self.d_x, (_, _, hidden, hops, _) = space, d_x, space.recipe
@@ -111,7 +113,7 @@ def _through_last(equation: Formula, count: int) -> Formula:
 
 @cache
 def _through_earlier(equation: Formula, count: int) -> Formula:
-    """Adds to the gradients that the later stage has left."""
+    """The gradient formula of a stage before the last. It adds to the gradients that the later stage has left."""
 
     def formula(*arguments: Lanes) -> list[Lanes]:
         inputs, (d_result, *so_far) = arguments[:count], arguments[count:]

@@ -20,7 +20,7 @@ _ages = count()
 
 
 class Lanes:
-    """Some neighbouring channels of one row, in float32."""
+    """A SIMD vector of float32: some neighbouring channels of one row."""
 
     def __init__(self, code: ir.IRBuilder, value: ir.Value, *causes: _Cause) -> None:
         self.code, self.value, self.causes, self.age = code, value, causes, next(_ages)

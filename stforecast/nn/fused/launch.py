@@ -57,7 +57,7 @@ class Launch:
 
 
 class Moving:
-    """Lets launches follow the result of a product, since oneDNN cannot be told where to put it."""
+    """A kernel argument whose address follows a product's result, since oneDNN cannot be told where to put that."""
 
     def __init__(self, stand_in: Tensor, launches: Iterable[Launch]) -> None:
         """The launches were given `stand_in`, or views of it, which are known by their addresses."""

@@ -1,4 +1,4 @@
-"""Memory that is used again. Touching fresh pages would take a third of a training step.
+"""A pool of large buffers, since touching fresh pages would take a third of a training step.
 
 Up to eight freed blocks are held until the process ends.
 """
@@ -41,5 +41,5 @@ def recycled(length: int, dtype: torch.dtype) -> Tensor:
 
 @cache
 def _keep_freed_pages() -> None:
-    """glibc hands freed memory back to the system until it has seen a large block freed (mallopt(3))."""
+    """Free one large block, after which glibc stops handing freed memory back to the system (mallopt(3))."""
     torch.empty(31 << 20, dtype=torch.uint8)

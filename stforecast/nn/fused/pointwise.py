@@ -17,10 +17,10 @@ Formula = Callable[..., Sequence[Lanes]]
 def pointwise(
     formula: Formula, channels: int, reads: Sequence[Tensor], writes: Sequence[Tensor], sums: Sequence[Tensor] = ()
 ) -> Launch:
-    """A row of a tensor holds one or more slots of `channels`. The slots of `reads` are the formula's arguments.
+    """A kernel that applies `formula` to each row, where a row holds one or more slots of `channels`.
 
-    Its results fill the slots of `writes`, which may also be read. Any more are added to those of `sums`, which have
-    threads in place of samples.
+    The slots of `reads` are the formula's arguments. Its results fill the slots of `writes`, which may also be read.
+    Any more are added to those of `sums`, which have threads in place of samples.
     """
     tensors = [*reads, *writes, *sums]
     kernel = _kernel(formula, channels, len(reads), len(writes), *[(part.dtype, part.shape[-1]) for part in tensors])

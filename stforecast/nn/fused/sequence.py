@@ -22,7 +22,7 @@ def run_fused(recipe: Recipe, parameters: Sequence[Tensor], x: Tensor, state: Se
 
 
 class _Sequence(torch.autograd.Function):
-    """x is [time, batch, node, channel], the outputs [batch, time, node, hidden], and a state [batch, node, hidden]."""
+    """The autograd function: x [time, batch, node, channel] → outputs [batch, time, node, hidden], and the state."""
 
     @staticmethod
     def forward(ctx: Any, recipe: Recipe, is_kept: bool, given: int, x: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -64,7 +64,7 @@ def _history_shapes(recipe: Recipe, parameters: Sequence[Tensor], of_x: torch.Si
 
 
 def _history(recipe: Recipe, memory: Tensor, shapes: Sequence[torch.Size], is_kept: bool) -> History:
-    """Where it is not kept, each step writes over the one before."""
+    """Views of `memory` for each step's states and gates. Where they are not kept, each step overwrites the last."""
     parts = [part.view(shape) for part, shape in zip(memory.split([s.numel() for s in shapes]), shapes, strict=True)]
     parts, stages = parts if is_kept else [_at_every_step(part[0]) for part in parts], len(recipe.equations)
     return History(parts[: recipe.parts], parts[recipe.parts : -stages], parts[-stages:])
@@ -76,7 +76,7 @@ def _at_every_step(tensor: Tensor) -> Tensor:
 
 
 def _in_rows(tensor: Tensor) -> Tensor:
-    """With a contiguous last axis. Other axes that were broadcast stay so."""
+    """The tensor with a contiguous last axis. Other axes that were broadcast stay so."""
     if tensor.stride(-1) == 1:
         return tensor
     distinct = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride()[:-1])]

@@ -47,7 +47,7 @@ def _launch(sweep: Sweep, own: int, terms: Tensor, regions: tuple[Region, ...], 
 
 @cache
 def _kernel(regions: tuple[Region, ...], width: int, own: int, stages: int, *dtypes: torch.dtype) -> Kernel:
-    """`dtypes` are those of the terms and of any signals, which are first copied to their own terms."""
+    """Compile a sweep. `dtypes` are those of the terms and of any signals, which are first copied to their terms."""
     code = Code([torch.int64, torch.int64, torch.float32, *dtypes])
     runs = [
         _Run(at, region, column, width)

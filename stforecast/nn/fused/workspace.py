@@ -20,6 +20,8 @@ _FEWEST_ROWS_A_THREAD = 400  # or laying out the weights for each product would 
 
 
 class Recipe(NamedTuple):
+    """What the kernels need to know of a recurrent cell."""
+
     equations: Sequence[Formula]  # one for each stage
     parts: int  # of the state
     hidden: int
@@ -28,12 +30,16 @@ class Recipe(NamedTuple):
 
 
 class History(NamedTuple):
+    """The activations that the forward pass saves for the backward pass."""
+
     states: Sequence[Tensor]  # each part, before every step and after the last
     results: Sequence[Tensor]  # of each stage but the last
     gates: Sequence[Tensor]  # of each stage, before its equation
 
 
 class Workspace:
+    """One layer's weights, inputs and scratch buffers, and the tiles into which its batch is cut."""
+
     def __init__(self, recipe: Recipe, parameters: Sequence[Tensor], x: Tensor, history: History) -> None:
         """`parameters` are each stage's weight [W_x, b, 0, W_h], and then any peepholes [node or 1, hidden]."""
         self.recipe, self.x, self.history, self.threads = recipe, x, history, torch.get_num_threads()
