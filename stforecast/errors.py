@@ -1,5 +1,6 @@
 """The failures that we explain, and the phrases their messages share."""
 
+import logging
 import shlex
 import sys
 from collections.abc import Iterable
@@ -28,6 +29,11 @@ class Stopped(SystemExit):
         self.status, self.step = 128 + signal, step  # the step of the checkpoint, if it came during training
         self.folder: Path | None = None  # of the run to resume
         super().__init__(self.status)
+
+
+def log_notices(notices: Iterable[str]) -> None:
+    for notice in notices:
+        logging.getLogger("stforecast").warning("%s", notice)
 
 
 def python_command(arguments: str) -> str:

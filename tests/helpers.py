@@ -5,6 +5,7 @@ import stforecast
 from stforecast.config.overrides import resolve
 from stforecast.data.readings import read_panel
 from stforecast.data.sensor_data import read_sources
+from stforecast.errors import log_notices
 from stforecast.features.preparation import prepare
 from stforecast.models.head import DirectHead
 
@@ -50,7 +51,9 @@ def examples_of(data, settings=None):
 
 def read(data, **settings):
     overrides = {f"data.{key}": value for key, value in settings.items()}
-    return read_panel(data, resolve(None, {"data.files": "in memory"}, overrides).data)[0]
+    panel = read_panel(data, resolve(None, {"data.files": "in memory"}, overrides).data)[0]
+    log_notices(panel.notices)
+    return panel
 
 
 def poison_the_head(monkeypatch):

@@ -1,6 +1,5 @@
 """Turn marks into gaps and find the angles, before any average can hide the one or spoil the other."""
 
-import logging
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -12,8 +11,6 @@ from stforecast.data.names import match_name, require_names
 from stforecast.data.records import Records
 from stforecast.data.sentinels import implausible_markers, levels_of, listed_markers
 
-log = logging.getLogger(__name__)
-
 
 def clean(
     source: str,
@@ -22,12 +19,14 @@ def clean(
     units: Mapping[str, str],
     settings: ReadSettings,
     learnt: Mapping[str, Sequence[float]] | None,
-) -> tuple[dict[str, dict[float, int]], tuple[str, ...]]:
-    """Change the records in place, and return each variable's count of unlisted marks, and the angles.
+) -> tuple[dict[str, dict[float, int]], tuple[str, ...], list[str]]:
+    """Change the records in place, and return each variable's count of unlisted marks, the angles, and notices.
 
     `learnt` are a saved model's marks, as a fresh file may be too short to show its own.
     """
-    sentinels, angles = {}, []
+    sentinels, angles, notices = {}, [], []
+    treat = Records.blank if settings.mask_sentinels else Records.occurrences
+    fate = "so taken for gaps (data.mask_sentinels overrides this)" if settings.mask_sentinels else "but kept"
     for name in variables:
         holders = [part for part in records if name in part.variables.names]
         listed = listed_markers(settings.missing, name)
@@ -41,18 +40,10 @@ def clean(
             unfit = np.intersect1d(implausible_markers(levels), levels.values)
             if looks_like_angle(name, units.get(name), np.setdiff1d(levels.values, unfit)):
                 angles.append(name)
-        if len(unfit) and (counts := _mask(source, holders, name, unfit, settings.mask_sentinels)):
-            sentinels[name] = counts
+        if len(unfit) and len(found := pd.Series(np.concatenate([treat(part, name, unfit) for part in holders]))):
+            sentinels[name] = {float(f"{mark:.7g}"): int(count) for mark, count in found.value_counts().items()}
+            counted = ", ".join(f"{mark:.7g} ({count:,} times)" for mark, count in [*sentinels[name].items()][:4])
+            notices.append(f"{source}: {name!r} has {counted}, far from its other readings, {fate}.")
     if settings.angles is not None:
         angles = list(require_names(source, "data.angles", settings.angles, variables, strict=learnt is None))
-    return sentinels, tuple(angles)
-
-
-def _mask(source: str, holders: list[Records], name: str, unfit: np.ndarray, is_wanted: bool) -> dict[float, int]:
-    treat = Records.blank if is_wanted else Records.occurrences
-    found = pd.Series(np.concatenate([treat(part, name, unfit) for part in holders])).value_counts()
-    if len(found):
-        counted = ", ".join(f"{marker:.7g} ({count:,} times)" for marker, count in found.head(4).items())
-        fate = "so taken for gaps (data.mask_sentinels overrides this)" if is_wanted else "but kept"
-        log.warning("%s: %r has %s, far from its other readings, %s.", source, name, counted, fate)
-    return {float(f"{marker:.7g}"): int(count) for marker, count in found.items()}
+    return sentinels, tuple(angles), notices

@@ -25,8 +25,9 @@ _SERIES_SAMPLED = 32
 
 @dataclass(frozen=True)
 class Clock:
-    """Steps of whole days follow the wall clock, so midnight stays midnight; shorter steps follow elapsed time.
+    """A regular time axis: a first stamp and a step.
 
+    Steps of whole days follow the wall clock, so midnight stays midnight; shorter steps follow elapsed time.
     A step that is a multiple of the mean MONTH stands for calendar months.
     """
 
@@ -76,7 +77,7 @@ class Clock:
         return self.dates(np.array([position]))[0].isoformat()
 
     def local_times(self, positions: np.ndarray) -> pd.DatetimeIndex:
-        """For calendar inputs: real dates with the same time of day and the same place in the year."""
+        """Real dates with the same time of day and the same place in the year, for calendar inputs."""
         times = self.times(positions)
         if self.calendar == "standard":
             return times

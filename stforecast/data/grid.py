@@ -12,7 +12,7 @@ from stforecast.geometry import on_unit_sphere
 
 
 class Level(NamedTuple):
-    """Where a variable such as `t_850` came from."""
+    """The field and the vertical level that a variable such as `t_850` stands for."""
 
     field: str
     dimension: str
@@ -38,7 +38,7 @@ class Grid(BaseModel):
 
     @cached_property
     def ids(self) -> np.ndarray:
-        """[row, column]. Ids come from the coordinates, so they are the same however a file turns its axes."""
+        """Node ids [row, column], made from the coordinates so that they are the same however a file turns its axes."""
         if self.degrees and self.is_regular:
             latitudes, longitudes = (self.values(name).astype(float) for name in self.degrees)
             rows = [_compass(latitude, "NS") for latitude in latitudes]
@@ -73,7 +73,7 @@ class Grid(BaseModel):
         return bool(gaps.sum() > 359 and gaps[-1] < 1.5 * np.median(gaps[:-1]))
 
     def areas(self, nodes: Sequence[str]) -> np.ndarray:
-        """[node], with a mean of 1."""
+        """The cells' areas [node], scaled to a mean of 1."""
         points = self.points()
         if self.is_regular:
             latitudes, longitudes = points[:, 0, 0], np.unwrap(points[0, :, 1], period=360)

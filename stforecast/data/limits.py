@@ -1,23 +1,31 @@
 """The largest input that is read. Each limit is checked before the memory is taken."""
 
+from typing import NamedTuple
+
 from stforecast.errors import InputError
 
 MOST_NODES = 500_000
 MOST_CORRELATED_NODES = 50_000
-MOST_STEPS = 20_000_000
-MOST_CELLS = 2_000_000_000
 MOST_TEXT_BYTES = 4_000_000_000
 MOST_UNPACKED_BYTES = 8_000_000_000
 
 
-def check_shape(source: str, steps: int, nodes: int, variables: int) -> None:
-    _check(source, nodes, MOST_NODES, "nodes", "Cut out a region, or coarsen the grid.")
-    _check(source, steps, MOST_STEPS, "steps", "Give a shorter period, or readings at a longer step.")
-    check_cells(source, steps * nodes * variables)
+class Limits(NamedTuple):
+    """The largest panel that one call may read. The server gives its requests lower limits than these."""
+
+    steps: int = 20_000_000
+    cells: int = 2_000_000_000
+
+    def check_shape(self, source: str, steps: int, nodes: int, variables: int) -> None:
+        _check(source, nodes, MOST_NODES, "nodes", "Cut out a region, or coarsen the grid.")
+        _check(source, steps, self.steps, "steps", "Give a shorter period, or readings at a longer step.")
+        self.check_cells(source, steps * nodes * variables)
+
+    def check_cells(self, source: str, cells: int) -> None:
+        _check(source, cells, self.cells, "cells", "Give fewer variables or nodes, or a shorter period.")
 
 
-def check_cells(source: str, cells: int) -> None:
-    _check(source, cells, MOST_CELLS, "cells", "Give fewer variables or nodes, or a shorter period.")
+DEFAULT_LIMITS = Limits()
 
 
 def check_correlated(source: str, nodes: int) -> None:

@@ -1,6 +1,5 @@
 """Write every file's readings into one array, and average those that share a cell."""
 
-import logging
 from collections.abc import Callable, Iterator
 from itertools import product
 from typing import NamedTuple
@@ -8,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from stforecast.angles import from_vector, to_vector
 from stforecast.errors import InputError
-
-log = logging.getLogger(__name__)
 
 _CONFLICT_SHARE = 0.2
 _READINGS_AT_ONCE = 1_000_000
@@ -27,23 +25,23 @@ class Placed(NamedTuple):
 
 def merge(
     source: str, parts: list[Placed], shape: tuple[int, int, int], angles: list[int], resampled: bool
-) -> np.ndarray:
+) -> tuple[np.ndarray, list[str]]:
+    """The readings as [time, node, variable], and notices."""
     if _are_separate_blocks(parts, shape):
-        return _joined_blocks(parts, shape)
+        return _joined_blocks(parts, shape), []
     cells = np.full(shape, np.nan, np.float32).ravel()
     given = 0
     for slots, readings in _readings(parts, shape):
         cells[slots] = readings
         given += len(slots)
     if given == count_readings(cells):
-        return cells.reshape(shape)
+        return cells.reshape(shape), []
 
     counts, differs = np.zeros(len(cells), np.int32), np.zeros(len(cells), bool)
     for slots, readings in _readings(parts, shape):
         np.add.at(counts, slots, np.int32(1))
         differs[slots[readings != cells[slots]]] = True
-    if not resampled:
-        _report_duplicates(source, counts, int(differs.sum()))
+    notices = [] if resampled else [_check_duplicates(source, counts, int(differs.sum()))]
 
     def totals(term: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         sums = np.zeros(len(mixed))
@@ -55,10 +53,10 @@ def merge(
     mixed = np.flatnonzero(differs)
     means = totals(np.positive) / counts[mixed]
     if (is_angle := np.isin(mixed % shape[2], angles)).any():
-        north, east = totals(lambda angle: np.cos(np.radians(angle))), totals(lambda angle: np.sin(np.radians(angle)))
-        means = np.where(is_angle, np.degrees(np.arctan2(east, north)).round(6) % 360, means)
+        directions = from_vector(totals(lambda angle: to_vector(angle)[0]), totals(lambda angle: to_vector(angle)[1]))
+        means = np.where(is_angle, directions.round(6) % 360, means)
     cells[mixed] = means
-    return cells.reshape(shape)
+    return cells.reshape(shape), notices
 
 
 def count_readings(values: np.ndarray) -> int:
@@ -104,7 +102,7 @@ def _readings(parts: list[Placed], shape: tuple[int, int, int]) -> Iterator[tupl
             yield (slots.ravel(), readings) if observed.all() else (slots.ravel()[observed], readings[observed])
 
 
-def _report_duplicates(source: str, counts: np.ndarray, conflicts: int) -> None:
+def _check_duplicates(source: str, counts: np.ndarray, conflicts: int) -> str:
     if conflicts > max(_CONFLICT_SHARE * np.count_nonzero(counts), 5):
         raise InputError(
             f"{source}: {conflicts:,} times have several different readings for one node. If a column tells the "
@@ -112,4 +110,4 @@ def _report_duplicates(source: str, counts: np.ndarray, conflicts: int) -> None:
             'column of its own, name both, like --set "data.time=[date, hour]".'
         )
     equal = np.count_nonzero(counts > 1) - conflicts
-    log.warning("%s: merged %d equal duplicates and averaged %d conflicting ones.", source, equal, conflicts)
+    return f"{source}: merged {equal} equal duplicates and averaged {conflicts} conflicting ones."

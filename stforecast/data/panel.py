@@ -35,6 +35,7 @@ class Panel:
     grid: Grid | None = None
     levels: Mapping[str, Level] = field(default_factory=dict)  # of the variables that are one level of a field
     future: tuple[str, ...] = ()  # the variables that are known ahead, and so are no readings
+    notices: tuple[str, ...] = ()  # what the user should know of how the files were read
 
     def __len__(self) -> int:
         return len(self.values)

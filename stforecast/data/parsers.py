@@ -1,6 +1,5 @@
 """Parse every item with the reader of its format."""
 
-import logging
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
@@ -10,7 +9,6 @@ import pyarrow as pa
 
 from stforecast.config.settings import DataSettings
 from stforecast.data.labelling import are_stations
-from stforecast.data.limits import check_cells
 from stforecast.data.records import Records
 from stforecast.data.sources import Item
 from stforecast.data.tabular.arrays import is_pandas_hdf5
@@ -20,26 +18,26 @@ from stforecast.data.tabular.tables import NoReadings, Sheet
 from stforecast.data.tabular.undated import parse_array
 from stforecast.errors import InputError, listing
 
-log = logging.getLogger(__name__)
-
 _CELLS_WORTH_TIDYING = 1_000_000
 
 
 class Loaded(NamedTuple):
     records: list[Records]
     undated: list[Sheet]  # the tables that were left out
+    notices: list[str]
 
 
 def load_records(items: list[Item], settings: DataSettings) -> Loaded:
     """A table without times, such as the node table in a folder of readings, is left out if others have them."""
     records: list[Records] = []
     refusals: list[NoReadings] = []
+    notices: list[str] = []
     cells = counted_steps = 0
     for item in items:
-        for part in _parse(item, settings, len(items) == 1, counted_steps, refusals):
+        for part in _parse(item, settings, len(items) == 1, counted_steps, refusals, notices):
             records.append(part)
             cells += part.values.size
-            check_cells(part.source, cells)
+            item.limits.check_cells(part.source, cells)
         if cells > _CELLS_WORTH_TIDYING:  # Arrow would keep the memory of a table that has been read
             pa.default_memory_pool().release_unused()
         counted_steps += len(records[-1].times) if records and records[-1].source == item.name else 0
@@ -47,13 +45,12 @@ def load_records(items: list[Item], settings: DataSettings) -> Loaded:
         raise refusals[0]
     if settings.layout == "auto" and are_stations([part for part in records if part.layout == WIDE]):
         return load_records(items, settings.model_copy(update={"layout": "long"}))
-    _check_succession([part for part in records if part.is_counted and part.nodes.names])
-    for refusal in refusals:
-        log.warning("Left out of the readings: %s.", str(refusal).partition(". ")[0])
-    return Loaded(records, [refusal.sheet for refusal in refusals if refusal.sheet])
+    notices += _check_succession([part for part in records if part.is_counted and part.nodes.names])
+    notices += [f"Left out of the readings: {str(refusal).partition('. ')[0]}." for refusal in refusals]
+    return Loaded(records, [refusal.sheet for refusal in refusals if refusal.sheet], notices)
 
 
-def _check_succession(counted: list[Records]) -> None:
+def _check_succession(counted: list[Records]) -> list[str]:
     """Files without times can only follow one another."""
     for earlier, later in pairwise(counted):
         if {*earlier.nodes.names} != {*later.nodes.names}:
@@ -61,13 +58,17 @@ def _check_succession(counted: list[Records]) -> None:
                 f"{earlier.source} and {later.source}: without times, one would follow on from the other, but their "
                 "columns differ. Name only the files of readings."
             )
-    if len(counted) > 1:
-        order = listing((part.label for part in counted), 4)
-        log.warning("Files without times are taken to follow one another, in the order %s.", order)
+    order = listing((part.label for part in counted), 4)
+    return [f"Files without times are taken to follow one another, in the order {order}."] * (len(counted) > 1)
 
 
 def _parse(
-    item: Item, settings: DataSettings, is_alone: bool, steps_before: int, refusals: list[NoReadings]
+    item: Item,
+    settings: DataSettings,
+    is_alone: bool,
+    steps_before: int,
+    refusals: list[NoReadings],
+    notices: list[str],
 ) -> Iterator[Records]:
     try:
         if item.kind in ("netcdf", "zarr", "grib", "xarray") or (item.kind == "hdf5" and not is_pandas_hdf5(item)):
@@ -80,6 +81,7 @@ def _parse(
             sheets = read_sheets(item)
             parse = partial(parse_sheet, settings=settings, is_alone=is_alone and len(sheets) == 1)
             for sheet in sheets:
+                notices += sheet.notices
                 try:
                     yield from parse(sheet, steps_before=steps_before)
                 except NoReadings as refusal:

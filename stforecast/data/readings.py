@@ -14,7 +14,7 @@ from stforecast.config.settings import DataSettings
 from stforecast.data.cleaning import clean
 from stforecast.data.clock import Clock
 from stforecast.data.labelling import label_nodes, label_variables
-from stforecast.data.limits import check_shape
+from stforecast.data.limits import DEFAULT_LIMITS, Limits
 from stforecast.data.merging import Placed, count_readings, merge
 from stforecast.data.names import match_name, require_names, same_unit
 from stforecast.data.panel import Coordinates, Panel
@@ -52,40 +52,50 @@ class DetectedFormat:
 
 
 def read_panel(
-    sources: Source | Sequence[Source], settings: DataSettings, trained: Trained | None = None
+    sources: Source | Sequence[Source],
+    settings: DataSettings,
+    trained: Trained | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    name: str | None = None,
 ) -> tuple[Panel, DetectedFormat]:
-    """Nodes and variables come out sorted, so the order of rows and columns never matters."""
-    with opened(sources) as items:
-        records, undated = load_records(items, settings)
+    """The readings of `sources`, which messages call `name`. The caller shows the panel's notices.
+
+    Nodes and variables come out sorted, so the order of rows and columns never matters.
+    """
+    with opened(sources, name=name) as items:
+        records, undated, notices = load_records([item._replace(limits=limits) for item in items], settings)
     others = len({part.source for part in records}) - 1
     source = records[0].source + f" and {others} more" * bool(others)
-    _report_notes(source, records)
+    notices += _notes(source, records)
     named_nodes = all(part.nodes is not UNNAMED for part in records)
     records = label_variables(label_nodes(records), [*settings.targets, *settings.future])
     records, units = _spelled_alike(records)
     nodes = numbered(sorted({name for part in records for name in part.nodes.names}))
-    _report_look_alikes(source, nodes)
+    notices += _look_alikes(source, nodes)
     variables = numbered(sorted({name for part in records for name in part.variables.names}))
     future = require_names(source, "data.future", settings.future, variables, strict=not trained)
     if not nodes or len(future) == len(variables):
         raise InputError(f"{source}: it has only {listing(variables)}, which data.future lists. Add the readings.")
-    sentinels, angles = clean(source, records, variables, units, settings, trained.markers if trained else None)
+    sentinels, angles, of_marks = clean(
+        source, records, variables, units, settings, trained.markers if trained else None
+    )
 
     axes = [(part.nodes.positions(nodes), part.variables.positions(variables)) for part in records]
     series = [
         np.broadcast_to(node[:, 0] * len(variables) + variable[:, 0], len(part.times))
         for part, (node, variable) in zip(records, axes, strict=True)
     ]
-    clock, steps, resampled = snap(
+    clock, steps, resampled, of_stamps = snap(
         records, np.concatenate(series), source, settings, trained.clock if trained else None
     )
     shape = (max(int(some.max()) for some in steps) + 1, len(nodes), len(variables))
-    _check_size(source, shape, steps, clock)
+    _check_density(source, shape, steps, clock)
+    limits.check_shape(source, *shape)
     parts = [Placed(part.values, some, *pair) for part, some, pair in zip(records, steps, axes, strict=True)]
-    values = merge(source, parts, shape, [variables[name] for name in angles], resampled)
+    values, of_duplicates = merge(source, parts, shape, [variables[name] for name in angles], resampled)
 
     panel = Panel(values, clock, tuple(nodes), tuple(variables), units, source=source, future=future)
-    panel = _with_places(panel, records)
+    panel = replace(_with_places(panel, records), notices=(*notices, *of_marks, *of_stamps, *of_duplicates))
     first = next(part for part in records if part.nodes.names)
     order = first.nodes.names if first.nodes.of_row is None and len(first.nodes.names) == len(nodes) else ()
     joined = next(filter(None, (part.joined_node for part in records)), None)
@@ -94,20 +104,18 @@ def read_panel(
     return panel, detected
 
 
-def _report_notes(source: str, records: list[Records]) -> None:
+def _notes(source: str, records: list[Records]) -> list[str]:
     notes: dict[str, dict[str, None]] = defaultdict(dict)
     for part in records:
         for sentence, names in part.notes.items():
             notes[sentence] |= dict.fromkeys(names)
-    for sentence, found in notes.items():
-        if found:
-            log.warning("%s: %s.", source, sentence.format(listing(found)))
+    return [f"{source}: {sentence.format(listing(found))}." for sentence, found in notes.items() if found]
 
 
-def _report_look_alikes(source: str, nodes: Collection[str]) -> None:
+def _look_alikes(source: str, nodes: Collection[str]) -> list[str]:
     ids = pd.Index(list(nodes), dtype="str")
-    if len(alike := ids[ids.str.casefold().duplicated(keep=False)]):
-        log.warning("%s: %s differ only in letter case, and are different nodes.", source, listing(alike))
+    alike = ids[ids.str.casefold().duplicated(keep=False)]
+    return [f"{source}: {listing(alike)} differ only in letter case, and are different nodes."] if len(alike) else []
 
 
 def _spelled_alike(records: list[Records]) -> tuple[list[Records], dict[str, str]]:
@@ -127,7 +135,7 @@ def _spelled_alike(records: list[Records]) -> tuple[list[Records], dict[str, str
     return respelled, units
 
 
-def _check_size(source: str, shape: tuple[int, int, int], steps: list[np.ndarray], clock: Clock) -> None:
+def _check_density(source: str, shape: tuple[int, int, int], steps: list[np.ndarray], clock: Clock) -> None:
     filled = len(pd.unique(np.concatenate([pd.unique(some) for some in steps])))
     if shape[0] > _SPARSEST * max(filled, 10):
         raise InputError(
@@ -135,11 +143,10 @@ def _check_size(source: str, shape: tuple[int, int, int], steps: list[np.ndarray
             f"{clock.label(0)} to {clock.label(shape[0] - 1)} have a row. If those dates are wrong, write the years "
             "with four digits; otherwise set a longer data.step."
         )
-    check_shape(source, *shape)
 
 
 def _with_places(panel: Panel, records: list[Records]) -> Panel:
-    """For each node, the first file that tells its place or a fact about it counts."""
+    """The panel with its coordinates, facts and grid. For each node, the first file that gives them counts."""
 
     def by_node(tables: list[tuple[Records, pd.DataFrame]]) -> pd.DataFrame:
         rows = pd.concat(table.set_axis(part.nodes.names) for part, table in tables)

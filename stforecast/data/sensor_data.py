@@ -16,7 +16,7 @@ from stforecast.data.readings import DetectedFormat, read_panel
 from stforecast.data.tabular.places import NodeTable, read_node_table
 from stforecast.data.tabular.sheets import read_sheet
 from stforecast.data.tabular.tables import Sheet
-from stforecast.errors import InputError, listing
+from stforecast.errors import InputError, listing, log_notices
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +38,7 @@ def read_sources(settings: Settings, tables: Mapping[str, Any] | None = None) ->
     # The small files come first, so that a wrong path does not have to wait for the readings.
     nodes, edges = (None if source is None else read_sheet(source, part) for part, source in graph_parts.items())
     panel, detected = read_panel(sources["data.files"], settings.data)
+    log_notices(panel.notices)
     at_hand = [] if panel.coordinates else detected.undated
     decimal = settings.data.decimal
     table = read_node_table(nodes, panel.nodes, decimal) if nodes else _node_table_among(at_hand, panel, settings)

@@ -22,8 +22,8 @@ _OFF_CLOCK = 0.25
 
 def snap(
     records: list[Records], series: np.ndarray, source: str, settings: ReadSettings, trained: Clock | None
-) -> tuple[Clock, list[np.ndarray], bool]:
-    """Return the clock, each file's steps on it, and whether several readings are meant to share a step.
+) -> tuple[Clock, list[np.ndarray], bool, list[str]]:
+    """The clock, each file's steps on it, whether several readings are meant to share a step, and notices.
 
     `series` numbers each row's node and variable. `trained` is a saved model's clock: fresh data must tick with it.
     """
@@ -45,23 +45,23 @@ def snap(
         raise InputError(f"{source}: a {calendar} calendar cannot be averaged by month. Give the step in days.")
     exact = clock.positions(distinct)
     offsets = np.abs(exact - np.rint(exact))
-    resampled = native is not None and native < step
+    resampled, notices = native is not None and native < step, []
     if resampled:
         log.info("%s: readings are averaged over the %s up to each step.", source, format_duration(step))
     if offsets.max() < 1e-9:
         steps = np.rint(exact).astype(np.int64)[codes]
     else:
         if not resampled:
-            _check_offsets(source, offsets[codes], clock, settings)
+            notices = _check_offsets(source, offsets[codes], clock, settings)
         steps = _never_early(exact[codes], series, min(_JITTER, (native or step) / step / 2))
     first = int(steps.min())
     steps -= first
     ends = np.cumsum([len(part.times) for part in records])
-    return replace(clock, start=clock.time(first), calendar=calendar), np.split(steps, ends[:-1]), resampled
+    return replace(clock, start=clock.time(first), calendar=calendar), np.split(steps, ends[:-1]), resampled, notices
 
 
 def _never_early(exact: np.ndarray, series: np.ndarray, jitter: float) -> np.ndarray:
-    """A reading goes to the next step, so that no forecast uses one from after its origin.
+    """Each reading's step: the next one, so that no forecast uses a reading from after its origin.
 
     The exception is a logger that is a little late: its first reading around a step belongs to that step.
     """
@@ -139,7 +139,7 @@ def _in_zone_of(trained: Clock, times: pd.DatetimeIndex, source: str) -> pd.Time
 def _refuse_strays(
     records: list[Records], times: pd.DatetimeIndex, distinct: pd.DatetimeIndex, step: pd.Timedelta
 ) -> None:
-    """One stamp in 1970 would otherwise make a clock of millions of empty steps."""
+    """Refuse a stamp far from all others: one in 1970 would make a clock of millions of empty steps."""
     ordered = distinct.sort_values()
     margin = max(len(ordered) // 20, 1) if len(ordered) > 2 else 0
     first, last = ordered[margin], ordered[-1 - margin]
@@ -154,7 +154,7 @@ def _refuse_strays(
         row -= len(part.times)
 
 
-def _check_offsets(source: str, offsets: np.ndarray, clock: Clock, settings: ReadSettings) -> None:
+def _check_offsets(source: str, offsets: np.ndarray, clock: Clock, settings: ReadSettings) -> list[str]:
     step = format_duration(clock.step)
     may_shift = clock.zone and not settings.timezone and not clock.step % DAY
     if may_shift and np.isclose(offsets, pd.Timedelta(hours=1) / clock.step).mean() > 0.02:
@@ -167,5 +167,5 @@ def _check_offsets(source: str, offsets: np.ndarray, clock: Clock, settings: Rea
             f"{source}: many times fall between the steps of the {step} clock. "
             f"Choose a step to put them on, like --set data.step={step}."
         )
-    if moved := np.count_nonzero(offsets > 1e-6):
-        log.warning("%s: moved %d stamps onto the %s clock.", source, moved, step)
+    moved = np.count_nonzero(offsets > 1e-6)
+    return [f"{source}: moved {moved} stamps onto the {step} clock."] * bool(moved)

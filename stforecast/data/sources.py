@@ -13,6 +13,7 @@ import pandas as pd
 
 from stforecast.config.paths import user_path
 from stforecast.config.settings import NAMED_PREFIXES
+from stforecast.data.limits import DEFAULT_LIMITS, Limits
 from stforecast.data.named import named_set
 from stforecast.data.unpacking import decompress, extract
 from stforecast.errors import InputError
@@ -53,15 +54,16 @@ class Item(NamedTuple):
     label: str  # names a node or a variable where the content does not
     kind: str  # a key of _SUFFIXES, or "frame" or "xarray" for an object
     content: Any  # a Path, or the object
+    limits: Limits = DEFAULT_LIMITS
 
 
 @contextmanager
-def opened(sources: Source | Sequence[Source], part: str = "readings") -> Iterator[list[Item]]:
-    """The items behind the sources. What had to be unpacked lasts until the block ends."""
+def opened(sources: Source | Sequence[Source], part: str = "readings", name: str | None = None) -> Iterator[list[Item]]:
+    """The items behind the sources, which messages call `name`. What had to be unpacked lasts until the block ends."""
     if not (expanded := expand_sources(sources)):
         raise InputError("No data was given. Name a file of readings.")
     with TemporaryDirectory(prefix="stforecast-") as scratch:
-        yield [item for source in expanded for item in _items(source, None, part, Path(scratch))]
+        yield [item for source in expanded for item in _items(source, name, part, Path(scratch))]
 
 
 def expand_sources(sources: Source | Sequence[Source]) -> list[Any]:

@@ -1,6 +1,5 @@
 """What a model forecasts, from what, and how fresh data is lined up with it."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 from stforecast.config.settings import DataSettings, ModelSettings, ReadSettings
 from stforecast.data.clock import Clock
 from stforecast.data.grid import Grid, Level
+from stforecast.data.limits import DEFAULT_LIMITS, Limits
 from stforecast.data.names import match_ids, match_name, same_unit
 from stforecast.data.panel import Panel
 from stforecast.data.readings import Trained, read_panel
@@ -18,8 +18,6 @@ from stforecast.data.sources import Source
 from stforecast.data.zones import utc_offsets
 from stforecast.errors import InputError, listing
 from stforecast.features.undated import place_among, step_digests
-
-log = logging.getLogger(__name__)
 
 
 class Schema(BaseModel):
@@ -77,10 +75,16 @@ class Schema(BaseModel):
                 return times
         return times.tz_convert(self.zone)
 
-    def read(self, data: Source | Sequence[Source], reading: ReadSettings) -> Panel:
+    def read(
+        self,
+        data: Source | Sequence[Source],
+        reading: ReadSettings,
+        limits: Limits = DEFAULT_LIMITS,
+        name: str | None = None,
+    ) -> Panel:
         """Fresh data on the model's own node and variable axes."""
         settings = DataSettings(**reading.model_dump(), targets=self.targets + self.past_inputs)
-        panel, detected = read_panel(data, settings, Trained(self.clock, self.markers))
+        panel, detected = read_panel(data, settings, Trained(self.clock, self.markers), limits, name)
         if len(panel.nodes) == len(self.nodes) == 1 and not detected.named_nodes:
             panel = replace(panel, nodes=self.nodes)
         panel = self.align(panel)
@@ -116,7 +120,8 @@ class Schema(BaseModel):
             strangers = strangers[~np.isnan(panel.values[:, strangers]).all(axis=(0, 2))]
         if len(strangers):
             unknown = listing(panel.nodes[index] for index in strangers)
-            log.warning("%s: no forecast for %s, which the model was not trained on.", panel.source, unknown)
+            notice = f"{panel.source}: no forecast for {unknown}, which the model was not trained on."
+            panel = replace(panel, notices=(*panel.notices, notice))
         values = panel.values.take([panel.variables.index(name) for name in names], axis=2)
         if panel.nodes != self.nodes:
             panel = replace(panel, coordinates=None, facts=None)

@@ -14,7 +14,7 @@ from stforecast.config.own_backbone import require_backbone
 from stforecast.config.paths import user_path
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
-from stforecast.errors import ForecastError, InputError, listing
+from stforecast.errors import ForecastError, InputError, listing, log_notices
 from stforecast.features.schema import Schema
 from stforecast.features.statistics import Statistics
 from stforecast.features.windows import Windows
@@ -104,7 +104,9 @@ class Forecaster:
                     "The model needs times, which this signal lacks. Use from_signal(signal, start, step)."
                 )
             data = from_signal(data).readings
-        return self.schema.read(data, amend_reading(self.schema.reading, settings or {}))
+        panel = self.schema.read(data, amend_reading(self.schema.reading, settings or {}))
+        log_notices(panel.notices)
+        return panel
 
     def forecast_at(self, panel: Panel, at: object = None) -> Forecast:
         windows, history, clock = Windows(panel, self.schema, self.statistics), self.schema.history, panel.clock

@@ -14,7 +14,7 @@ from stforecast.data.readings import read_panel
 from stforecast.data.sources import Source
 from stforecast.data.tabular.edges import read_edges
 from stforecast.data.tabular.sheets import read_sheet
-from stforecast.errors import InputError
+from stforecast.errors import InputError, log_notices
 from stforecast.graphs.graph import Graph
 from stforecast.interop.pygt import import_pygt
 
@@ -86,6 +86,7 @@ def to_signal(data: Source | Sequence[Source], graph: Graph | Source | None = No
     signal's `labels` hold its times, node ids and variables, also after it is sliced.
     """
     panel, detected = read_panel(data, DataSettings(**reading))
+    log_notices(panel.notices)
     if graph is None:
         graph = Graph.without_edges(panel.nodes)
     elif not isinstance(graph, Graph):

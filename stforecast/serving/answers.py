@@ -4,7 +4,6 @@ import logging
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +15,7 @@ from pydantic_core import from_json, to_json
 
 from stforecast.config.durations import format_duration
 from stforecast.config.overrides import amend_reading
-from stforecast.data import limits
+from stforecast.data.limits import Limits
 from stforecast.data.panel import Panel
 from stforecast.errors import InputError, listing
 from stforecast.inference.forecaster import Forecaster
@@ -32,8 +31,13 @@ class Answerer:
 
     def __init__(self, forecaster: Forecaster, settings: Mapping[str, Any]) -> None:
         """`settings` change how readings are read, as for `predict`."""
-        amend_reading(forecaster.schema.reading, settings)  # a typo is told now, and not to every client
+        schema = forecaster.schema
+        self._reading = amend_reading(schema.reading, settings)  # a typo is told now, and not to every client
         self._forecaster, self._settings = forecaster, dict(settings)
+        # A few scattered rows can stand for a huge array, so the limit on the body's size is not enough.
+        each_step = len(schema.nodes) * len(schema.variables)
+        steps = max(min(_MOST_CELLS // each_step, 200_000), 4 * (schema.history + schema.horizon))
+        self._limits = Limits(steps, max(_MOST_CELLS, steps * each_step))
 
     def description(self) -> dict[str, Any]:
         schema = self._forecaster.schema
@@ -43,20 +47,8 @@ class Answerer:
 
     def answer(self, body: bytes, at: str | None) -> bytes:
         """The body is JSON if it starts like JSON, and otherwise a text table, whatever its header claims."""
-        with _notices() as notices, self._within_limits():
-            if body.removeprefix(BOM_UTF8).lstrip()[:1] in (b"{", b"["):
-                table, at = _parse_json(body, at)
-                settings = {
-                    **reading_for(table),
-                    **self._settings,
-                    "data.decimal": None,
-                }  # not the training files' mark
-                panel = self._read(table, "the readings DataFrame", settings, notices)
-            else:
-                with TemporaryDirectory(prefix="stforecast-") as scratch:
-                    file = Path(scratch, "value.csv")
-                    file.write_bytes(body)
-                    panel = self._read(file, str(file), self._settings, notices)
+        panel, at = self._read(body, at)
+        with _notices() as notices:
             try:
                 forecast = self._forecaster.forecast_at(panel, at)
             except InputError as error:
@@ -65,28 +57,19 @@ class Answerer:
         names, columns = list(table), [_plain(cells) for _, cells in table.items()]
         rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
         units = {name: unit for name, unit in forecast.schema.units.items() if name in forecast.schema.targets}
-        return to_json({"forecasts": rows, "units": units, "notices": notices}, inf_nan_mode="null")
+        return to_json({"forecasts": rows, "units": units, "notices": [*panel.notices, *notices]}, inf_nan_mode="null")
 
-    def _read(self, data: Any, name: str, settings: Mapping[str, Any], notices: list[str]) -> Panel:
-        """Messages speak of the request, and not of the file or the frame that stood for it."""
-        try:
-            panel = self._forecaster.read(data, settings)
-        except InputError as error:
-            raise InputError(str(error).replace(name, _SOURCE)) from None
-        notices[:] = [notice.replace(name, _SOURCE) for notice in notices]
-        return replace(panel, source=_SOURCE)
-
-    @contextmanager
-    def _within_limits(self) -> Iterator[None]:
-        """A few scattered rows can stand for a huge array, so the limit on the body's size is not enough."""
-        schema, usual = self._forecaster.schema, (limits.MOST_CELLS, limits.MOST_STEPS)
-        each_step = len(schema.nodes) * len(schema.variables)
-        steps = max(min(_MOST_CELLS // each_step, 200_000), 4 * (schema.history + schema.horizon))
-        limits.MOST_CELLS, limits.MOST_STEPS = max(_MOST_CELLS, steps * each_step), steps
-        try:
-            yield
-        finally:
-            limits.MOST_CELLS, limits.MOST_STEPS = usual
+    def _read(self, body: bytes, at: str | None) -> tuple[Panel, str | None]:
+        """The readings in a body, and the origin that it asks for."""
+        schema = self._forecaster.schema
+        if body.removeprefix(BOM_UTF8).lstrip()[:1] in (b"{", b"["):
+            table, at = _parse_json(body, at, self._limits)
+            settings = {**reading_for(table), **self._settings, "data.decimal": None}  # not the training files' mark
+            return schema.read(table, amend_reading(schema.reading, settings), self._limits, _SOURCE), at
+        with TemporaryDirectory(prefix="stforecast-") as scratch:
+            file = Path(scratch, "value.csv")
+            file.write_bytes(body)
+            return schema.read(file, self._reading, self._limits, _SOURCE), at
 
 
 def _plain(cells: pd.Series) -> list[Any]:
@@ -96,7 +79,7 @@ def _plain(cells: pd.Series) -> list[Any]:
     return cells.to_numpy().tolist()
 
 
-def _parse_json(body: bytes, at: str | None) -> tuple[pd.DataFrame, str | None]:
+def _parse_json(body: bytes, at: str | None, limits: Limits) -> tuple[pd.DataFrame, str | None]:
     try:
         document = from_json(body.removeprefix(BOM_UTF8))
     except ValueError as error:
@@ -111,10 +94,10 @@ def _parse_json(body: bytes, at: str | None) -> tuple[pd.DataFrame, str | None]:
     at = document.get("at", at)
     if not isinstance(at, str | None):
         raise InputError('"at" must be a time in ISO 8601, like "2024-03-31T08:05".')
-    return _as_table(document["readings"]), at
+    return _as_table(document["readings"], limits), at
 
 
-def _as_table(readings: Any) -> pd.DataFrame:
+def _as_table(readings: Any, limits: Limits) -> pd.DataFrame:
     if isinstance(readings, list) and readings and all(isinstance(row, dict) for row in readings):
         names = dict.fromkeys(chain.from_iterable(readings))
         limits.check_cells(_SOURCE, len(names) * len(readings))

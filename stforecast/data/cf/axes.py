@@ -102,7 +102,7 @@ def find_space(name: str, dataset: xr.Dataset, time_dims: Collection[str], setti
 
 
 def with_numbered_cells(dataset: xr.Dataset) -> xr.Dataset:
-    """A stack of images over y and x may have no coordinates at all."""
+    """The dataset with y and x counted from 0, if it is a stack of images without coordinates."""
     if {"y", "x"} <= {*dataset.dims} and not (_pair(dataset, "latitude", "longitude") or _pair(dataset, "y", "x")):
         return dataset.assign_coords({dim: np.arange(dataset.sizes[dim]) for dim in ("y", "x")})
     return dataset
@@ -124,7 +124,7 @@ def in_plain_degrees(dataset: xr.Dataset, space: Space) -> xr.Dataset:
 
 
 def station_ids(name: str, dataset: xr.Dataset, space: Space, node: str | None) -> tuple[str, ...] | None:
-    """None for a lone station without a name."""
+    """The stations' ids, or None for a lone station without a name."""
     keys = [str(key) for key, variable in dataset.variables.items() if variable.dims == space.dims]
     marked = [key for key in keys if dataset[key].attrs.get("cf_role") == "timeseries_id"]
     named = [key for usual in NODE_NAMES for key in keys if plain_name(key) == usual]
@@ -165,7 +165,7 @@ def plain_attributes(attributes: dict[Any, Any]) -> dict[str, Any]:
 
 
 def describing_variables(dataset: xr.Dataset) -> set[str]:
-    """Cell bounds, quality flags and the like."""
+    """The names of the variables that only describe others: cell bounds, quality flags and the like."""
     pointers = ("bounds", "climatology", "ancillary_variables")
     attributes = [variable.attrs | variable.encoding for variable in dataset.variables.values()]
     pointed = {key for own in attributes for pointer in pointers for key in str(own.get(pointer, "")).split()}
@@ -188,7 +188,7 @@ def _pair(dataset: xr.Dataset, *roles: str) -> tuple[str, str] | None:
 
 
 def _with_role(dataset: xr.Dataset, role: str) -> list[str]:
-    """Those with a usual name come first."""
+    """The variables that have a role such as latitude. Those with a usual name come first."""
     standard_names, units, names = _ROLES[role]
     describing = describing_variables(dataset)
     found = [

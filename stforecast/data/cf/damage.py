@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from stforecast.data.limits import check_cells
 from stforecast.data.names import is_flag
 from stforecast.data.sources import Item
 from stforecast.errors import InputError
@@ -21,7 +20,7 @@ _BLOSC_LENGTH = slice(12, 16)  # where a chunk states its own
 
 
 def check_netcdf(item: Item) -> None:
-    """HDF5, and so NetCDF-4, knows its own length. The classic formats do not."""
+    """Refuse a classic NetCDF file that is cut short. HDF5, and so NetCDF-4, checks its own length."""
     with item.content.open("rb") as file:
         signature = file.read(4)
     if not signature.startswith(b"CDF"):
@@ -38,7 +37,7 @@ def check_netcdf(item: Item) -> None:
 
 
 def _last_cells(content: Any) -> bytes:
-    """Of every variable. In memory, unlike on disk, netCDF raises RuntimeError for a cell past the end."""
+    """Every variable's last cell. In memory, unlike on disk, netCDF raises RuntimeError for one past the end."""
     import netCDF4
 
     with netCDF4.Dataset("content", memory=content) as dataset:
@@ -48,10 +47,10 @@ def _last_cells(content: Any) -> bytes:
 
 
 def check_zarr(item: Item, dataset: xr.Dataset) -> None:
-    """Zarr leaves out a chunk that holds only the fill value, so a lost one shows only where that is no reading."""
+    """Refuse a store that lost a chunk. Zarr omits chunks of fill values, so this shows only if that is no reading."""
     import zarr
 
-    check_cells(item.name, sum(field.size for field in dataset.data_vars.values()))
+    item.limits.check_cells(item.name, sum(field.size for field in dataset.data_vars.values()))
     group: Any = zarr.open_group(item.content, mode="r")
     for folder in item.content.glob("[!._]*/"):
         if folder.name not in group and not any((folder / name).exists() for name in _ZARR_METADATA):
@@ -80,7 +79,7 @@ def check_zarr(item: Item, dataset: xr.Dataset) -> None:
 
 
 def _is_in_range(fill: float, chunks: Iterable[np.ndarray]) -> bool:
-    """Or just beyond it, as the night's radiation is."""
+    """Whether the fill value is in the chunks' range, or just beyond it, as the night's radiation is."""
     ends = np.array([(np.fmin.reduce(chunk, None), np.fmax.reduce(chunk, None)) for chunk in chunks], float)
     low, high = np.fmin.reduce(ends, None), np.fmax.reduce(ends, None)
     return not abs(fill - np.clip(fill, low, high)) > _JUST_BEYOND * (high - low)

@@ -21,7 +21,7 @@ _UNWRITTEN = {"int16": -32767, "uint16": 65535, "int32": -2147483647, "float32":
 
 @contextmanager
 def open_datasets(item: Item) -> Iterator[list[xr.Dataset]]:
-    """A GRIB file gives one dataset for each kind of level in it."""
+    """The item's datasets, with times decoded. A GRIB file gives one for each kind of level in it."""
     if item.kind == "xarray":
         given = item.content
         yield [given.to_dataset(name=given.name or item.label) if isinstance(given, xr.DataArray) else given]
@@ -72,7 +72,7 @@ def load_masked(variable: xr.DataArray) -> np.ndarray:
 
 
 def _masked(variable: xr.DataArray) -> np.ndarray:
-    """xarray itself ignores the valid range, and the fill value that a file leaves undeclared."""
+    """The values, with NaN outside the valid range and for netCDF's default fill, both of which xarray ignores."""
     with np.errstate(over="ignore"):
         values = np.array(variable.values, np.float32)
     attributes, encoding = variable.attrs, variable.encoding

@@ -24,7 +24,6 @@ from stforecast.data.cf.axes import (
 )
 from stforecast.data.cf.files import load_masked, open_datasets
 from stforecast.data.grid import Level
-from stforecast.data.limits import check_cells, check_shape
 from stforecast.data.names import as_label, is_flag, named_columns
 from stforecast.data.panel import Coordinates
 from stforecast.data.records import EVERYWHERE, UNNAMED, Labels, Records
@@ -59,8 +58,8 @@ def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings) -> Iterator[
     steps, nodes = (math.prod(dataset.sizes[dim] for dim in dims) for dims in (time_dims, space.dims))
     is_ragged = owners is not None and not {*space.dims} & {*dataset[time].dims}
     width = 1 if is_ragged else nodes
-    check_shape(name, 0 if is_ragged else steps, nodes, 0)
-    check_cells(name, sum(max(field.size, steps * width) for field in fields))
+    item.limits.check_shape(name, 0 if is_ragged else steps, nodes, 0)
+    item.limits.check_cells(name, sum(max(field.size, steps * width) for field in fields))
 
     stamps = dataset[time].transpose(*time_dims, ...).values.ravel()
     dated = pd.notna(stamps)
@@ -96,7 +95,7 @@ def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings) -> Iterator[
 
 
 def _refuse_repeats(name: str, time: str, stamps: np.ndarray) -> None:
-    """Exports overlap and clocks go back, which gives a time twice. Records that were lost give it more often."""
+    """Refuse a time that occurs thrice, as lost records do. Overlapping exports and clock changes give it twice."""
     counts = pd.Series(stamps).value_counts()
     if counts.iloc[0] > 2:
         raise InputError(
@@ -106,7 +105,7 @@ def _refuse_repeats(name: str, time: str, stamps: np.ndarray) -> None:
 
 
 def _dims_of_time_alone(dataset: xr.Dataset, time: str) -> list[str]:
-    """Where each station has its own times, the stations' dimension is one of the time variable's."""
+    """The time variable's dimensions, less the stations' where each station has its own times."""
     dims = [str(dim) for dim in dataset[time].dims]
     is_stations = str(dataset.attrs.get("featureType", "")).casefold() == "timeseries"
     return dims[1:] if len(dims) == 2 and is_stations else dims

@@ -11,7 +11,6 @@ import pandas as pd
 from numpy.lib import format as npy
 
 from stforecast.data.hdf5 import open_hdf5
-from stforecast.data.limits import check_cells
 from stforecast.data.names import as_label
 from stforecast.data.sources import Item, reading
 from stforecast.errors import InputError, listing
@@ -34,7 +33,7 @@ def load_array(item: Item) -> np.ndarray:
         shape, _, dtype = read_header(file)
         if dtype.kind not in "biuf":
             raise InputError(f"{item.name}: its array holds {dtype}, and nothing is unpickled. Save plain numbers.")
-        check_cells(item.name, math.prod(shape))
+        item.limits.check_cells(item.name, math.prod(shape))
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)
 
@@ -50,7 +49,7 @@ def read_pandas_hdf5(item: Item) -> dict[str, pd.DataFrame]:
     with open_hdf5(item) as file:
         if not (groups := _frame_groups(file)):
             raise InputError(f"{item.name}: it holds no pandas table. Give one in CSV or Parquet.")
-        return {key: _frame(item.name, group) for key, group in groups.items()}
+        return {key: _frame(item, group) for key, group in groups.items()}
 
 
 def _frame_groups(file: Any) -> dict[str, Any]:
@@ -58,14 +57,14 @@ def _frame_groups(file: Any) -> dict[str, Any]:
     return {key: group for key, group in groups.items() if "axis1" in group or "pandas_type" in group.attrs}
 
 
-def _frame(name: str, group: Any) -> pd.DataFrame:
+def _frame(item: Item, group: Any) -> pd.DataFrame:
     blocks = [key.removesuffix("_values") for key in group if key.endswith("_values")]
     if "axis1" not in group or any(group[f"{block}_values"].dtype.kind not in "biuf" for block in blocks):
         raise InputError(
-            f"{name}: pandas pickled parts of this table, and nothing is unpickled. Save it as Parquet, or as "
+            f"{item.name}: pandas pickled parts of this table, and nothing is unpickled. Save it as Parquet, or as "
             "HDF5 in the fixed format with a time index and numeric columns."
         )
-    check_cells(name, sum(group[f"{block}_values"].size for block in blocks))
+    item.limits.check_cells(item.name, sum(group[f"{block}_values"].size for block in blocks))
     parts = []
     for block in blocks:
         columns = group.get(f"{block}_items", group["axis0"])[:].tolist()

@@ -1,7 +1,6 @@
 """Split a delimited text file into cells of text."""
 
 import csv
-import logging
 import re
 from itertools import compress, islice
 
@@ -19,8 +18,6 @@ from stforecast.data.tabular.headers import HEADER_WITHIN_LINES, find_header, is
 from stforecast.data.tabular.stacking import two_row_header
 from stforecast.data.tabular.tables import Sheet
 from stforecast.errors import InputError
-
-log = logging.getLogger(__name__)
 
 _SNIFFED_CHARACTERS = 2000
 _LONGEST_PREAMBLE = 1000
@@ -45,10 +42,10 @@ def read_delimited(item: Item) -> Sheet:
     first_row[0] = first_row[0].removeprefix("#").lstrip() or first_row[0]
     body = pa.py_buffer(text)[len("".join(lines[:first_line]).encode()) :]
     usual = next((row for row in reversed(rows) if len(row) == width and any(row)), first_row)
-    cells = _cells(item.name, body, separator, [is_number(cell.strip()) for cell in usual], first_line)
+    cells, notices = _cells(item.name, body, separator, [is_number(cell.strip()) for cell in usual], first_line)
     if _ends_in_last_cell(text, cells):
-        _check_last_cell(item.name, cells.iloc[:, -1])
-    return Sheet(item.name, item.label, first_row, cells, first_line, separator)
+        notices += _check_last_cell(item.name, cells.iloc[:, -1])
+    return Sheet(item.name, item.label, first_row, cells, first_line, separator, notices=tuple(notices))
 
 
 def _as_utf8(item: Item) -> bytes:
@@ -75,7 +72,7 @@ def _ends_in_last_cell(text: bytes, cells: pd.DataFrame) -> bool:
     return len(cells) > 1 and bool(last := cells.iloc[-1, -1]) and text.endswith(last.encode())
 
 
-def _check_last_cell(name: str, column: pd.Series) -> None:
+def _check_last_cell(name: str, column: pd.Series) -> list[str]:
     """Many whole files lack the last line break too, so a cut shows only in a cell that is shorter than the others."""
     shapes = column.tail(_CELLS_COMPARED).str.replace(r"\d", "0", regex=True)
     last, others = shapes.iloc[-1], shapes.iloc[:-1]
@@ -83,8 +80,8 @@ def _check_last_cell(name: str, column: pd.Series) -> None:
     is_unlike_all = others.str.startswith(last).any() and not (others == last).any()
     if is_unlike_all and len(others) >= _FEWEST_COMPARED:
         raise InputError(f"{place}, and looks cut short. Copy it again or, if that cell is whole, add the line break.")
-    if is_unlike_all or others.str.len().median() > len(last):
-        log.warning("%s. Cells above it are longer, so check that the file is whole.", place)
+    is_short = is_unlike_all or others.str.len().median() > len(last)
+    return [f"{place}. Cells above it are longer, so check that the file is whole."] if is_short else []
 
 
 def _first_lines(text: bytes) -> list[str]:
@@ -119,8 +116,10 @@ def _sniff(lines: list[str]) -> str | None:
     return (dialect and dialect.delimiter) or marks[0]
 
 
-def _cells(name: str, body: pa.Buffer, separator: str, numeric: list[bool], first_line: int) -> pd.DataFrame:
-    """`numeric` tells for each column whether a usual row has a number there."""
+def _cells(
+    name: str, body: pa.Buffer, separator: str, numeric: list[bool], first_line: int
+) -> tuple[pd.DataFrame, list[str]]:
+    """The cells, and notices. `numeric` tells for each column whether a usual row has a number there."""
     width = len(numeric)
     names = [str(index) for index in range(width)]
     misfits: list[pyarrow.csv.InvalidRow] = []
@@ -170,8 +169,9 @@ def _cells(name: str, body: pa.Buffer, separator: str, numeric: list[bool], firs
         raise
     lines = pd.RangeIndex(first_line + 1, first_line + 1 + len(table) + len(misfits))
     frame = table.to_pandas().set_axis(lines.delete(np.array([row.number - 1 for row in misfits], int)))
+    notices = []
     if remarked:
-        log.warning("%s: left out the remarks that end %d rows, from line %d.", name, len(remarked), min(remarked))
+        notices.append(f"{name}: left out the remarks that end {len(remarked)} rows, from line {min(remarked)}.")
         frame = pd.concat([frame, pd.DataFrame(list(remarked.values()), list(remarked), names, "str")]).sort_index()
     # A note may follow the header or close the file, but not interrupt it.
     notes = [row for row in misfits if not is_ignored(row) and first_line + row.number not in remarked]
@@ -179,7 +179,7 @@ def _cells(name: str, body: pa.Buffer, separator: str, numeric: list[bool], firs
         later = frame[frame.index > first_line + notes[0].number]
         if any(is_date(cell) or cell[:1].isdigit() for cell in later.head(20).iloc[:, :2].to_numpy().ravel()):
             raise refusal(notes[0])
-    return frame
+    return frame, notices
 
 
 def _trimmed(batch: pa.RecordBatch) -> pa.RecordBatch:

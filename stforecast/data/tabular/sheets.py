@@ -1,6 +1,5 @@
 """Load the sheets of a text file, a workbook, a Parquet or HDF5 file or a DataFrame."""
 
-import logging
 import warnings
 import zipfile
 from dataclasses import replace
@@ -10,7 +9,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from stforecast.data.limits import check_cells
 from stforecast.data.names import as_label
 from stforecast.data.sources import Item, Source, opened, reading
 from stforecast.data.tabular.arrays import load_array, read_pandas_hdf5
@@ -19,9 +17,7 @@ from stforecast.data.tabular.headers import HEADER_WITHIN_LINES, find_header
 from stforecast.data.tabular.stacking import joined_levels, two_row_header
 from stforecast.data.tabular.tables import NoReadings, Sheet
 from stforecast.data.unpacking import check_zip
-from stforecast.errors import InputError, listing
-
-log = logging.getLogger(__name__)
+from stforecast.errors import InputError, listing, log_notices
 
 _COLUMNS_AT_ONCE = 256
 
@@ -50,7 +46,9 @@ def read_sheet(source: Source, part: str) -> Sheet:
         if len(items) > 1:
             raise InputError(f"--{part} takes one table, but got {listing(item.name for item in items)}. Name one.")
         sheets = read_sheets(items[0])
-    return next((sheet for sheet in sheets if sheet.label.casefold() == part), sheets[0])
+    sheet = next((sheet for sheet in sheets if sheet.label.casefold() == part), sheets[0])
+    log_notices(sheet.notices)
+    return sheet
 
 
 def from_frame(name: str, label: str, frame: pd.DataFrame) -> Sheet:
@@ -62,11 +60,12 @@ def from_frame(name: str, label: str, frame: pd.DataFrame) -> Sheet:
     if any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index):
         frame = frame.reset_index(allow_duplicates=True)
     objects = np.flatnonzero(frame.dtypes == "object")
-    if nested := [index for index in objects if _is_nested(frame.iloc[:, index].dropna())]:
-        log.warning("%s: left out %s, whose cells are lists or bytes.", name, listing(frame.columns[nested]))
+    nested = [index for index in objects if _is_nested(frame.iloc[:, index].dropna())]
+    notices = (f"{name}: left out {listing(frame.columns[nested])}, whose cells are lists or bytes.",) * bool(nested)
+    if nested:
         frame = frame.iloc[:, np.delete(np.arange(frame.shape[1]), nested)]
     header = [as_label(column) for column in frame.columns.tolist()]
-    return Sheet(name, label, header, frame.set_axis(pd.RangeIndex(1, len(frame) + 1)))
+    return Sheet(name, label, header, frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), notices=notices)
 
 
 def _is_nested(cells: pd.Series) -> bool:
@@ -76,7 +75,7 @@ def _is_nested(cells: pd.Series) -> bool:
 def _read_parquet(item: Item) -> Sheet:
     with pyarrow.parquet.ParquetFile(item.content, pre_buffer=False, page_checksum_verification=True) as file:
         rows, names = file.metadata.num_rows, file.schema_arrow.names
-        check_cells(item.name, rows * len(names))
+        item.limits.check_cells(item.name, rows * len(names))
         floats = [field.name for field in file.schema_arrow if pa.types.is_floating(field.type)]
         has_integers = any(map(pa.types.is_integer, file.schema_arrow.types))  # whose place among the nodes counts
         has_levels = len((file.schema_arrow.pandas_metadata or {}).get("column_indexes", ())) > 1

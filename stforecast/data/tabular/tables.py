@@ -110,6 +110,7 @@ class Sheet:
     first_line: int | None = None  # None where the format itself names the columns
     separator: str | None = None
     is_disposable: bool = False
+    notices: tuple[str, ...] = ()
 
     def table(self, header: bool = True) -> Table:
         """Without a header, columns are numbered from 0. Empty rows, and columns without name or content, go."""

@@ -6,7 +6,6 @@ import pandas as pd
 from stforecast.config.durations import parse_duration
 from stforecast.config.settings import DataSettings
 from stforecast.data.clock import Clock, parse_time
-from stforecast.data.limits import check_shape
 from stforecast.data.records import UNNAMED, Labels, Records
 from stforecast.data.sources import Item
 from stforecast.data.tabular.arrays import load_array
@@ -26,7 +25,7 @@ def parse_array(item: Item, settings: DataSettings, steps_before: int) -> Record
             "[time, node, variable]."
         )
     array = np.atleast_3d(array)
-    check_shape(item.name, *array.shape)
+    item.limits.check_shape(item.name, *array.shape)
     if not settings.start:
         raise NoReadings(f"{item.name}: an array has no times, so {GIVE_TIMES}")
     count = array.shape[2]
