@@ -6,28 +6,15 @@ from typing import TYPE_CHECKING, Any
 from stforecast.errors import ForecastError, InputError
 
 if TYPE_CHECKING:
-    from stforecast.inference.forecaster import Forecaster
-    from stforecast.workflows.backtest import backtest
-    from stforecast.workflows.compare import compare
-    from stforecast.workflows.inspect import inspect
-    from stforecast.workflows.predict import load, predict
-    from stforecast.workflows.report import report
-    from stforecast.workflows.train import train
-    from stforecast.workflows.tune import tune
-
-__all__ = [
-    "ForecastError",
-    "Forecaster",
-    "InputError",
-    "backtest",
-    "compare",
-    "inspect",
-    "load",
-    "predict",
-    "report",
-    "train",
-    "tune",
-]
+    from stforecast.inference.forecaster import Forecaster as Forecaster
+    from stforecast.workflows.backtest import backtest as backtest
+    from stforecast.workflows.compare import compare as compare
+    from stforecast.workflows.inspect import inspect as inspect
+    from stforecast.workflows.predict import load as load
+    from stforecast.workflows.predict import predict as predict
+    from stforecast.workflows.report import report as report
+    from stforecast.workflows.train import train as train
+    from stforecast.workflows.tune import tune as tune
 
 # Imported on first use, so that the command line answers before torch has loaded.
 _HOMES = {
@@ -41,6 +28,7 @@ _HOMES = {
     "train": "workflows.train",
     "tune": "workflows.tune",
 }
+__all__ = ["ForecastError", "InputError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Our own files and folders: written whole or not at all, and never over something else."""
+"""Atomic writes: a file or folder is written whole or not at all."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -13,7 +13,7 @@ DRAFTS = ".draft-*"
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a draft beside `path`, which takes its place only if the block succeeds and it has reached the disk."""
+    """Yield a temporary path beside `path`, which replaces it once the block has succeeded and reached the disk."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch = TemporaryDirectory(dir=path.parent, prefix=DRAFTS.removesuffix("*"))
@@ -31,10 +31,10 @@ def atomic_write(path: Path) -> Iterator[Path]:
         raise WriteError(f"{path}: could not be written ({error.strerror or error}).") from error
 
 
-def is_taken(path: Path, spared: Collection[str] = ()) -> bool:
-    """Whether writing a folder here would overwrite something. One with only names like the `spared` is free."""
+def is_taken(path: Path, ignored: Collection[str] = ()) -> bool:
+    """Whether writing a folder here would overwrite something. Entries that match the `ignored` globs do not count."""
     try:
-        return any(not any(map(entry.match, spared)) for entry in path.iterdir())
+        return any(not any(map(entry.match, ignored)) for entry in path.iterdir())
     except FileNotFoundError:
         return False
     except NotADirectoryError:

@@ -1,4 +1,4 @@
-"""The failures that we explain, and the phrases their messages share."""
+"""The exceptions that users meet, and the phrases that their messages share."""
 
 import logging
 import shlex
@@ -11,7 +11,7 @@ _LONGEST_NAME = 200
 
 
 class InputError(ValueError):
-    """The user's file or setting is at fault. The message names the file, the place and the mend."""
+    """The user's file or setting is at fault. The message names the file, the place and what to change."""
 
 
 class ForecastError(RuntimeError):
@@ -37,7 +37,7 @@ def log_notices(notices: Iterable[str]) -> None:
 
 
 def python_command(arguments: str) -> str:
-    """A command for this very Python, since the `pip` on the PATH may be another's."""
+    """A `python -m` command for the running interpreter, since the `pip` on the PATH may belong to another."""
     return f"{shlex.quote(sys.executable)} -m {arguments}"
 
 

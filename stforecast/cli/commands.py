@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from stforecast.cli.campaigns import compare, tune
-from stforecast.cli.hints import offering_to_resume
+from stforecast.cli.hints import resume_hint
 from stforecast.cli.job import JobOptions, with_job_options
 from stforecast.cli.options import (
     Assignments,
-    BackbonePlace,
+    BackbonePath,
     Config,
     Data,
     DataOrSample,
     Edges,
     Model,
     Nodes,
-    Table,
+    OutFile,
     Targets,
 )
 from stforecast.cli.recipes import reproduce
@@ -50,13 +50,13 @@ def train(
 
     job.config = job.config or (config_to_resume(out) if resume and not job.data else None)
     settings, backbone = job.resolve()
-    place = job.model if backbone else None
+    backbone_path = job.model if backbone else None
 
-    with offering_to_resume(place):
+    with resume_hint(backbone_path, single_run=True):
         from stforecast.cli.summaries import print_run
         from stforecast.workflows.train import run_training
 
-        print_run(run_training(settings, out, backbone=backbone, resume=resume), settings.data, place)
+        print_run(run_training(settings, out, backbone=backbone, resume=resume), settings.data, backbone_path)
 
 
 @app.command()
@@ -76,12 +76,12 @@ def inspect(
     from stforecast.cli.inspection import next_command, print_inspection
     from stforecast.workflows.inspect import run_inspection
 
-    found = run_inspection(settings)
-    found["next"] = next_command(found, job, settings)
+    inspection = run_inspection(settings)
+    inspection["next"] = next_command(inspection, job, settings)
     if as_json:
-        print(json.dumps(found, indent=2))
+        print(json.dumps(inspection, indent=2))
     else:
-        print_inspection(found)
+        print_inspection(inspection)
 
 
 @app.command()
@@ -89,10 +89,10 @@ def predict(
     model: Model,
     data: Data,
     at: Annotated[str | None, Option(help="The origin, in ISO 8601. Default: the last reading.")] = None,
-    out: Table = None,
+    out: OutFile = None,
     plot: Annotated[Path | None, Option(help="Also draw the forecast, in a .png, .svg or .pdf file.")] = None,
     plot_node: Annotated[list[str] | None, Option(help="A node to draw. Repeatable. Default: a spread.")] = None,
-    backbone: BackbonePlace = None,
+    backbone: BackbonePath = None,
     assignments: Assignments = None,
 ) -> None:
     """Forecast the next steps from the latest readings."""
@@ -101,7 +101,7 @@ def predict(
 
     from stforecast.inference.writers import write_forecasts
 
-    forecaster, panel = _open(model, backbone, data, out, assignments)
+    forecaster, panel = _load_and_read(model, backbone, data, out, assignments)
     forecast = forecaster.forecast_at(panel, at)
     if plot:
         from stforecast.reports.forecast_plot import plot_forecast
@@ -116,8 +116,8 @@ def backtest(
     data: Data,
     start: Annotated[str | None, Option(help="The first origin, in ISO 8601. Default: the first unseen one.")] = None,
     stride: Annotated[str, Option(help="The time between origins: 1h, or a number of steps.")] = "1",
-    out: Table = None,
-    backbone: BackbonePlace = None,
+    out: OutFile = None,
+    backbone: BackbonePath = None,
     assignments: Assignments = None,
 ) -> None:
     """Forecast from rolling origins, and score the forecasts."""
@@ -125,7 +125,7 @@ def backtest(
     from stforecast.inference.writers import write_forecasts
     from stforecast.workflows.backtest import Backtest
 
-    forecaster, panel = _open(model, backbone, data, out, assignments)
+    forecaster, panel = _load_and_read(model, backbone, data, out, assignments)
     rolling = Backtest(forecaster, panel, start, stride)
     write_forecasts(rolling.forecasts(), out, rolling=True)
     print_scores("Backtest", rolling.board.summary(), forecaster.schema, data, sys.stdout if out else sys.stderr)
@@ -156,7 +156,7 @@ def serve(
     host: Annotated[str, Option(help="The address to listen on. The default is for this machine only.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="The port. 0 takes any that is free.")] = 8000,
     max_mb: Annotated[float, Option(min=0.001, max=4000, help="The largest request, in megabytes.")] = 16,
-    backbone: BackbonePlace = None,
+    backbone: BackbonePath = None,
     assignments: Assignments = None,
 ) -> None:
     """Answer HTTP requests: recent readings in, a forecast out."""
@@ -186,7 +186,7 @@ def ui(port: Annotated[int, Option(min=1, max=65535, help="The port on 127.0.0.1
     serve_ui(port)
 
 
-def _open(
+def _load_and_read(
     model: str, backbone: str | None, data: list[str], out: Path | None, assignments: list[str] | None
 ) -> tuple["Forecaster", "Panel"]:
     from stforecast.config.overrides import parse_assignments

@@ -12,7 +12,7 @@ from stforecast.errors import Stopped
 
 
 def command_line(arguments: Sequence[str], options: Mapping[str, Sequence[object]]) -> str:
-    """Each option is repeated for each of its values that is not None."""
+    """A stforecast command, quoted for a shell. An option is repeated for each of its values that is not empty."""
     flags = [
         word for name, values in options.items() for value in values if value for word in (f"--{name}", str(value))
     ]
@@ -20,33 +20,22 @@ def command_line(arguments: Sequence[str], options: Mapping[str, Sequence[object
 
 
 @contextmanager
-def offering_to_resume(model: str | None) -> Iterator[None]:
-    """`model` is the place of a backbone of the user's own, which the run's config does not keep."""
+def resume_hint(backbone: str | None = None, single_run: bool = False) -> Iterator[None]:
+    """When a signal stops the block, print the command that carries on.
+
+    A `single_run` resumes from its folder. `backbone` is its FILE.py:CLASS, which the folder's config does not keep.
+    """
     try:
         yield
     except Stopped as stop:
+        command = command_line([*(word for word in sys.argv[1:] if word != "--resume"), "--resume"], {})
+        if single_run and stop.folder:
+            command = command_line(["train", "--resume"], {"out": [stop.folder], "model": [backbone]})
+        when = "" if stop.step is None else f" at step {stop.step}"
+        stopped = f"Stopped{when}." if single_run else "Stopped. What is finished is kept."
         if os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0":
-            command = command_line(
-                [*(["train"] if stop.folder else _given()), "--resume"],
-                {"out": [stop.folder], "model": [stop.folder and model]},
-            )
-            when = "" if stop.step is None else f" at step {stop.step}"
-            print(f"Stopped{when}. To carry on: {command}", file=sys.stderr)
+            print(f"{stopped} To carry on: {command}", file=sys.stderr)
         raise
-
-
-@contextmanager
-def offering_to_rerun() -> Iterator[None]:
-    try:
-        yield
-    except Stopped:
-        command = command_line([*_given(), "--resume"], {})
-        print(f"Stopped. What is finished is kept. To carry on: {command}", file=sys.stderr)
-        raise
-
-
-def _given() -> list[str]:
-    return [argument for argument in sys.argv[1:] if argument != "--resume"]
 
 
 def _program() -> list[str]:

@@ -10,7 +10,7 @@ from stforecast.errors import listing
 
 
 def next_command(found: dict[str, Any], job: JobOptions, settings: Settings) -> str:
-    """The `train` with the same options, and with a target and a horizon where none is given."""
+    """The `train` command with the same options, and with a target and a horizon where none is given."""
     suggested = found["suggested"]
     options: dict[str, Sequence[object]] = {
         "config": [job.config],

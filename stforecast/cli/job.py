@@ -20,6 +20,8 @@ _MODEL_HELP = f"One of 'stforecast models', or FILE.py:CLASS for a backbone of y
 
 @dataclass
 class JobOptions:
+    """The options that describe a training, as they were typed."""
+
     data: DataOrSample = None
     config: Config = None
     nodes: Nodes = None
@@ -33,32 +35,24 @@ class JobOptions:
     assignments: Assignments = None
 
     def resolve(self) -> tuple["Settings", Backbone | None]:
-        from stforecast.config.overrides import parse_assignments, resolve, settings_from_flags
+        """The settings that these options give, and any backbone of the user's own."""
+        from stforecast.config.overrides import SETTING_OF_FLAG, parse_assignments, resolve, settings_from_flags
 
         name, backbone = name_and_backbone(self.model)
-        flags = settings_from_flags(
-            data=self.data or None,
-            nodes=self.nodes,
-            edges=self.edges,
-            target=self.target or None,
-            horizon=self.horizon,
-            history=self.history,
-            model=name,
-            seed=self.seed,
-            devices=self.devices,
-        )
+        given = {flag: getattr(self, flag) for flag in SETTING_OF_FLAG}
+        flags = settings_from_flags(**given | {"model": name, "data": self.data or None, "target": self.target or None})
         return resolve(self.config, flags, parse_assignments(self.assignments or [])), backbone
 
 
 def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer reads options from a signature. In this one, the fields of JobOptions replace the first parameter."""
+    """Decorate a command so that Typer sees the fields of JobOptions as options, in place of its first parameter."""
     shared = inspect.signature(JobOptions).parameters
     _, *own = inspect.signature(command).parameters.values()
     parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
 
     @wraps(command)
-    def spread(**given: Any) -> None:
+    def with_options(**given: Any) -> None:
         command(JobOptions(**{name: given.pop(name) for name in shared}), **given)
 
-    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return spread
+    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return with_options

@@ -23,7 +23,7 @@ def reproduce(
     if not (find_spec("stforecast.papers") and find_spec("stforecast.papers.catalogue")):
         raise InputError("This copy has no stforecast/papers folder. Restore it to run the recipes.")
 
-    from stforecast.cli.summaries import from_here, print_table
+    from stforecast.cli.summaries import print_table, short_path
     from stforecast.config.overrides import parse_assignments
     from stforecast.papers import catalogue
 
@@ -36,5 +36,5 @@ def reproduce(
     print(f"\n{outcome.measure}")
     print_table([["", "ours", "published"], *([f.label, str(f), f.published or "-"] for f in outcome.figures)])
     print("\nWhat differs from the paper:", *outcome.differences, sep="\n- ")
-    files = ", ".join(from_here(str(path)) for path in sorted(outcome.folder.iterdir()))
+    files = ", ".join(short_path(str(path)) for path in sorted(outcome.folder.iterdir()))
     print(f"\nSaved: {files}. To see the run: {command_line(['ui'], {})}")

@@ -1,9 +1,9 @@
-"""What `train` and `backtest` print at the end."""
+"""The summaries and tables that commands print at the end."""
 
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 
@@ -15,18 +15,24 @@ from stforecast.models.baselines import BASELINES
 from stforecast.reports.wording import ahead, beside_persistence, number, skill, unit_of
 from stforecast.workflows.run_record import REPORT
 
+if TYPE_CHECKING:
+    from stforecast.workflows.compare import Comparison
+    from stforecast.workflows.tune import Tuning
+
 _LEADS_SHOWN = 4
+_TRIALS_SHOWN = 10
 
 
 def print_run(forecaster: Forecaster, data: DataSettings, backbone: str | None) -> None:
+    """Print a finished run's scores, where it is saved, and the command to forecast with it."""
     splits, files = forecaster.metrics["splits"], data.files
     split = "test" if "test" in splits else "validation"
     print_scores(split.capitalize(), splits[split], forecaster.schema, files, sys.stdout)
     for target, scores in splits["validation"].items():
-        rivals = [name for name in BASELINES if name != forecaster.schema.model.name]
-        if better := [name for name in rivals if scores[name]["mae"] <= scores["model"]["mae"]]:
+        baselines = [name for name in BASELINES if name != forecaster.schema.model.name]
+        if better := [name for name in baselines if scores[name]["mae"] <= scores["model"]["mae"]]:
             print(f"On validation, the model does not beat {' or '.join(better)} for {target!r}.")
-    folder, *shown = map(from_here, [str(forecaster.run_folder), *files])
+    folder, *shown = map(short_path, [str(forecaster.run_folder), *files])
     report = f", with its report in {Path(folder, REPORT)}" * Path(folder, REPORT).exists()
     print(f"\nSaved in {folder}{report}. To see the run: {command_line(['ui'], {})}")
     options: dict[str, list[object]] = {
@@ -37,25 +43,45 @@ def print_run(forecaster: Forecaster, data: DataSettings, backbone: str | None) 
     print(f"Next: {command_line(['predict', folder, *shown], options)}")
 
 
+def print_comparison(comparison: "Comparison") -> None:
+    board, target = comparison.board, comparison.board.leader.metrics["target"]
+    print(f"\n{board.leader.split.capitalize()} MAE for {target!r}{in_unit(board.leader.schema, target)}")
+    print_table(board.text_rows())
+    print("", board.verdict(), *board.findings(), sep="\n")
+    print(f"\nReport: {short_path(str(comparison.folder / REPORT))}. To see the runs: {command_line(['ui'], {})}")
+
+
+def print_tuning(tuning: "Tuning", backbone: str | None) -> None:
+    trials = tuning.trials
+    counts = ", ".join(f"{count} {state}" for state, count in trials.state.value_counts().items())
+    best = trials[trials.state == "complete"].drop(columns="state").head(_TRIALS_SHOWN).reset_index()
+    rows = [[format(value, ".4g" * isinstance(value, float)) for value in row] for row in best.itertuples(False)]
+    print(f"\nValidation scores of the best trials ({counts})")
+    print_table([list(best.columns), *rows])
+    command = command_line(["train"], {"config": [short_path(str(tuning.config))], "model": [backbone]})
+    print(f"\nThe test period has not been looked at. Next: {command}")
+
+
 def print_scores(title: str, summary: dict[str, Any], schema: Schema, files: Sequence[str], stream: TextIO) -> None:
+    """Print each target's MAE at a few leads, beside the baselines'. `summary` is by target, and then by model."""
     sample = f" of {files[0]}" if files[0].startswith(SAMPLE_PREFIX) else ""
     leads = np.unique(np.linspace(0, schema.horizon, _LEADS_SHOWN + 1).round().clip(min=1).astype(int)).tolist()
-    for target, everyone in summary.items():
-        model = everyone["model"]
+    for target, by_model in summary.items():
+        model = by_model["model"]
         if not model["count"]:
             print(f"\n{title}: no unseen reading of {target!r} to score.", file=stream)
             continue
-        errors = {ahead(schema, lead): [own["mae_by_lead"][lead - 1] for own in everyone.values()] for lead in leads}
-        errors["all"] = [own["mae"] for own in everyone.values()]
+        errors = {ahead(schema, lead): [own["mae_by_lead"][lead - 1] for own in by_model.values()] for lead in leads}
+        errors["all"] = [own["mae"] for own in by_model.values()]
         rows = [["lead", schema.model.name, *BASELINES]]
         rows += [[lead, *(number(error, model["mae"], digits=4) for error in row)] for lead, row in errors.items()]
         print(f"\n{title} MAE for {target!r}{sample}{in_unit(schema, target)}", file=stream)
         print_table(rows, stream)
-        print(_verdict(everyone, schema.quantiles), file=stream)
+        print(_verdict(by_model, schema.quantiles), file=stream)
 
 
-def _verdict(everyone: dict[str, Any], quantiles: Sequence[float]) -> str:
-    model, persistence = everyone["model"], everyone["persistence"]["mae"]
+def _verdict(by_model: dict[str, Any], quantiles: Sequence[float]) -> str:
+    model, persistence = by_model["model"], by_model["persistence"]["mae"]
     sentences = []
     if persistence:
         sentences.append(f"The error is {beside_persistence(skill(model['mae'], persistence))}.")
@@ -74,5 +100,6 @@ def print_table(rows: Sequence[Sequence[str]], stream: TextIO | None = None) -> 
         print("  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]).rstrip(), file=stream)
 
 
-def from_here(path: str) -> str:
+def short_path(path: str) -> str:
+    """The path from the working directory if it lies inside it, or else unchanged."""
     return str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else path

@@ -38,6 +38,7 @@ def parse_duration(text: str) -> timedelta | int:
 
 
 def count_steps(setting: str, text: str, step: timedelta) -> int:
+    """A duration as a number of the data's steps. `setting` is named in the error where that is not whole."""
     duration = parse_duration(text)
     if isinstance(duration, int):
         return duration
@@ -51,6 +52,7 @@ def count_steps(setting: str, text: str, step: timedelta) -> int:
 
 
 def format_duration(duration: timedelta) -> str:
+    """A duration in the largest unit that divides it, like 90min or 2d."""
     for unit, length in _UNITS.items():
         if unit != "w" and not duration % length:
             return f"{duration // length}{unit}"

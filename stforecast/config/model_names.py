@@ -8,6 +8,7 @@ CUSTOM_PREFIX = "custom-"  # before the class name of a backbone of the user's o
 
 
 def is_custom(name: str) -> bool:
+    """Whether this is the name of a model with a backbone of the user's own."""
     return bool(re.fullmatch(rf"{CUSTOM_PREFIX}\w+", name))
 
 
@@ -16,15 +17,15 @@ class ModelKind(NamedTuple):
     recurrent: bool = False  # so it can have the recurrent decoder
 
 
-_CELLS = {"gru": "a GRU", "lstm": "an LSTM", "rnn": "a vanilla"}
+_RECURRENT_CELLS = {"gru": "a GRU", "lstm": "an LSTM", "rnn": "a vanilla"}
 MODELS = {
     **{
         f"gcrn2-{cell}": ModelKind(f"GCRN Model 2: {name} cell over Chebyshev convolutions", recurrent=True)
-        for cell, name in _CELLS.items()
+        for cell, name in _RECURRENT_CELLS.items()
     },
     **{
         f"gcrn1-{cell}": ModelKind(f"GCRN Model 1: a Chebyshev convolution, then {name} cell", recurrent=True)
-        for cell, name in _CELLS.items()
+        for cell, name in _RECURRENT_CELLS.items()
     },
     "gcn": ModelKind("Two graph convolutions (Kipf and Welling)"),
     "dcnn": ModelKind("Diffusion-convolutional network (Atwood and Towsley)"),

@@ -19,7 +19,7 @@ from stforecast.errors import InputError, suggestion
 RUN_CONFIG = "config.yaml"
 _KEYS = list(Settings().flat())
 _PATH_KEYS = ("data.files", "data.nodes", "data.edges")
-_SETTING_OF_FLAG = {
+SETTING_OF_FLAG = {
     "data": "data.files",
     "nodes": "data.nodes",
     "edges": "data.edges",
@@ -36,9 +36,9 @@ _SAMPLE_JOB = {"data.targets": ["temperature"], "forecast.horizon": "3h"}
 
 
 def resolve(config: Path | None, *overrides: Mapping[str, Any]) -> Settings:
-    """Later overrides win. Their keys are dotted, and their paths start from the working directory."""
+    """The settings from a YAML file and overrides, of which later ones win. Their keys are dotted."""
     from_file = _read_yaml(config) if config else {}
-    given = {key: value for layer in overrides for key, value in _known(layer, "").items()}
+    given = {key: value for layer in overrides for key, value in _checked_keys(layer, "").items()}
     merged = from_file | _with_absolute_paths(given, Path.cwd())
     if merged.get("data.files", []) in ([], DEFAULT_SAMPLE, [DEFAULT_SAMPLE]):
         merged = _SAMPLE_JOB | merged | {"data.files": DEFAULT_SAMPLE}
@@ -48,18 +48,18 @@ def resolve(config: Path | None, *overrides: Mapping[str, Any]) -> Settings:
 def resolve_call(
     given: Mapping[str, Any], config: str | PathLike[str] | None, settings: Mapping[str, Any] | None
 ) -> tuple[Settings, dict[str, Any]]:
-    """Resolve a Python call's keywords, under their dotted names. Tables in memory are returned beside the settings."""
+    """The settings of a Python call, and its files or tables in memory under their dotted keys."""
     given = {key: value for key, value in given.items() if value is not None}
     tables = {key: given[key] for key in _PATH_KEYS if key in given}
-    flags = given | {key: _recorded(table) for key, table in tables.items()}
+    flags = given | {key: _as_setting(table) for key, table in tables.items()}
     resolved = resolve(user_path(config) if config else None, flags, settings or {})
     return resolved, {key: table for key, table in tables.items() if key not in (settings or {})}
 
 
-def _recorded(source: Any) -> Any:
-    """A table in memory has no path. Its stand-in makes a rerun of the config fail, and not fall back on the sample."""
+def _as_setting(source: Any) -> Any:
+    """A source's path. A table in memory gets a placeholder, so that a rerun fails and does not use the sample."""
     if isinstance(source, list | tuple):
-        return [_recorded(item) for item in source] or "(no data)"
+        return [_as_setting(item) for item in source] or "(no data)"
     return source if isinstance(source, str | PathLike) else "(a table given in Python)"
 
 
@@ -71,7 +71,7 @@ def config_to_resume(out: str | PathLike[str] | None) -> Path | None:
 
 def settings_from_flags(**flags: Any) -> dict[str, Any]:
     """The flags that were given, under their settings' dotted keys: horizon="1h" is {"forecast.horizon": "1h"}."""
-    return {_SETTING_OF_FLAG[flag]: value for flag, value in flags.items() if value is not None}
+    return {SETTING_OF_FLAG[flag]: value for flag, value in flags.items() if value is not None}
 
 
 def with_overrides(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
@@ -79,9 +79,9 @@ def with_overrides(settings: Settings, overrides: Mapping[str, Any]) -> Settings
 
 
 def amend_reading(reading: ReadSettings, overrides: Mapping[str, Any]) -> ReadSettings:
-    """Change how a saved model reads files. No other setting can change after training."""
+    """A saved model's settings for reading files, with overrides. No other setting can change after training."""
     current = {f"data.{key}": value for key, value in reading.model_dump().items()}
-    for key in _known(overrides, ""):
+    for key in _checked_keys(overrides, ""):
         if key not in current:
             raise InputError(f"{key} is fixed by training. Only these can be set now: {', '.join(current)}.")
     return reading_of(_validated(current | dict(overrides), {}))
@@ -92,7 +92,7 @@ def reading_of(settings: Settings) -> ReadSettings:
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """Read `key=value` pairs. Values stay text for the settings to convert, but for `[a, b]` and `null`."""
+    """The `key=value` pairs as a dict. Values stay text for the settings to convert, but for `[a, b]` and `null`."""
     parsed: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, value = (part.strip() for part in assignment.partition("="))
@@ -114,6 +114,7 @@ def to_yaml(settings: Settings) -> str:
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
+    """A config's settings under dotted keys, with paths taken from the file's own folder."""
     flat: dict[str, Any] = {}
     for section, values in _sections(path).items():
         if isinstance(values, dict):
@@ -126,14 +127,14 @@ def _read_yaml(path: Path) -> dict[str, Any]:
                 f"{path}: {section!r} is a section, but it holds {reprlib.repr(values)}. "
                 f"Put its settings on indented lines under it, like '{example}: VALUE' with a plain space."
             )
-    for key, value in _known(flat, f"{path}: ").items():
+    for key, value in _checked_keys(flat, f"{path}: ").items():
         if not all(isinstance(item, str | None) for item in (value if isinstance(value, list) else [value])):
             raise InputError(f"{path}: {key} holds {reprlib.repr(value)}. Give it one value, or a list like [a, b].")
     return _with_absolute_paths(flat, path.parent)
 
 
 class _AsTyped(SafeConstructor):
-    """Values stay text, as those of `--set` do, so that the id 007 is not 7."""
+    """A YAML constructor that keeps values as text, as `--set` does, so that the id 007 is not 7."""
 
     yaml_constructors = SafeConstructor.yaml_constructors | {
         f"tag:yaml.org,2002:{kind}": SafeConstructor.construct_scalar for kind in ("int", "float", "bool", "timestamp")
@@ -162,7 +163,7 @@ def _sections(path: Path) -> dict[Any, Any]:
     return document or {}
 
 
-def _known(layer: Mapping[str, Any], source: str) -> dict[str, Any]:
+def _checked_keys(layer: Mapping[str, Any], source: str) -> dict[str, Any]:
     for key in layer:
         if key not in _KEYS:
             in_other_section = [known for known in _KEYS if known.endswith("." + key.rpartition(".")[2])]
@@ -183,6 +184,7 @@ def _with_absolute_paths(layer: dict[str, Any], base: Path) -> dict[str, Any]:
 
 
 def _validated(flat: Mapping[str, Any], sources: Mapping[str, str]) -> Settings:
+    """Settings from dotted keys. `sources` has what precedes a key's error message, such as its file."""
     nested: dict[str, dict[str, Any]] = {}
     for key, value in flat.items():
         section, name = key.split(".")
@@ -195,15 +197,15 @@ def _validated(flat: Mapping[str, Any], sources: Mapping[str, str]) -> Settings:
 
 
 def first_fault(error: ValidationError) -> tuple[str, str]:
-    """The setting, and what is wrong with it."""
-    fault = error.errors()[0]
-    if fault["type"] == "value_error":
-        reason = str(fault["ctx"]["error"])
-    elif fault["type"] == "literal_error":
-        choices = re.findall(r"'([^']*)'", fault["ctx"]["expected"])
-        reason = f"{fault['input']!r} is not one of its values. {suggestion(str(fault['input']), choices)}"
-    elif fault["input"] is None:
+    """The key of the first invalid setting, and what is wrong with it."""
+    problem = error.errors()[0]
+    if problem["type"] == "value_error":
+        reason = str(problem["ctx"]["error"])
+    elif problem["type"] == "literal_error":
+        choices = re.findall(r"'([^']*)'", problem["ctx"]["expected"])
+        reason = f"{problem['input']!r} is not one of its values. {suggestion(str(problem['input']), choices)}"
+    elif problem["input"] is None:
         reason = "it is empty. Give it a value, or leave it out."
     else:
-        reason = f"{fault['input']!r} will not do. {fault['msg']}."
-    return ".".join(map(str, fault["loc"][:2])), reason
+        reason = f"{problem['input']!r} will not do. {problem['msg']}."
+    return ".".join(map(str, problem["loc"][:2])), reason

@@ -1,4 +1,4 @@
-"""A backbone of the user's own. Only a call or a command line brings its code: settings and models keep just a name."""
+"""Loading a backbone of the user's own. Settings and models keep only its name: a call or a flag brings the code."""
 
 import inspect
 import re
@@ -17,7 +17,7 @@ Backbone = Callable[[Any], Any]  # from a BackboneSpec to a module
 
 
 def name_and_backbone(model: str | Backbone | None) -> tuple[str | None, Backbone | None]:
-    """Take a model's name, a backbone's class, or its place as FILE.py:CLASS."""
+    """A model's name and any backbone of the user's, from a name, a backbone's class or FILE.py:CLASS."""
     if model is None or (isinstance(model, str) and not re.search(r"\.py(:|$)", model)):
         return model, None
     backbone = load_backbone(model)
@@ -30,7 +30,7 @@ def backbone_name(backbone: Backbone) -> str:
 
 
 def require_backbone(name: str, backbone: Backbone | None) -> None:
-    """Another class with weights of the same shapes would give wrong forecasts without a word."""
+    """Refuse a backbone that is not the model's own: one with the same shapes would silently forecast wrongly."""
     if is_custom(name) and not (backbone and backbone_name(backbone) == name):
         own = name.removeprefix(CUSTOM_PREFIX)
         raise InputError(
@@ -42,6 +42,7 @@ def require_backbone(name: str, backbone: Backbone | None) -> None:
 
 
 def load_backbone(given: str | Backbone) -> Backbone:
+    """The backbone's class or factory, imported if it is given as FILE.py:CLASS, and checked."""
     backbone = _imported(given) if isinstance(given, str) else given
     if not callable(backbone) or (hasattr(backbone, "state_dict") and not isinstance(backbone, type)):
         raise InputError(f"Give the backbone's class, not an instance of {type(backbone).__name__}.")

@@ -7,13 +7,13 @@ from stforecast.config.overrides import with_overrides
 from stforecast.config.settings import Settings
 from stforecast.errors import InputError
 
-_USUAL_SPACE = {
+_DEFAULT_SPACE = {
     "model.hidden": ["16", "24", "32", "48", "64", "96"],
     "model.dropout": "0..0.4",
     "train.learning_rate": "0.0005..0.02",
     "train.weight_decay": "0.001..0.3",
 }
-_OF_ONE_KIND = {"model.cheb_terms": ("1..5", ("gcrn", "pygt-gconv")), "model.hops": ("1..4", ("dcnn",))}
+_BY_MODEL = {"model.cheb_terms": ("1..5", ("gcrn", "pygt-gconv")), "model.hops": ("1..4", ("dcnn",))}
 _NOT_SEARCHABLE: tuple[str, ...] = ("data.", "split.", "forecast.horizon", "forecast.quantiles", "train.device")
 # These would bend the validation loss, or act only after it is taken.
 _NOT_SEARCHABLE += ("train.median_weight", "train.closing_share")
@@ -32,10 +32,10 @@ Space = dict[str, Span | list[Any]]
 
 
 def search_space(settings: Settings, given: Mapping[str, Any], fixed: Collection[str]) -> Space:
-    """`given` holds "LOW..HIGH" or a list for each setting. Without any, the usual space less what is `fixed`."""
+    """The values to try, from "LOW..HIGH" or a list for each setting. With none, the default less the `fixed`."""
     if not given:
-        own = {key: span for key, (span, kinds) in _OF_ONE_KIND.items() if settings.model.name.startswith(kinds)}
-        given = {key: values for key, values in (_USUAL_SPACE | own).items() if key not in fixed}
+        own = {key: span for key, (span, prefix) in _BY_MODEL.items() if settings.model.name.startswith(prefix)}
+        given = {key: values for key, values in (_DEFAULT_SPACE | own).items() if key not in fixed}
     if not given:
         raise InputError(
             "--set has fixed all that is usually tuned. Name what to vary, like --search model.layers=1..3."

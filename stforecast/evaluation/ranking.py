@@ -1,4 +1,4 @@
-"""Tell a real difference between two models from the luck of the period and of the seeds."""
+"""Confidence intervals for the difference between two models' errors."""
 
 import math
 from typing import NamedTuple
@@ -12,7 +12,7 @@ CONFIDENCE = 0.95
 
 
 class Difference(NamedTuple):
-    """In MAE. The bounds are NaN where there are too few origins to tell."""
+    """A difference in MAE, and its confidence interval. The bounds are NaN where there are too few origins to tell."""
 
     mean: float
     low: float
@@ -24,16 +24,16 @@ class Difference(NamedTuple):
 
 
 def block_length(origins: int, horizon: int, steps_a_day: int) -> int:
-    """Errors hang together over overlapping windows and over a day's weather or traffic."""
+    """The origins in a bootstrap block. Errors are correlated over overlapping windows, and over a day."""
     wanted = max(2 * horizon, steps_a_day, math.ceil(math.sqrt(origins)))
     return max(min(wanted, origins // _FEWEST_BLOCKS), horizon)
 
 
 def paired_difference(errors: np.ndarray, rival: np.ndarray, weights: np.ndarray, block: int) -> Difference:
-    """`errors` and `rival` are sums of absolute errors, [seed, origin], over readings of the same `weights` [origin].
+    """The MAE of `errors` less that of `rival`, with an interval for the choice of period and of seeds.
 
-    A circular block bootstrap of the origins gives the luck of the period, and the spread of the seeds adds its own.
-    Each part takes Student's t, since there are few blocks and fewer seeds.
+    Both are sums of absolute errors, [seed, origin], over readings of the same `weights` [origin]. A circular block
+    bootstrap of the origins gives the period's part. Each part takes Student's t, since blocks and seeds are few.
     """
     gaps, blocks = errors.mean(axis=0) - rival.mean(axis=0), math.ceil(len(weights) / block)
     mean = float(gaps.sum() / weights.sum())
@@ -42,13 +42,13 @@ def paired_difference(errors: np.ndarray, rival: np.ndarray, weights: np.ndarray
     starts = np.random.default_rng(0).integers(len(weights), size=(_DRAWS, blocks))
     totals, counts = (_block_sums(series, block)[starts].sum(axis=1) for series in (gaps, weights))
     of_period = np.std(totals[counts > 0] / counts[counts > 0]) * math.sqrt(blocks / (blocks - 1))
-    reach = of_period * _student(blocks - 1)
+    margin = of_period * _t_quantile(blocks - 1)
 
     by_seed = [sums.sum(axis=1) / weights.sum() for sums in (errors, rival) if len(sums) > 1]
     if by_seed:
         of_seeds = math.sqrt(sum(maes.var(ddof=1) / len(maes) for maes in by_seed))
-        reach = math.hypot(reach, of_seeds * _student(sum(len(maes) - 1 for maes in by_seed)))
-    return Difference(mean, float(mean - reach), float(mean + reach))
+        margin = math.hypot(margin, of_seeds * _t_quantile(sum(len(maes) - 1 for maes in by_seed)))
+    return Difference(mean, float(mean - margin), float(mean + margin))
 
 
 def _block_sums(series: np.ndarray, block: int) -> np.ndarray:
@@ -57,5 +57,5 @@ def _block_sums(series: np.ndarray, block: int) -> np.ndarray:
     return running[block:] - running[:-block]
 
 
-def _student(freedom: int) -> float:
+def _t_quantile(freedom: int) -> float:
     return float(stdtrit(freedom, (1 + CONFIDENCE) / 2))

@@ -1,4 +1,4 @@
-"""Scores kept as sums and counts, so that no batch size or gap can bend a mean."""
+"""Scores kept as sums and counts, so that a mean depends on neither the batch size nor the gaps."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -26,9 +26,9 @@ class Scores:
         self._totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((horizon, len(self.variables))))
 
     def add(self, forecast: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
-        """`forecast` is [origin, lead, node, variable, quantile]; `truth` lacks the last axis, and NaN is skipped.
+        """Add forecasts to the totals, and return what each reading added, for a report to sum in other ways.
 
-        Returns what each reading added to each total, for a report to sum in other ways.
+        `forecast` is [origin, lead, node, variable, quantile]. `truth` lacks the last axis, and its NaNs are skipped.
         """
         if not np.isfinite(forecast).all():
             raise ForecastError("A forecast is not finite, so it cannot be scored.")

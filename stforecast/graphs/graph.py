@@ -14,7 +14,7 @@ class Graph:
 
     @classmethod
     def from_pairs(cls, nodes: tuple[str, ...], pairs: np.ndarray, weights: np.ndarray) -> Self:
-        """Drop loops and weights of zero, keep the heaviest of repeated edges, and sort what is left."""
+        """A graph with sorted edges, without loops or weights of zero. Of repeated edges the heaviest stays."""
         kept = (pairs[0] != pairs[1]) & (weights > 0)
         pairs, weights = pairs[:, kept].astype(np.int64), weights[kept].astype(float)
         heaviest_first = np.argsort(-weights)
@@ -26,11 +26,11 @@ class Graph:
         return cls(nodes, np.empty((2, 0), np.int64), np.empty(0))
 
     def symmetrised(self) -> Self:
-        """max(A, Aᵀ)."""
+        """The undirected graph max(A, Aᵀ)."""
         return self.union(replace(self, edges=self.edges[::-1]))
 
     def union(self, other: "Graph") -> Self:
-        """max(A, B), over the same nodes."""
+        """The graph max(A, B), over the same nodes."""
         return self.from_pairs(self.nodes, np.hstack([self.edges, other.edges]), np.append(self.weights, other.weights))
 
     def count_components(self) -> int:

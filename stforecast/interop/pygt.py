@@ -20,13 +20,13 @@ def import_pygt() -> ModuleType:
         import torch_geometric.typing
 
         # It wants one name from torch-sparse, for an annotation. PyG's stand-in for that name will do.
-        lent = find_spec("torch_sparse") is None
-        if lent:
+        needs_stub = find_spec("torch_sparse") is None
+        if needs_stub:
             sys.modules["torch_sparse"] = ModuleType("torch_sparse")
             vars(sys.modules["torch_sparse"])["SparseTensor"] = torch_geometric.typing.SparseTensor
         try:
             import torch_geometric_temporal
         finally:
-            if lent:
+            if needs_stub:
                 del sys.modules["torch_sparse"]
     return torch_geometric_temporal

@@ -33,7 +33,7 @@ class ConvertedGCRN(GCRN):
 
 
 def layer_from_pygt(cell: Any, lambda_max: float = 2.0) -> GCRN:
-    """The same function as a GConvLSTM or GConvGRU. `lambda_max` is what the cell was called with; its default is 2."""
+    """A GCRN that computes the same as a GConvLSTM or GConvGRU. `lambda_max` is what the cell was called with."""
     kind = next((base.__name__ for base in type(cell).__mro__ if base.__name__ in _GATES), None)
     if kind is None:
         raise TypeError(f"only a GConvLSTM or a GConvGRU can be converted, not a {type(cell).__name__}")

@@ -1,4 +1,4 @@
-"""Run a recipe by its name, and keep its figures in a folder and in MLflow."""
+"""The recipes by name, and the function that runs one and keeps its results in a folder and in MLflow."""
 
 import json
 import time
@@ -12,7 +12,7 @@ from stforecast.atomic import atomic_write
 from stforecast.errors import InputError, suggestion
 from stforecast.papers import dcnn, gcn, moving_mnist, ptb, scarselli, sick, sst
 from stforecast.papers.lab import Lab
-from stforecast.papers.recipe import Figure
+from stforecast.papers.recipe import Result
 from stforecast.training.hardware import choose_device
 from stforecast.workflows.run_folder import is_free, new_folder
 
@@ -33,7 +33,7 @@ FIGURES = "figures.json"
 
 class Outcome(NamedTuple):
     measure: str
-    figures: list[Figure]
+    figures: list[Result]
     differences: list[str]
     folder: Path
 
@@ -49,8 +49,8 @@ def reproduce(
     if out and not is_free(out):
         raise InputError(f"{out} exists and is never overwritten. Choose another --out.")
     differences = [recipe.differences]
-    if shortfalls := recipe.shortfalls(setup):
-        differences.append(f"This is not the paper's size: {', '.join(shortfalls)}.")
+    if departures := recipe.departures(setup):
+        differences.append(f"This is not the paper's size: {', '.join(departures)}.")
 
     with torch.random.fork_rng():
         torch.manual_seed(setup.seed)

@@ -12,7 +12,7 @@ from stforecast.papers import molecules
 from stforecast.papers.corpora.citations import Citations, read_citations
 from stforecast.papers.corpora.graph_sets import Molecules, read_mutag
 from stforecast.papers.lab import Batch, Batches, Lab, classified, shuffled
-from stforecast.papers.recipe import Figure, Recipe, Setup
+from stforecast.papers.recipe import Recipe, Result, Setup
 from stforecast.training.task import Step, Task
 
 
@@ -47,7 +47,7 @@ class GraphClassifier(Task):
         return classified(self.layer.graphs(atoms, graph, membership), classes)
 
 
-def _run_cora(data: Citations, setup: NodeSetup, lab: Lab) -> list[Figure]:
+def _run_cora(data: Citations, setup: NodeSetup, lab: Lab) -> list[Result]:
     nodes, words = data.words.shape
     build = partial(NodeClassifier, words, data.class_count, setup.hops)
     diffused = build().layer.diffuse(data.words, DiffusionGraph(data.edge_index, None, nodes))
@@ -61,10 +61,10 @@ def _run_cora(data: Citations, setup: NodeSetup, lab: Lab) -> list[Figure]:
         task = lab.train("dcnn", build, Batches(lambda step: batch(train[pick(step)]), [batch(validation)]))
         return lab.score(task, [batch(test)], "accuracy")
 
-    return [Figure("DCNN", "accuracy", [accuracy(setup.seed + n) for n in range(setup.repeats)], "about 86.8")]
+    return [Result("DCNN", "accuracy", [accuracy(setup.seed + n) for n in range(setup.repeats)], "about 86.8")]
 
 
-def _run_mutag(data: Molecules, setup: GraphSetup, lab: Lab) -> list[Figure]:
+def _run_mutag(data: Molecules, setup: GraphSetup, lab: Lab) -> list[Result]:
     def batch(part: Molecules) -> Batch:
         return part.atoms, DiffusionGraph(part.edge_index, None, len(part.atoms)), part.membership, part.classes
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from stforecast.nn import ChebConv, ChebGraph, GCNConv, GCNGraph
 from stforecast.papers.corpora.citations import Citations, read_citations
 from stforecast.papers.lab import Batch, Batches, Lab, classified
-from stforecast.papers.recipe import Figure, Recipe, Setup
+from stforecast.papers.recipe import Recipe, Result, Setup
 from stforecast.training.task import Step, Task
 
 
@@ -43,7 +43,7 @@ class NodeClassifier(Task):
         return classified(self(x)[nodes], classes, self.l2 * self.first.linear.weight.square().sum() / 2)
 
 
-def _run(data: Citations, setup: GCNSetup, lab: Lab, published: str) -> list[Figure]:
+def _run(data: Citations, setup: GCNSetup, lab: Lab, published: str) -> list[Result]:
     x = nn.functional.normalize(data.words, p=1).to_sparse()
     train, validation, test = ((x, nodes, data.classes[nodes]) for nodes in (data.train, data.validation, data.test))
 
@@ -53,8 +53,8 @@ def _run(data: Citations, setup: GCNSetup, lab: Lab, published: str) -> list[Fig
         return [lab.score(task, [test], "accuracy") for task in tasks]
 
     return [
-        Figure("GCN", "accuracy", accuracies("gcn", GCNGraph), published),
-        Figure(f"Chebyshev, {setup.cheb_terms} terms", "chebyshev_accuracy", accuracies("chebyshev", ChebGraph)),
+        Result("GCN", "accuracy", accuracies("gcn", GCNGraph), published),
+        Result(f"Chebyshev, {setup.cheb_terms} terms", "chebyshev_accuracy", accuracies("chebyshev", ChebGraph)),
     ]
 
 

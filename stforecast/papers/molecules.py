@@ -6,7 +6,7 @@ from pydantic import Field
 
 from stforecast.papers.corpora.graph_sets import Molecules
 from stforecast.papers.lab import Batch, Batches, Lab
-from stforecast.papers.recipe import Figure, Setup
+from stforecast.papers.recipe import Result, Setup
 from stforecast.training.task import Task
 
 MEASURE = "Test accuracy in %, over folds"
@@ -24,7 +24,9 @@ def cross_validate(
     setup: FoldsSetup,
     lab: Lab,
     published: str,
-) -> list[Figure]:
+) -> list[Result]:
+    """The test accuracy on each fold, of the network and of always guessing the commonest class."""
+
     def accuracies(train: Molecules, validation: Molecules, test: Molecules) -> tuple[float, float]:
         batch = as_batch(train)
         task = lab.train(name.lower(), build, Batches(lambda _: batch, [as_batch(validation)]))
@@ -32,4 +34,4 @@ def cross_validate(
         return lab.score(task, [as_batch(test)], "accuracy"), 100 * float(majority)
 
     ours, majority = zip(*(accuracies(*fold) for fold in data.folds(setup.folds, setup.seed)), strict=True)
-    return [Figure(name, "accuracy", ours, published), Figure("Majority class", "majority_accuracy", majority)]
+    return [Result(name, "accuracy", ours, published), Result("Majority class", "majority_accuracy", majority)]

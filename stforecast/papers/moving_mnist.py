@@ -15,7 +15,7 @@ from stforecast.nn import FCLSTM, GCRN, ChebGraph, ConvLSTM
 from stforecast.nn.cells import State
 from stforecast.papers.corpora.digits import FRAMES, moving_digits, read_digits
 from stforecast.papers.lab import Batch, Batches, Lab, averaged
-from stforecast.papers.recipe import Figure, Recipe, Setup
+from stforecast.papers.recipe import Recipe, Result, Setup
 from stforecast.training.task import Step, Task
 
 SEEN = FRAMES // 2
@@ -50,7 +50,7 @@ class FramePredictor(Task):
         nn.init.constant_(read_out.bias, _INK_LOGIT)
 
     def recur(self, layer: nn.Module, patches: Tensor, state: State | None) -> tuple[Tensor, State]:
-        """`patches` is [batch, time, row, column, channel]."""
+        """Run a recurrent layer over `patches` [batch, time, row, column, channel]."""
         return layer(patches, state)
 
     def forward(self, batch: Batch) -> Tensor:
@@ -74,9 +74,9 @@ class GraphPredictor(FramePredictor):
         layer = partial(GCRN, hidden=setup.hidden, cheb_terms=terms, cell="lstm", peepholes=True)
         super().__init__(layer, nn.Linear(setup.hidden, _CHANNELS))
         side = setup.frame_size // _PATCH
-        cells, points = np.arange(side**2).reshape(side, side), np.indices((side, side)).reshape(2, -1).T
-        grid = grid_graph(tuple(map(str, cells.flat)), cells, wraps=False, points=points, geographic=False)
-        self.graph = ChebGraph(torch.from_numpy(grid.edges), torch.from_numpy(grid.weights).float(), cells.size)
+        grid_cells, points = np.arange(side**2).reshape(side, side), np.indices((side, side)).reshape(2, -1).T
+        grid = grid_graph(tuple(map(str, grid_cells.flat)), grid_cells, wraps=False, points=points, geographic=False)
+        self.graph = ChebGraph(torch.from_numpy(grid.edges), torch.from_numpy(grid.weights).float(), side**2)
 
     def recur(self, layer: nn.Module, patches: Tensor, state: State | None) -> tuple[Tensor, State]:
         return layer(patches.flatten(2, 3), self.graph, state)
@@ -103,8 +103,8 @@ def models(setup: VideoSetup) -> dict[str, tuple[str, Callable[[], FramePredicto
     }
 
 
-def _compare(motion: str, digits: list[Tensor], setup: VideoSetup, lab: Lab) -> tuple[list[Figure], dict[str, Tensor]]:
-    """Every model meets the same sequences. Also returns the first test sequence's future, and each forecast of it."""
+def _compare(motion: str, digits: list[Tensor], setup: VideoSetup, lab: Lab) -> tuple[list[Result], dict[str, Tensor]]:
+    """Each model's loss on the same sequences, and the first test sequence with each forecast of it."""
 
     def sequences(split: int, count: int, step: int = 0) -> Tensor:
         random = np.random.default_rng([setup.seed, split, step])
@@ -120,16 +120,16 @@ def _compare(motion: str, digits: list[Tensor], setup: VideoSetup, lab: Lab) -> 
     for name, (label, build) in models(setup).items():
         task, label = lab.train(f"{motion}_{name}", build, batches), f"{motion.capitalize()}: {label}"
         loss = lab.score(task, test, "loss")
-        figures.append(Figure(label, f"{motion}_{name}_cross_entropy", [loss], _PUBLISHED[motion].get(name, ""), 0))
+        figures.append(Result(label, f"{motion}_{name}_cross_entropy", [loss], _PUBLISHED[motion].get(name, ""), 0))
         strips[label] = lab.apply(task, [(shown[None],)])[0][0].sigmoid().cpu()
     return figures, strips
 
 
 def _picture(strips: Mapping[str, Tensor]) -> bytes:
-    from stforecast.reports.canvas import panels, rendered, styled
+    from stforecast.reports.canvas import rendered, styled, subplots
 
     with styled():
-        figure, rows = panels(0.6 + 0.82 * len(strips), len(strips), top=0.1, left=0.2, hspace=0.06)
+        figure, rows = subplots(0.6 + 0.82 * len(strips), len(strips), top=0.1, left=0.2, hspace=0.06)
         for axes, (label, frames) in zip(rows, strips.items(), strict=True):
             parted = nn.functional.pad(frames, (0, 1), value=1)
             axes.imshow(np.hstack(list(parted.numpy())), cmap="gray", vmin=0, vmax=1)
@@ -138,7 +138,7 @@ def _picture(strips: Mapping[str, Tensor]) -> bytes:
         return rendered(figure, "png")
 
 
-def _run(digits: list[Tensor], setup: VideoSetup, lab: Lab) -> list[Figure]:
+def _run(digits: list[Tensor], setup: VideoSetup, lab: Lab) -> list[Result]:
     (moving, upper), (rotating, lower) = (_compare(motion, digits, setup, lab) for motion in _PUBLISHED)
     with atomic_write(lab.folder / PICTURE) as draft:
         draft.write_bytes(_picture(upper | lower))

@@ -11,7 +11,7 @@ from stforecast.nn import FCLSTM, ChebGraph
 from stforecast.nn.cells import State
 from stforecast.papers.corpora.text import Text, cosine_graph, read_ptb, word_vectors
 from stforecast.papers.lab import Batch, Batches, Lab, averaged
-from stforecast.papers.recipe import Figure, Recipe, Setup
+from stforecast.papers.recipe import Recipe, Result, Setup
 from stforecast.training.task import Step, Task
 
 _VECTOR_SIZE = 200
@@ -75,23 +75,23 @@ def unigram_perplexity(train: Tensor, test: Tensor) -> float:
     return math.exp(-(train.bincount() / len(train))[test].double().log().mean())
 
 
-def _run(text: Text, setup: TextSetup, lab: Lab) -> list[Figure]:
+def _run(text: Text, setup: TextSetup, lab: Lab) -> list[Result]:
     near = cosine_graph(text.words, word_vectors(text.train.numpy(), len(text.words), _VECTOR_SIZE), _NEIGHBOURS)
     graph = ChebGraph(torch.from_numpy(near.edges), torch.from_numpy(near.weights).float(), len(text.words))
     train = windows(text.train, setup.batch_size, setup.unroll)
     validation, test = (windows(stream, _SCORING_STREAMS, _SCORING_UNROLL) for stream in (text.validation, text.test))
     batches = Batches(lambda step: train[step % len(train)], validation)
 
-    def figure(label: str, name: str, terms: int, dropout: float, published: str = "") -> Figure:
+    def figure(label: str, name: str, terms: int, dropout: float, published: str = "") -> Result:
         task = lab.train(name, partial(LanguageModel, graph, terms, dropout, setup), batches)
-        return Figure(label, f"{name}_perplexity", [math.exp(lab.score(task, test, "loss"))], published)
+        return Result(label, f"{name}_perplexity", [math.exp(lab.score(task, test, "loss"))], published)
 
     return [
         figure("Model 1, dropout", "gcrn_dropout", setup.cheb_terms, setup.dropout, "98.67"),
         figure("LSTM, dropout", "lstm_dropout", 1, setup.dropout, "112.98"),
         figure("Model 1", "gcrn", setup.cheb_terms, 0),
         figure("LSTM", "lstm", 1, 0),
-        Figure("Unigram", "unigram_perplexity", [unigram_perplexity(text.train, text.test)]),
+        Result("Unigram", "unigram_perplexity", [unigram_perplexity(text.train, text.test)]),
     ]
 
 

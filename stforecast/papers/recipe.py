@@ -1,4 +1,4 @@
-"""What a recipe is made of."""
+"""The Recipe: one experiment of a paper, with its settings and its results."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Setup(Section):
-    """What `--set` can change. A recipe adds the sizes of its own network and data."""
+    """A recipe's settings, which `--set` can change. Each recipe adds the sizes of its own network and data."""
 
     steps: int = Field(ge=1)
     learning_rate: float = Field(gt=0)
@@ -28,12 +28,14 @@ class Setup(Section):
     seed: int = Field(default=0, ge=0, lt=2**31)
 
     def training(self, seed: int) -> TrainSettings:
-        """Nothing is left to the forecasters' defaults. Every step is taken, and the best validation is kept."""
+        """The trainer's settings, free of the forecasters' defaults: no early stop and no weight averaging."""
         shared: dict[str, Any] = self.model_dump(include=set(Setup.model_fields)) | {"seed": seed}
         return TrainSettings(**shared, closing_share=0, average_weights=False, validations=15, patience=self.steps)
 
 
-class Figure(NamedTuple):
+class Result(NamedTuple):
+    """One test score, beside the published one."""
+
     label: str
     metric: str  # logged as test/METRIC
     values: Sequence[float]  # one for each seed, split or fold
@@ -54,12 +56,13 @@ class Recipe:
     about: str
     measure: str
     load: Callable[[Any], Any]  # from the setup to the data, before anything is written
-    run: Callable[[Any, Any, "Lab"], list[Figure]]  # takes the data and the setup
+    run: Callable[[Any, Any, "Lab"], list[Result]]  # takes the data and the setup
     default: Setup
     differences: str  # from the paper's protocol, at any size
     full: Mapping[str, Any] = field(default_factory=dict)  # what the paper's size changes
 
     def setup(self, full: bool, changes: Mapping[str, Any]) -> Setup:
+        """The default settings, or those of the paper's size, with `changes`."""
         settings = self.default.model_dump() | dict(self.full if full else {})
         for key in changes:
             if key not in settings:
@@ -69,7 +72,7 @@ class Recipe:
         except ValidationError as error:
             raise InputError(": ".join(filter(None, first_fault(error)))) from None
 
-    def shortfalls(self, setup: Setup) -> list[str]:
-        """Where `setup` is not that of `--full`."""
+    def departures(self, setup: Setup) -> list[str]:
+        """The settings in which `setup` differs from that of `--full`, as text."""
         own, full = setup.model_dump(), self.setup(True, {}).model_dump(exclude={"seed", "device", "glove"})
         return [f"{key} {own[key]} (--full: {value})" for key, value in full.items() if own[key] != value]

@@ -11,7 +11,7 @@ from stforecast.nn import ScarselliGNN
 from stforecast.papers import molecules
 from stforecast.papers.corpora.graph_sets import Molecules, hide_pattern, random_graph, read_mutag
 from stforecast.papers.lab import Batch, Batches, Lab, classified
-from stforecast.papers.recipe import Figure, Recipe, Setup
+from stforecast.papers.recipe import Recipe, Result, Setup
 from stforecast.training.task import Step, Task
 
 _TOLERANCE = 1e-3
@@ -21,9 +21,6 @@ _LABELS_ONLY_WIDTH = 20
 class NetworkSetup(Setup):
     state: int = Field(default=5, ge=1)
     hidden: int = Field(default=16, ge=1)
-
-    def network(self, label_channels: int, edge_channels: int = 0) -> ScarselliGNN:
-        return ScarselliGNN(label_channels, self.state, 2, self.hidden, edge_channels, _TOLERANCE)
 
 
 class MutagSetup(NetworkSetup, molecules.FoldsSetup):
@@ -43,28 +40,22 @@ class SubgraphSetup(NetworkSetup):
         return self
 
 
-class MoleculeClassifier(Task):
-    """A molecule's output is the sum of its atoms'."""
+class Classifier(Task):
+    """The fixed-point network with two classes. A molecule's output is the sum of its atoms'."""
 
-    def __init__(self, network: ScarselliGNN) -> None:
+    def __init__(self, setup: NetworkSetup, label_channels: int, edge_channels: int = 0) -> None:
         super().__init__()
-        self.network = network
+        self.network = ScarselliGNN(label_channels, setup.state, 2, setup.hidden, edge_channels, _TOLERANCE)
 
     def step(self, batch: Batch) -> Step:
-        atoms, edge_index, bonds, membership, classes = batch
-        outputs, penalty = self.network(atoms[:, None], edge_index, bonds)
-        return classified(outputs.new_zeros(len(classes), 2).index_add(0, membership, outputs[:, 0]), classes, penalty)
-
-
-class Matcher(Task):
-    def __init__(self, network: ScarselliGNN) -> None:
-        super().__init__()
-        self.network = network
-
-    def step(self, batch: Batch) -> Step:
-        labels, edge_index, classes = batch
-        outputs, penalty = self.network(labels[:, None], edge_index)
-        return classified(outputs[:, 0], classes, penalty)
+        """A batch of molecules has bonds and each atom's molecule. Without those, each node is classified."""
+        labels, edge_index, *of_molecules, classes = batch
+        bonds, membership = of_molecules or (None, None)
+        outputs, penalty = self.network(labels[:, None], edge_index, bonds)
+        logits = outputs[:, 0]
+        if membership is not None:
+            logits = logits.new_zeros(len(classes), 2).index_add(0, membership, logits)
+        return classified(logits, classes, penalty)
 
 
 class LabelsOnly(Task):
@@ -77,10 +68,8 @@ class LabelsOnly(Task):
         return classified(self.network(labels), classes)
 
 
-def _run_mutag(data: Molecules, setup: MutagSetup, lab: Lab) -> list[Figure]:
-    def build() -> Task:
-        return MoleculeClassifier(setup.network(data.atoms.shape[1], data.bonds.shape[1]))
-
+def _run_mutag(data: Molecules, setup: MutagSetup, lab: Lab) -> list[Result]:
+    build = partial(Classifier, setup, data.atoms.shape[1], data.bonds.shape[1])
     return molecules.cross_validate("Scarselli", build, tuple, data, setup, lab, "about 90")
 
 
@@ -91,15 +80,15 @@ def _generate(setup: SubgraphSetup) -> list[list[Batch]]:
     return [[hide_pattern(pattern, setup.graphs, setup.nodes, random) for _ in range(3)] for pattern in patterns]
 
 
-def _run_subgraph(problems: list[list[Batch]], setup: SubgraphSetup, lab: Lab) -> list[Figure]:
-    builders = {"scarselli": lambda: Matcher(setup.network(1)), "labels_only": LabelsOnly}
+def _run_subgraph(problems: list[list[Batch]], setup: SubgraphSetup, lab: Lab) -> list[Result]:
+    builders = {"scarselli": lambda: Classifier(setup, 1), "labels_only": LabelsOnly}
 
     def accuracy(name: str, problem: list[Batch]) -> float:
         train, validation, test = problem
         return lab.score(lab.train(name, builders[name], Batches(lambda _: train, [validation])), [test], "accuracy")
 
     ours, labels_only = (list(map(partial(accuracy, name), problems)) for name in builders)
-    return [Figure("Scarselli", "accuracy", ours), Figure("Labels only", "labels_only_accuracy", labels_only)]
+    return [Result("Scarselli", "accuracy", ours), Result("Labels only", "labels_only_accuracy", labels_only)]
 
 
 MUTAG = Recipe(

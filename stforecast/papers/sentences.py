@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,16 +34,16 @@ class TreeSetup(Setup):
 class Vocabulary:
     """The words of all splits. One that training never meets keeps its first vector, GloVe's or a random one."""
 
-    def __init__(self, trees: Iterable[Tree], setup: TreeSetup, spread: float) -> None:
+    def __init__(self, trees: Iterable[Tree], setup: TreeSetup, deviation: float) -> None:
         words = sorted({NO_WORD}.union(*(tree.words for tree in trees)))
         self.numbers = {word: number for number, word in enumerate(words)}
-        self._known = read_glove(setup.glove, self.numbers) if setup.glove else None
-        self._size, self._spread = self._known.vectors.shape[1] if self._known else setup.word_size, spread
+        self._known = read_glove(setup.glove, self.numbers) if setup.glove else {}
+        self._size, self._deviation = max(map(len, self._known.values()), default=setup.word_size), deviation
 
     def embedding(self) -> nn.Embedding:
-        vectors = self._spread * torch.randn(len(self.numbers), self._size)
-        if self._known:
-            vectors[self._known.rows] = self._known.vectors
+        vectors = self._deviation * torch.randn(len(self.numbers), self._size)
+        for number, vector in self._known.items():
+            vectors[number] = torch.from_numpy(vector)
         vectors[self.numbers[NO_WORD]] = 0
         return nn.Embedding.from_pretrained(vectors, freeze=False, padding_idx=self.numbers[NO_WORD])
 
@@ -60,28 +60,23 @@ class Vocabulary:
 def batched(
     splits: Sequence[Sequence[Any]], batch: Callable[[Any], Batch], setup: TreeSetup
 ) -> tuple[list[Batches], list[Batch]]:
-    """From training, validation and test items to a feed for each repeat, and the test batches."""
+    """From training, validation and test items to the batches of each repeat, and the test batches."""
     train, *others = splits
     validation, test = (
         [batch(items[at : at + _SCORING_BATCH]) for at in range(0, len(items), _SCORING_BATCH)] for items in others
     )
 
-    def feed(seed: int) -> Batches:
+    def training(seed: int) -> Batches:
         pick = shuffled(len(train), setup.batch_size, seed)
         return Batches(lambda step: batch([train[row] for row in pick(step)]), validation)
 
-    return [feed(setup.seed + repeat) for repeat in range(setup.repeats)], test
+    return [training(setup.seed + repeat) for repeat in range(setup.repeats)], test
 
 
-class KnownVectors(NamedTuple):
-    rows: Tensor
-    vectors: Tensor
-
-
-def read_glove(path: Path, numbers: dict[str, int]) -> KnownVectors:
-    """Only the wanted words are parsed, since the largest file has two million."""
+def read_glove(path: Path, numbers: dict[str, int]) -> dict[int, np.ndarray]:
+    """The vectors that the file has, by their words' `numbers`. Others are not parsed: there may be two million."""
     found: dict[int, np.ndarray] = {}
-    mend = "Give an unzipped GloVe file: on each line a word and its numbers."
+    advice = "Give an unzipped GloVe file: on each line a word and its numbers."
     try:
         with user_path(path).open(encoding="utf-8", errors="replace") as lines:
             size = len(next(lines, "").split()) - 1
@@ -93,10 +88,10 @@ def read_glove(path: Path, numbers: dict[str, int]) -> KnownVectors:
                     try:
                         found[numbers[word]] = np.asarray_chkfinite(fields, np.float32).reshape(size)
                     except ValueError:
-                        raise InputError(f"{path}, line {place}: expected {size} numbers. {mend}") from None
+                        raise InputError(f"{path}, line {place}: expected {size} numbers. {advice}") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path given to --glove.") from None
     if not found:
-        raise InputError(f"{path}: it has a vector for none of the words. {mend}")
+        raise InputError(f"{path}: it has a vector for none of the words. {advice}")
     log.info("%s has vectors for %d of %d words.", path, len(found), len(numbers) - 1)
-    return KnownVectors(torch.tensor(list(found)), torch.from_numpy(np.stack(list(found.values()))))
+    return found

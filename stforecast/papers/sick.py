@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from stforecast.nn import ChildSumTreeLSTM, Relatedness
 from stforecast.papers.corpora.trees import Pair, read_sick
 from stforecast.papers.lab import Batch, Batches, Lab, averaged
-from stforecast.papers.recipe import Figure, Recipe
+from stforecast.papers.recipe import Recipe, Result
 from stforecast.papers.sentences import TreeSetup, Vocabulary, batched
 from stforecast.training.task import Step, Task
 
-_WORD_SPREAD = 0.4  # about GloVe's
+_WORD_DEVIATION = 0.4  # about GloVe's
 _HEAD_WIDTH = 50
 
 Data = tuple[list[list[Pair]], Vocabulary]
@@ -40,10 +40,10 @@ class Similarity(Task):
 
 def _load(setup: TreeSetup) -> Data:
     splits = read_sick()
-    return splits, Vocabulary((tree for pairs in splits for pair in pairs for tree in pair[:2]), setup, _WORD_SPREAD)
+    return splits, Vocabulary((tree for pairs in splits for pair in pairs for tree in pair[:2]), setup, _WORD_DEVIATION)
 
 
-def _run(data: Data, setup: TreeSetup, lab: Lab) -> list[Figure]:
+def _run(data: Data, setup: TreeSetup, lab: Lab) -> list[Result]:
     splits, vocabulary = data
 
     def batch(pairs: Sequence[Pair]) -> Batch:
@@ -55,8 +55,8 @@ def _run(data: Data, setup: TreeSetup, lab: Lab) -> list[Figure]:
         predicted = Relatedness.score(torch.cat(lab.apply(task, test))).cpu()
         return float(np.corrcoef(predicted, [pair.relatedness for pair in splits[-1]])[0, 1])
 
-    feeds, test = batched(splits, batch, setup)
-    return [Figure("Child-Sum", "pearson", list(map(pearson, feeds)), "0.868", 3)]
+    repeats, test = batched(splits, batch, setup)
+    return [Result("Child-Sum", "pearson", list(map(pearson, repeats)), "0.868", 3)]
 
 
 RECIPE = Recipe(

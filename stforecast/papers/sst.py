@@ -10,19 +10,19 @@ from stforecast.nn import NaryTreeLSTM, TreeClassifier
 from stforecast.nn.tree_heads import UNLABELLED
 from stforecast.papers.corpora.trees import Tree, read_sst
 from stforecast.papers.lab import Batch, Lab, classified
-from stforecast.papers.recipe import Figure, Recipe
+from stforecast.papers.recipe import Recipe, Result
 from stforecast.papers.sentences import TreeSetup, Vocabulary, batched
 from stforecast.training.task import Step, Task
 
 # The class of each label, from very negative to very positive.
 FIVE_CLASS, BINARY = (0, 1, 2, 3, 4), (0, 0, UNLABELLED, 1, 1)
-_WORD_SPREAD = 0.05
+_WORD_DEVIATION = 0.05
 
 Data = tuple[list[list[Tree]], Vocabulary]
 
 
 class Sentiment(Task):
-    """Learns from every labelled phrase, and is validated and tested on whole sentences."""
+    """A sentiment classifier. It learns from every labelled phrase, and is scored on whole sentences."""
 
     def __init__(self, words: nn.Embedding, classes: int, setup: TreeSetup) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class Sentiment(Task):
 
 def _load(setup: TreeSetup) -> Data:
     splits = read_sst()
-    return splits, Vocabulary((tree for trees in splits for tree in trees), setup, _WORD_SPREAD)
+    return splits, Vocabulary((tree for trees in splits for tree in trees), setup, _WORD_DEVIATION)
 
 
 def _accuracies(name: str, classes: Sequence[int], data: Data, setup: TreeSetup, lab: Lab) -> list[float]:
@@ -51,14 +51,14 @@ def _accuracies(name: str, classes: Sequence[int], data: Data, setup: TreeSetup,
     def build() -> Sentiment:
         return Sentiment(vocabulary.embedding(), max(classes) + 1, setup)
 
-    feeds, test = batched(splits, batch, setup)
-    return [lab.score(lab.train(name, build, feed), test, "accuracy") for feed in feeds]
+    repeats, test = batched(splits, batch, setup)
+    return [lab.score(lab.train(name, build, batches), test, "accuracy") for batches in repeats]
 
 
-def _run(data: Data, setup: TreeSetup, lab: Lab) -> list[Figure]:
+def _run(data: Data, setup: TreeSetup, lab: Lab) -> list[Result]:
     return [
-        Figure("N-ary, five classes", "accuracy", _accuracies("five_class", FIVE_CLASS, data, setup, lab), "51.0"),
-        Figure("N-ary, binary", "binary_accuracy", _accuracies("binary", BINARY, data, setup, lab), "88.0"),
+        Result("N-ary, five classes", "accuracy", _accuracies("five_class", FIVE_CLASS, data, setup, lab), "51.0"),
+        Result("N-ary, binary", "binary_accuracy", _accuracies("binary", BINARY, data, setup, lab), "88.0"),
     ]
 
 

@@ -1,1 +1,1 @@
-"""Reports and figures: the only home of plotting. `evidence` and `wording` do without it."""
+"""Reports and figures. No other package imports Matplotlib, and `evidence` and `wording` do without it."""

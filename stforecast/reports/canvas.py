@@ -1,4 +1,4 @@
-"""One look for all figures. Margins are fixed, since Matplotlib's own layout would draw each figure twice."""
+"""The style and axes that all figures share. Margins are fixed, since automatic layout draws each figure twice."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,7 @@ from stforecast.data.clock import Clock
 from stforecast.features.schema import Schema
 from stforecast.reports.wording import ahead, number
 
-MODEL, TRUTH, QUIET = "#1f63c6", "#1c2430", "#8a94a3"
+MODEL, TRUTH, GREY = "#1f63c6", "#1c2430", "#8a94a3"
 BASELINE_COLOURS = {"persistence": "#d9822b", "seasonal": "#4a9a78"}
 WIDTH = 10  # inches
 
@@ -52,7 +52,7 @@ def styled() -> Iterator[None]:
         yield
 
 
-def panels(height: float, rows: int = 1, columns: int = 1, top: float = 0.35, **grid: float) -> tuple[Figure, Any]:
+def subplots(height: float, rows: int = 1, columns: int = 1, top: float = 0.35, **grid: float) -> tuple[Figure, Any]:
     """A figure and its axes, in a flat array. `height` and the margin at the `top` are in inches."""
     figure = Figure((WIDTH, height))
     margins = {"left": 0.075, "right": 0.98, "top": 1 - top / height, "bottom": 0.5 / height, "wspace": 0.22}
@@ -77,13 +77,13 @@ def time_axis(axes: Axes, schema: Schema, clock: Clock, steps: np.ndarray, ticks
     return clock.local_times(steps).tz_localize(None).to_numpy()
 
 
-def draw_baselines(axes: Axes, everyone: Mapping[str, Any], leads: np.ndarray) -> None:
-    """After the models. A baseline that is far behind is left off the scale, so that it does not flatten the rest."""
-    rules = {name: np.array(everyone[name]["mae_by_lead"]) for name in BASELINE_COLOURS}
-    top = 1.5 * np.nanmax([axes.dataLim.ymax, *np.fmin.reduce(list(rules.values()))])
-    for name, errors in rules.items():
+def draw_baselines(axes: Axes, by_model: Mapping[str, Any], leads: np.ndarray) -> None:
+    """Add the baselines' errors to axes that have the models'. One far behind is left off the scale."""
+    baselines = {name: np.array(by_model[name]["mae_by_lead"]) for name in BASELINE_COLOURS}
+    top = 1.5 * np.nanmax([axes.dataLim.ymax, *np.fmin.reduce(list(baselines.values()))])
+    for name, errors in baselines.items():
         is_off = np.nanmin(errors) > top
-        label = f"{name}: {number(everyone[name]['mae'])}, off the chart" if is_off else f"{name} baseline"
+        label = f"{name}: {number(by_model[name]['mae'])}, off the chart" if is_off else f"{name} baseline"
         style = {"color": BASELINE_COLOURS[name], "marker": "o" if len(leads) == 1 else "", "linewidth": 1.4}
         axes.plot(leads, errors, "--", label=label, scaley=False, **style)  # type: ignore[arg-type]
     shown = [np.nanmax(line.get_ydata()) for line in axes.lines if np.nanmin(line.get_ydata()) <= top]

@@ -6,13 +6,13 @@ from itertools import cycle
 import numpy as np
 from matplotlib.figure import Figure
 
-from stforecast.reports.canvas import MODEL, QUIET, TRUTH, draw_baselines, lead_axis, panels, rendered, styled
+from stforecast.reports.canvas import GREY, MODEL, TRUTH, draw_baselines, lead_axis, rendered, styled, subplots
 from stforecast.reports.leaderboard import BEHIND, TIED, Leaderboard
-from stforecast.reports.pages import Page, fill
-from stforecast.reports.run import faults_of, figures_of, setting_of, shown_settings
+from stforecast.reports.pages import Page, render_page
+from stforecast.reports.run import data_faults, run_figures, shared_context, shown_settings
 from stforecast.reports.wording import axis_label, printable
 
-_COLOURS = (MODEL, "#c43329", "#7a52b3", "#12939a", "#b8960c", "#d667a8", "#7a5642", "#6aa9e9", "#86a832", QUIET)
+_COLOURS = (MODEL, "#c43329", "#7a52b3", "#12939a", "#b8960c", "#d667a8", "#7a5642", "#6aa9e9", "#86a832", GREY)
 _LONGEST_NAME = 45
 _LETTER_WIDTH = 0.007  # of the figure's
 _OF_THE_LEADER = ("forecasts", "map", "calibration")
@@ -23,9 +23,9 @@ def comparison_page(board: Leaderboard, failures: Mapping[str, str]) -> Page:
     with styled():
         figures = {"ranking": rendered(_ranking_figure(board)), "by_lead": rendered(_curves_figure(board))}
     settings, is_beaten = shown_settings(leader.settings), board.table.skill.iloc[0] < 0 or board.loses_to_seasonal
-    return fill(
+    return render_page(
         "comparison.html",
-        figures | figures_of(leader, 0, _OF_THE_LEADER),
+        figures | run_figures(leader, 0, _OF_THE_LEADER),
         board.verdict(),
         tone="poor" if is_beaten else "fair" if (board.table.standing == TIED).any() else "good",
         findings=board.findings(),
@@ -37,9 +37,9 @@ def comparison_page(board: Leaderboard, failures: Mapping[str, str]) -> Page:
         leader_seed=leader.settings.train.seed,
         baselines={name: scores["mae"] for name, scores in leader.scores.items() if name != "model"},
         block=board.block,
-        faults=faults_of(leader),
+        faults=data_faults(leader),
         settings={key: value for key, value in settings.items() if key not in ("model.name", "train.seed")},
-        **setting_of(leader, leader.schema.targets[0]),
+        **shared_context(leader, leader.schema.targets[0]),
     )
 
 
@@ -47,9 +47,9 @@ def _ranking_figure(board: Leaderboard) -> Figure:
     table, schema = board.table, board.leader.schema
     names = [printable(name, _LONGEST_NAME) for name in table.index]
     margin = 0.03 + _LETTER_WIDTH * max(map(len, names))
-    figure, (left, right) = panels(1.1 + 0.3 * len(table), columns=2, left=margin, wspace=0.08)
+    figure, (left, right) = subplots(1.1 + 0.3 * len(table), columns=2, left=margin, wspace=0.08)
     rows = np.arange(len(table))
-    colours = [QUIET if standing == BEHIND else MODEL for standing in table.standing]
+    colours = [GREY if standing == BEHIND else MODEL for standing in table.standing]
     for row, runs, colour in zip(rows, board.runs.values(), colours, strict=True):
         left.plot([run.scores["model"]["mae"] for run in runs], [row] * len(runs), "o", color=colour, alpha=0.6, mew=0)
     left.plot(table.mae, rows, "|", color=TRUTH, ms=13)
@@ -68,7 +68,7 @@ def _ranking_figure(board: Leaderboard) -> Figure:
 def _curves_figure(board: Leaderboard) -> Figure:
     leader, schema = board.leader, board.leader.schema
     longest = min(max(map(len, board.runs)), _LONGEST_NAME)
-    figure, (left, right) = panels(
+    figure, (left, right) = subplots(
         max(3.8, 1 + 0.2 * len(board.runs)), columns=2, right=min(0.92 - _LETTER_WIDTH * longest, 0.76)
     )
     leads, marker = lead_axis(left, schema), "o" if schema.horizon == 1 else ""

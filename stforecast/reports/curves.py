@@ -9,15 +9,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from stforecast.features.schema import Schema
-from stforecast.reports.canvas import MODEL, QUIET, TRUTH, draw_baselines, lead_axis, panels, time_axis
+from stforecast.reports.canvas import GREY, MODEL, TRUTH, draw_baselines, lead_axis, subplots, time_axis
 from stforecast.reports.evidence import Evidence
 from stforecast.reports.wording import axis_label, node_noun, number, printable, unit_of
 
-RANKS = ("Best", "Typical", "Worst")
+RANK_LABELS = ("Best", "Typical", "Worst")
 
 
 def draw_forecast(axes: Axes, schema: Schema, target: str, times: np.ndarray, quantiles: np.ndarray) -> None:
-    """`quantiles` are [time, quantile]."""
+    """Draw the median and the band of `quantiles` [time, quantile]."""
     levels, is_angle = schema.quantiles, target in (schema.reading.angles or ())
     if len(levels) > 1:
         band = f"{levels[-1] - levels[0]:.0%} band"
@@ -34,9 +34,10 @@ def draw_readings(axes: Axes, schema: Schema, target: str, times: np.ndarray, re
 
 
 def forecasts_figure(schema: Schema, evidence: Evidence, index: int) -> Figure:
+    """Forecasts against readings of target `index`, at the best, a typical and the worst node."""
     target, nodes = schema.targets[index], evidence.shown_nodes[:, index].tolist()
     ranks = sorted(nodes.index(node) for node in set(nodes))
-    figure, rows = panels(0.5 + 1.9 * len(ranks), len(ranks), hspace=0.42)
+    figure, rows = subplots(0.5 + 1.9 * len(ranks), len(ranks), hspace=0.42)
     # A point of NaN after each gap keeps the lines from bridging it.
     strides = np.diff(evidence.shown_steps)
     gaps = np.flatnonzero(strides > 2 * np.median(strides)) + 1 if len(strides) else strides
@@ -50,7 +51,7 @@ def forecasts_figure(schema: Schema, evidence: Evidence, index: int) -> Figure:
         draw_forecast(axes, schema, target, times, quantiles)
         draw_readings(axes, schema, target, times, truth)
         error = number(evidence.node_mae[nodes[rank], index]) + unit_of(schema, target)
-        kind = f"{RANKS[rank]} {node_noun(schema)}: " * (len(ranks) > 1)
+        kind = f"{RANK_LABELS[rank]} {node_noun(schema)}: " * (len(ranks) > 1)
         axes.set_title(f"{kind}{printable(schema.nodes[nodes[rank]], 40)}, MAE {error}")
         axes.set_ylabel(axis_label(schema, target))
         axes.yaxis.set_major_locator(MaxNLocator(4))
@@ -59,20 +60,21 @@ def forecasts_figure(schema: Schema, evidence: Evidence, index: int) -> Figure:
     return figure
 
 
-def leads_figure(schema: Schema, target: str, everyone: Mapping[str, Any]) -> Figure:
-    """`everyone` has the scores of the "model" and of each baseline."""
-    figure, (axes,) = panels(3.1)
+def leads_figure(schema: Schema, target: str, by_model: Mapping[str, Any]) -> Figure:
+    """The MAE by lead. `by_model` has the scores of the "model" and of each baseline."""
+    figure, (axes,) = subplots(3.1)
     leads = lead_axis(axes, schema)
     style = "o-" if len(leads) <= 24 else "-"
-    axes.plot(leads, everyone["model"]["mae_by_lead"], style, color=MODEL, lw=2.4, ms=4, label=schema.model.name)
-    draw_baselines(axes, everyone, leads)
+    axes.plot(leads, by_model["model"]["mae_by_lead"], style, color=MODEL, lw=2.4, ms=4, label=schema.model.name)
+    draw_baselines(axes, by_model, leads)
     axes.set_ylabel(axis_label(schema, target, "Mean absolute error"))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 0.98), ncols=3)
     return figure
 
 
 def calibration_figure(schema: Schema, scores: Mapping[str, Any], by_node: np.ndarray) -> Figure:
-    figure, (left, right) = panels(2.9, columns=2)
+    """The band's coverage, by lead and by node."""
+    figure, (left, right) = subplots(2.9, columns=2)
     promised, held = schema.quantiles[-1] - schema.quantiles[0], np.array(scores["coverage_by_lead"])
     promise: dict[str, Any] = {"color": TRUTH, "linestyle": "--", "linewidth": 1, "label": f"promised: {promised:.0%}"}
     left.plot(lead_axis(left, schema), held, "o-" if len(held) <= 24 else "-", color=MODEL, ms=3.5)
@@ -93,9 +95,9 @@ def calibration_figure(schema: Schema, scores: Mapping[str, Any], by_node: np.nd
 
 
 def learning_figure(history: Sequence[Mapping[str, float]], best_step: int) -> Figure:
-    figure, (axes,) = panels(2.7)
+    figure, (axes,) = subplots(2.7)
     steps = [scores["step"] for scores in history]
-    for name, label, colour in (("train/loss", "training", QUIET), ("val/loss", "validation", MODEL)):
+    for name, label, colour in (("train/loss", "training", GREY), ("val/loss", "validation", MODEL)):
         axes.plot(steps, [scores.get(name, np.nan) for scores in history], "o-", color=colour, ms=3.5, label=label)
     axes.axvline(best_step, color=TRUTH, linestyle="--", linewidth=1, label="weights chosen")
     axes.set(xlabel="Training step", ylabel="Loss (scaled units)")

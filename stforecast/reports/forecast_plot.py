@@ -13,7 +13,7 @@ from stforecast.data.names import match_ids
 from stforecast.data.panel import Panel
 from stforecast.errors import InputError, suggestion
 from stforecast.inference.forecast import Forecast
-from stforecast.reports.canvas import QUIET, panels, rendered, styled, time_axis
+from stforecast.reports.canvas import GREY, rendered, styled, subplots, time_axis
 from stforecast.reports.curves import draw_forecast, draw_readings
 from stforecast.reports.maps import draw_field
 from stforecast.reports.wording import ahead, axis_label, printable
@@ -24,7 +24,7 @@ _COLUMNS = 3
 
 
 def plot_forecast(forecast: Forecast, panel: Panel, names: Sequence[str], out: Path) -> None:
-    """Without `names`, a grid is drawn as fields, and of stations a spread from the lowest forecast to the highest."""
+    """Draw the named nodes. With none, draw a grid as fields, or stations from the lowest forecast to the highest."""
     grid, known = forecast.schema.grid, forecast.schema.nodes
     nodes = match_ids(names, known).tolist() if names else []
     if -1 in nodes:
@@ -50,13 +50,13 @@ def _series(forecast: Forecast, panel: Panel, nodes: Sequence[int]) -> Figure:
     pairs = [(index, node) for index in range(len(targets)) for node in nodes]
     columns = min(_COLUMNS, len(nodes))
     rows = -(-len(pairs) // columns)
-    figure, grid = panels(1.2 + 2.1 * rows, rows, columns, top=0.8, hspace=0.42, wspace=0.28)
+    figure, grid = subplots(1.2 + 2.1 * rows, rows, columns, top=0.8, hspace=0.42, wspace=0.28)
     past = np.arange(max(origin + 1 - max(schema.history, 2 * schema.horizon), 0), origin + 1)
     for axes, (index, node) in zip(grid, pairs, strict=False):
         times = time_axis(axes, schema, forecast.clock, np.append(past, forecast.steps[0]), ticks=14 // columns + 1)
         draw_readings(axes, schema, targets[index], times[: len(past)], panel.values[past, node, index])
         draw_forecast(axes, schema, targets[index], times[len(past) :], forecast.values[0, :, node, index])
-        axes.axvline(times[len(past) - 1], color=QUIET, linestyle=":", linewidth=1)
+        axes.axvline(times[len(past) - 1], color=GREY, linestyle=":", linewidth=1)
         axes.set_title(printable(schema.nodes[node], 32))
         axes.yaxis.set_major_locator(MaxNLocator(4))
         if node == nodes[0] or axes.get_subplotspec().is_first_col():
@@ -71,11 +71,11 @@ def _fields(forecast: Forecast, grid: Grid) -> Figure:
     schema = forecast.schema
     targets = schema.targets[:_MOST_TARGETS]
     leads = np.unique(np.linspace(1, schema.horizon, _COLUMNS).round().astype(int))
-    figure, axes = panels(1.2 + 2.5 * len(targets), len(targets), len(leads), top=0.8, hspace=0.35, right=0.95)
+    figure, axes = subplots(1.2 + 2.5 * len(targets), len(targets), len(leads), top=0.8, hspace=0.35, right=0.95)
     for index, (target, row) in enumerate(zip(targets, axes.reshape(len(targets), -1), strict=True)):
         medians = forecast.values[0, leads - 1, :, index, schema.quantiles.index(0.5)]
-        for panel, lead, median in zip(row, leads.tolist(), medians, strict=True):
-            mesh = draw_field(panel, schema, grid, median, vmin=medians.min(), vmax=medians.max())
-            panel.set_title(f"In {ahead(schema, lead)}")
+        for subplot, lead, median in zip(row, leads.tolist(), medians, strict=True):
+            mesh = draw_field(subplot, schema, grid, median, vmin=medians.min(), vmax=medians.max())
+            subplot.set_title(f"In {ahead(schema, lead)}")
         figure.colorbar(mesh, ax=row, fraction=0.03, pad=0.02, label=axis_label(schema, target))
     return figure

@@ -19,7 +19,7 @@ _MOST_NAMED = 3
 
 
 class Leaderboard(NamedTuple):
-    """Of the first target. `runs` are the seeds of each model, and both they and the table start with the best."""
+    """The models ranked by their MAE on the first target. `runs` has each one's seeds, in the table's order."""
 
     table: pd.DataFrame
     runs: Mapping[str, Sequence[RunRecord]]
@@ -31,10 +31,11 @@ class Leaderboard(NamedTuple):
 
     @property
     def loses_to_seasonal(self) -> bool:
-        """Skill over persistence flatters every model where the data follows the clock."""
+        """Whether the seasonal baseline beats every model, which skill over persistence would hide."""
         return self.table.index[0] != "seasonal" and self.leader.scores["seasonal"]["mae"] < self.table.mae.iloc[0]
 
     def verdict(self) -> str:
+        """A sentence on which model is best, and whether its lead is more than noise."""
         first, others = next(self.table.itertuples()), self.table.iloc[1:]
         lead = f"{first.Index} has the lowest error"
         if math.isfinite(first.skill):
@@ -50,6 +51,7 @@ class Leaderboard(NamedTuple):
         return f"{lead}{', and its lead is more than noise' * bool(len(others))}."
 
     def findings(self) -> list[str]:
+        """Further sentences: what the graph is worth, and reasons to doubt the ranking."""
         findings = []
         if self.loses_to_seasonal:
             findings.append("No model beats the seasonal baseline, which takes the usual value.")
@@ -89,7 +91,7 @@ class Leaderboard(NamedTuple):
 
 
 def rank(runs: Mapping[str, Sequence[RunRecord]]) -> Leaderboard:
-    """The runs must have been scored on the same readings."""
+    """The leaderboard of each model's runs, which must have been scored on the same readings."""
     runs = dict(sorted(runs.items(), key=lambda item: np.mean([run.scores["model"]["mae"] for run in item[1]])))
     leaders = next(iter(runs.values()))
     first, schema = leaders[0].evidence, leaders[0].schema

@@ -1,4 +1,4 @@
-"""Fill a template. A page is one file without scripts, and every name in it is escaped."""
+"""HTML pages from templates. A page is one file without scripts, and every name in it is escaped."""
 
 from base64 import b64encode
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ class Page(NamedTuple):
             draft.write_text(self.html, encoding="utf-8")
 
 
-def fill(template: str, figures: Mapping[str, bytes], verdict: str, **content: Any) -> Page:
+def render_page(template: str, figures: Mapping[str, bytes], verdict: str, **content: Any) -> Page:
     environment = Environment(
         loader=PackageLoader("stforecast.reports"),
         autoescape=True,

@@ -13,8 +13,8 @@ from stforecast.features.schema import Schema
 from stforecast.reports import curves, maps
 from stforecast.reports.canvas import rendered, styled
 from stforecast.reports.evidence import RunRecord
-from stforecast.reports.pages import Page, fill
-from stforecast.reports.wording import ahead, data_name, moment, node_noun, percent, printable, skill, unit_of
+from stforecast.reports.pages import Page, render_page
+from stforecast.reports.wording import ahead, data_name, node_noun, percent, printable, skill, time_label, unit_of
 
 _MOST_LISTED = 2500
 _CLEAR_GAIN = 0.02
@@ -22,11 +22,11 @@ _FAIR_COVERAGE = 0.03
 
 
 def run_page(record: RunRecord, target: str) -> Page:
-    """Every target is in the scores; the figures are of one."""
+    """A run's report, with the scores of every target and the figures of this one."""
     schema, evidence, index = record.schema, record.evidence, record.schema.targets.index(target)
     targets = record.metrics["splits"][record.split]
-    everyone, mae = targets[target], evidence.node_mae[:, index]
-    verdict, tone = _verdict(everyone)
+    by_model, mae = targets[target], evidence.node_mae[:, index]
+    verdict, tone = _verdict(by_model)
     scored = np.flatnonzero(~np.isnan(mae))
     columns = (
         mae,
@@ -35,33 +35,33 @@ def run_page(record: RunRecord, target: str) -> Page:
         evidence.node_count[:, index],
     )
     worst_first = scored[np.argsort(-mae[scored])][:_MOST_LISTED]
-    return fill(
+    return render_page(
         "run.html",
-        figures_of(record, index),
+        run_figures(record, index),
         verdict,
         tone=tone,
-        findings=_findings(schema, everyone),
+        findings=_findings(schema, by_model),
         schema=schema,
         metrics=record.metrics,
         targets=targets,
-        everyone=everyone,
+        by_model=by_model,
         units={name: unit_of(schema, name) for name in schema.variables},
         sensors=[(schema.nodes[node], *(column[node] for column in columns)) for node in worst_first],
         scored=len(scored),
         wins=int((mae < evidence.node_persistence[:, index]).sum()),
         links=len(record.graph.weights) // 2,
-        faults=faults_of(record),
+        faults=data_faults(record),
         variables=_variables(record),
         settings=shown_settings(record.settings),
-        **setting_of(record, target),
+        **shared_context(record, target),
     )
 
 
-def setting_of(record: RunRecord, target: str) -> dict[str, Any]:
-    """What was forecast, and when: the part of a page that runs and comparisons share."""
+def shared_context(record: RunRecord, target: str) -> dict[str, Any]:
+    """What was forecast, and when: the template variables that runs and comparisons share."""
     schema, stops = record.schema, record.evidence.split_stops.tolist()
     periods = {
-        name: f"{moment(schema, start)} to {moment(schema, stop - 1)}"
+        name: f"{time_label(schema, start)} to {time_label(schema, stop - 1)}"
         for name, start, stop in zip(("training", "validation", "test"), [0, *stops], stops, strict=False)
         if stop > start
     }
@@ -82,7 +82,7 @@ def setting_of(record: RunRecord, target: str) -> dict[str, Any]:
 
 
 def shown_settings(settings: Settings) -> dict[str, str]:
-    """Files go by their names alone, since a report is forwarded."""
+    """The settings as text. Files go by their names alone, since a report is forwarded."""
     flat = settings.flat()
     flat["data.files"] = [Path(file).name for file in settings.data.files[:20]]
     flat |= {key: Path(flat[key]).name for key in ("data.nodes", "data.edges") if flat[key]}
@@ -93,49 +93,49 @@ def shown_settings(settings: Settings) -> dict[str, str]:
     }
 
 
-def figures_of(record: RunRecord, index: int, only: Collection[str] | None = None) -> dict[str, bytes]:
-    """Those of one target that have something to show."""
+def run_figures(record: RunRecord, index: int, only: Collection[str] | None = None) -> dict[str, bytes]:
+    """The figures of target `index` that have something to show, as SVG by name."""
     schema, evidence, metrics = record.schema, record.evidence, record.metrics
     target = schema.targets[index]
-    everyone = metrics["splits"][record.split][target]
+    by_model = metrics["splits"][record.split][target]
     drawers = {"learning": partial(curves.learning_figure, metrics["history"], metrics["best_step"])}
     if evidence.presence[:, :, index].min() < 1:
         drawers["missing_readings"] = partial(maps.presence_figure, schema, evidence, index)
-    if everyone["model"]["count"]:
+    if by_model["model"]["count"]:
         drawers["forecasts"] = partial(curves.forecasts_figure, schema, evidence, index)
-        drawers["error_by_lead"] = partial(curves.leads_figure, schema, target, everyone)
+        drawers["error_by_lead"] = partial(curves.leads_figure, schema, target, by_model)
         if schema.grid:
             drawers["map"] = partial(maps.fields_figure, schema, schema.grid, evidence, index)
         elif len(schema.nodes) > 1:
             drawers["map"] = partial(maps.sensors_figure, schema, record.graph, evidence, index)
         if len(schema.quantiles) > 1:
             by_node = evidence.node_coverage[:, index]
-            drawers["calibration"] = partial(curves.calibration_figure, schema, everyone["model"], by_node)
+            drawers["calibration"] = partial(curves.calibration_figure, schema, by_model["model"], by_node)
     with styled():
         return {name: rendered(draw()) for name, draw in drawers.items() if only is None or name in only}
 
 
-def _verdict(everyone: Mapping[str, Any]) -> tuple[str, str]:
-    """Against the stronger baseline, so that a weak one cannot flatter the model."""
-    if not everyone["model"]["count"]:
+def _verdict(by_model: Mapping[str, Any]) -> tuple[str, str]:
+    """The headline and its CSS class. It is against the stronger baseline, so that a weak one cannot flatter."""
+    if not by_model["model"]["count"]:
         return "There was no reading to score the model on.", "poor"
-    rival = min(everyone.keys() - {"model"}, key=lambda name: (everyone[name]["mae"], name))
-    gain = skill(everyone["model"]["mae"], everyone[rival]["mae"])
+    rival = min(by_model.keys() - {"model"}, key=lambda name: (by_model[name]["mae"], name))
+    gain = skill(by_model["model"]["mae"], by_model[rival]["mae"])
     rule = {"persistence": "repeating the last reading", "seasonal": "taking the usual value"}.get(rival, rival)
     if gain >= _CLEAR_GAIN:
         return f"The model beats both simple rules: its error is {gain:.0%} lower than that of {rule}.", "good"
-    if gain > -_CLEAR_GAIN or everyone["model"]["mae"] == everyone[rival]["mae"]:
+    if gain > -_CLEAR_GAIN or by_model["model"]["mae"] == by_model[rival]["mae"]:
         return f"The model is about as good as {rule}, and no better.", "fair"
     excess = f": its error is {-gain:.0%} higher" if np.isfinite(gain) else ""
     return f"The model does worse than {rule}{excess}.", "poor"
 
 
-def _findings(schema: Schema, everyone: Mapping[str, Any]) -> list[str]:
-    model, findings = everyone["model"], []
+def _findings(schema: Schema, by_model: Mapping[str, Any]) -> list[str]:
+    model, findings = by_model["model"], []
     if not model["count"]:
         return []
-    best_rule = np.min([scores["mae_by_lead"] for name, scores in everyone.items() if name != "model"], axis=0)
-    lost = np.flatnonzero(np.array(model["mae_by_lead"]) > best_rule) + 1
+    best_baseline = np.min([scores["mae_by_lead"] for name, scores in by_model.items() if name != "model"], axis=0)
+    lost = np.flatnonzero(np.array(model["mae_by_lead"]) > best_baseline) + 1
     if 0 < len(lost) < schema.horizon:
         named = ", ".join(ahead(schema, lead) for lead in lost[:4].tolist()) + " and more" * (len(lost) > 4)
         findings.append(f"A simple rule does better at {len(lost)} of the {schema.horizon} leads: {named}.")
@@ -156,12 +156,13 @@ def _variables(record: RunRecord) -> list[tuple[str, str, int, float, int]]:
     schema, evidence = record.schema, record.evidence
     roles = {"target": schema.targets, "past input": schema.past_inputs, "known ahead": schema.future_inputs}
     named = [(name, role) for role, names in roles.items() for name in names]
-    cells = len(schema.nodes) * int(evidence.split_stops[-1])
+    possible = len(schema.nodes) * int(evidence.split_stops[-1])
     totals = zip(named, evidence.observed.sum(axis=0).tolist(), evidence.frozen.sum(axis=0).tolist(), strict=True)
-    return [(name, role, count, 1 - count / cells, frozen) for (name, role), count, frozen in totals]
+    return [(name, role, count, 1 - count / possible, frozen) for (name, role), count, frozen in totals]
 
 
-def faults_of(record: RunRecord) -> list[str]:
+def data_faults(record: RunRecord) -> list[str]:
+    """A sentence for each kind of fault in the data, with the nodes that have the most of it."""
     schema, evidence, noun = record.schema, record.evidence, node_noun(record.schema)
     targets, steps = len(schema.targets), int(evidence.split_stops[-1])
     observed, frozen = evidence.observed[:, :targets].min(axis=1), evidence.frozen.sum(axis=1)

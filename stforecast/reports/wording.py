@@ -15,7 +15,7 @@ def printable(name: str, longest: int = 60) -> str:
 
 
 def number(value: float, like: float | None = None, digits: int = 3) -> str:
-    """With the decimals that give `like` so many digits, so that a column lines up."""
+    """A number with the decimals that give `like` so many significant digits, so that a column lines up."""
     size = abs(value if like is None else like)
     decimals = max(digits - 1 - math.floor(math.log10(size)), 0) if 0 < size < math.inf else digits - 1
     return f"{value:,.{decimals}f}" if math.isfinite(value) else "–"
@@ -26,25 +26,25 @@ def percent(share: float, signed: bool = False) -> str:
 
 
 def skill(error: float, reference: float) -> float:
-    """The share of the reference's error that is gone."""
+    """The skill score: the share of the reference's error that is removed."""
     return 1 - error / reference if reference else math.nan
 
 
 def beside_persistence(gain: float) -> str:
-    """Of an error, from its skill."""
+    """An error's skill in words, like "12.0% under that of persistence"."""
     if not round(gain, 3):
         return "level with that of persistence"
     return f"{abs(gain):.1%} {'under' if gain > 0 else 'OVER'} that of persistence"
 
 
 def data_name(settings: Settings) -> str:
-    """The first file, without its folder."""
+    """The first data file's name, and how many more there are."""
     first, *others = settings.data.files
     return printable(Path(first).name.removeprefix("sample:")) + f" and {len(others)} more" * bool(others)
 
 
 def unit_of(schema: Schema, variable: str) -> str:
-    """With its leading space, or else nothing."""
+    """A variable's unit with a leading space, or else nothing."""
     return f" {printable(schema.units[variable])}" if variable in schema.units else ""
 
 
@@ -54,12 +54,14 @@ def axis_label(schema: Schema, variable: str, what: str | None = None) -> str:
 
 
 def ahead(schema: Schema, lead: int) -> str:
+    """A lead as a duration like 30min, or in steps where the data has no dates."""
     if not schema.reading.dated:
         return f"{lead} step{'s' * (lead > 1)}"
     return format_duration(lead * schema.clock.step)
 
 
-def moment(schema: Schema, step: int) -> str:
+def time_label(schema: Schema, step: int) -> str:
+    """A step's time, as precise as the clock's step needs."""
     if not schema.reading.dated:
         return f"step {step}"
     label = schema.clock.label(step).replace("T", " ")

@@ -51,7 +51,7 @@ def _seal(folder: Path) -> bytes:
 
 def is_free(folder: Path) -> bool:
     """Whether it is new, or holds no more than a process that was killed at its start leaves."""
-    return not is_taken(folder, spared=(_LOCK, DRAFTS))
+    return not is_taken(folder, ignored=(_LOCK, DRAFTS))
 
 
 def refuse_if_taken(out: Path | None, resume: bool) -> None:

@@ -197,5 +197,5 @@ def test_every_recipe_is_listed_and_in_the_manual(command):
 @pytest.mark.parametrize("name", RECIPES)
 def test_only_a_smaller_run_is_said_to_fall_short(name):
     recipe = RECIPES[name]
-    assert recipe.shortfalls(recipe.setup(True, {"seed": 5})) == []
-    assert bool(recipe.shortfalls(recipe.setup(False, {}))) == bool(recipe.full)
+    assert recipe.departures(recipe.setup(True, {"seed": 5})) == []
+    assert bool(recipe.departures(recipe.setup(False, {}))) == bool(recipe.full)

@@ -7,6 +7,7 @@ from stforecast.errors import InputError, python_command
 
 
 def imported(module: str, purpose: str, *install: str) -> Any:
+    """An optional module, or else an error that gives the commands to `install` it."""
     try:
         return import_module(module)
     except ImportError:

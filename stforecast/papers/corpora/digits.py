@@ -25,7 +25,7 @@ def read_digits(frame_size: int) -> list[Tensor]:
 
 
 def moving_digits(digits: Tensor, count: int, frame_size: int, rotating: bool, random: np.random.Generator) -> Tensor:
-    """[sequence, frame, height, width] in 0 to 1. Each digit bounces off the walls, and may spin at a steady rate."""
+    """Videos [sequence, frame, height, width] in 0 to 1, of digits that bounce off the walls and may spin."""
     shape, times = (count * _DIGITS, 1), np.arange(FRAMES)
     chosen = digits[random.integers(len(digits), size=shape[0])]
     heading = random.uniform(0, 2 * np.pi, shape)
@@ -40,7 +40,7 @@ def moving_digits(digits: Tensor, count: int, frame_size: int, rotating: bool, r
 
 
 def _drawn(digits: Tensor, maps: Tensor, frame_size: int) -> Tensor:
-    """`maps` [digit, frame, 6] lead from a place in the frame to one in the digit."""
+    """The frames, where the affine `maps` [digit, frame, 6] lead from a place in the frame to one in the digit."""
     grid = affine_grid(maps.view(-1, 2, 3), [len(maps) * FRAMES, 1, frame_size, frame_size], align_corners=False)
     layers = grid_sample(digits, grid.view(len(digits), -1, frame_size, 2), align_corners=False)
     return layers.view(-1, _DIGITS, FRAMES, frame_size, frame_size).amax(dim=1).clamp(0, 1)

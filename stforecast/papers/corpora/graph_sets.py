@@ -26,7 +26,7 @@ class Molecules(NamedTuple):
     classes: Tensor  # [molecule]
 
     def only(self, kept: Tensor) -> Self:
-        """`kept` [molecule] is a mask."""
+        """The molecules that the mask `kept` selects."""
         nodes = kept[self.membership]
         edges = nodes[self.edge_index[0]]
         edge_index = (nodes.cumsum(0) - 1)[self.edge_index[:, edges]]
@@ -56,7 +56,7 @@ class Labelled(NamedTuple):
 
 
 def random_graph(nodes: int, random: np.random.Generator) -> Labelled:
-    """Random edges, and then more until it is connected."""
+    """A connected graph with random labels: random edges, and then more until it is connected."""
     adjacency = np.triu(random.random((nodes, nodes)) < _EDGE_CHANCE, 1)
     while connected_components(adjacency, directed=False)[0] > 1:
         adjacency[tuple(random.choice(nodes, 2, replace=False))] = True

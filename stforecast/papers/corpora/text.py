@@ -45,5 +45,5 @@ def word_vectors(stream: np.ndarray, words: int, size: int) -> np.ndarray:
 
 
 def cosine_graph(words: tuple[str, ...], vectors: np.ndarray, neighbours: int) -> Graph:
-    """Beside its own negative a vector has mean zero, and so its correlations are cosines."""
+    """The words' nearest-neighbour graph by cosine. Beside its negative a vector has mean 0, so r is the cosine."""
     return correlation_graph(words, np.vstack([vectors.T, -vectors.T]), neighbours, np.arange(len(words)))

@@ -14,7 +14,7 @@ _INSTALL_PARSER = ("pip install spacy", "spacy download en_core_web_sm")
 
 
 class Tree(NamedTuple):
-    """Each field has an entry for each node. Siblings stand from left to right."""
+    """A sentence's tree, with an entry for each node in each field. Siblings stand from left to right."""
 
     words: list[str]
     parents: list[int]
