@@ -63,7 +63,7 @@ def readers_files(run, tmp_path):
 
 @pytest.fixture
 def small_budgets(monkeypatch):
-    """Python's calls train briefly, and a comparison's members train in this process."""
+    """Python's calls train briefly, and a comparison's entries train in this process."""
 
     def briefly(name, function):
         def call(*data, settings=None, **keywords):
@@ -165,7 +165,9 @@ def check_result(result):
     """Returns whether this is a kind of result at all. Speeds on the simulated freeway lie between 0 and 130."""
     if isinstance(result, stforecast.Forecaster):
         assert len(result.schema.nodes) == DETECTORS
-        assert not result.metrics or 0 < result.metrics["test"]["mae"] < 130
+        # No jam falls in the test period. Its noise of 1.5 km/h gives a perfect forecast an MAE of 1.5 √(2/π) = 1.2,
+        # and persistence one of 1.7. Far less than that is a leak.
+        assert not result.metrics or 1 < result.metrics["test"]["mae"] < 3.5
     elif isinstance(result, xr.Dataset):
         check_result(result.to_dataframe().rename(columns=lambda name: name.removeprefix("speed_")))
     elif isinstance(result, pd.DataFrame):

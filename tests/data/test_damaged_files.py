@@ -3,7 +3,6 @@
 import gzip
 import shutil
 import tarfile
-from contextlib import suppress
 
 import h5py
 import numpy as np
@@ -81,13 +80,16 @@ def test_a_file_that_is_cut_short_gives_no_wrong_reading_unannounced(tmp_path, c
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_garbled_file_is_refused_or_read(tmp_path, name):
+def test_a_garbled_file_is_refused_or_wrong_only_where_it_was_hit(tmp_path, name):
+    """Eight bytes overlap at most five readings of two bytes, which only a checksum can tell from real ones."""
     WRITERS[name](path := tmp_path / name)
     whole, random = path.read_bytes(), np.random.default_rng(0)
+    np.testing.assert_array_equal(readings_or_none(path), VALUES)
     for at in random.integers(0, len(whole) - 8, 8):
         path.write_bytes(whole[:at] + random.bytes(8) + whole[at + 8 :])
-        values = readings_or_none(path)
-        assert values is None or name not in CHECKSUMMED or (values == VALUES).all()
+        if (values := readings_or_none(path)) is not None:
+            assert values.shape == VALUES.shape
+            assert (values != VALUES).sum() <= (0 if name in CHECKSUMMED else 5)
 
 
 def test_a_last_line_needs_no_line_break_but_a_short_last_cell_is_questioned(tmp_path, caplog):
@@ -175,11 +177,19 @@ def test_a_file_in_anothers_place_is_refused_by_name(parts, part, given):
 
 
 @pytest.mark.parametrize("part", ["nodes", "edges", "config"])
-def test_a_small_file_may_end_anywhere(parts, part):
-    for length in range(4, len(PARTS[part]), 7):
-        parts[part].write_text(PARTS[part][:length])
-        with suppress(InputError):
-            assert inspect(**parts)["nodes"] == 4
+def test_a_small_file_is_read_up_to_any_whole_line_and_else_may_be_refused_by_name(parts, part):
+    text = PARTS[part]
+    line_ends = [at + 1 for at, character in enumerate(text) if character == "\n"][1:]  # the first is a header's
+    for length in [*line_ends, *range(4, len(text), 7)]:
+        parts[part].write_text(text[:length])
+        try:
+            inspection = inspect(**parts)
+        except InputError as error:
+            assert length not in line_ends and f"{part}.txt" in str(error)
+            continue
+        assert inspection["nodes"] == 4
+        if length in line_ends:
+            assert inspection["graph"]["links"] == (line_ends.index(length) + 1 if part == "edges" else 3)
 
 
 @pytest.mark.parametrize(

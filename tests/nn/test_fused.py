@@ -15,7 +15,10 @@ from stforecast.nn.fused import backward, kernel, launch, pointwise, sweeps, wor
 from stforecast.nn.fused.lanes import gradients
 from stforecast.nn.fused.memory import recycled
 
-pytestmark = pytest.mark.skipif(launch.openmp() is None, reason="torch has no OpenMP that kernels can run on")
+# On Linux torch always has OpenMP, so there a fast path that is not found is a failure.
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" and launch.openmp() is None, reason="torch has no OpenMP that kernels can run on"
+)
 KINDS = pytest.mark.parametrize(
     ("cell", "peepholes"), [("lstm", False), ("lstm", True), ("gru", False), ("rnn", False)]
 )
