@@ -56,7 +56,7 @@ def score(config: str | None, name: str, settings: dict[str, Any]) -> list[float
     origins = np.arange(max(int(0.8 * len(panel)), schema.seen_steps) - 1, len(panel) - schema.horizon, stride)
     origins = origins[~np.isnan(panel.values[origins, :, 0]).all(axis=1)]
     scores = Scores(schema.horizon, schema.targets, schema.quantiles)
-    for forecast in model.forecast(Windows(panel, schema, model.statistics), origins):
+    for forecast in model.forecast(Windows(panel, schema, model.features), origins):
         scores.add(forecast.values, panel.values[forecast.steps, :, :1])
     summary = scores.summary(schema.targets[0])
     return [*(summary[key] for key in ("mae", "coverage", "width", "pinball")), seconds]

@@ -3,7 +3,8 @@
 import logging
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -53,3 +54,15 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     near = get_close_matches(word.casefold(), by_folded, n=1)
     return f"Did you mean {by_folded[near[0]]!r}?" if near else f"The choices are {listing(by_folded.values(), 12)}."
+
+
+@contextmanager
+def quiet(name: str, level: int = logging.WARNING) -> Iterator[None]:
+    """Hold back a logger's messages below this level."""
+    logger = logging.getLogger(name)
+    earlier = logger.level
+    logger.setLevel(level)
+    try:
+        yield
+    finally:
+        logger.setLevel(earlier)

@@ -44,7 +44,7 @@ def quick_train(data, settings=None, **flags):
     return stforecast.train(data, **{"horizon": 3, "history": 12} | flags, settings=QUICK | (settings or {}))
 
 
-def examples_of(data, settings=None):
+def dataset_of(data, settings=None):
     resolved = resolve(None, {"data.files": "in memory"}, settings or {})
     return prepare(read_sources(resolved, {"data.files": data}), resolved)
 

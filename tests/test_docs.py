@@ -71,10 +71,10 @@ def small_budgets(monkeypatch):
 
         return call
 
-    def run_jobs(jobs, _):
-        for job in jobs:
-            run_training(job.settings, job.folder, job.tables, job.backbone, resume=True)
-            yield job, None
+    def run_jobs(jobs, *_):
+        for name, job in jobs.items():
+            run_training(job)
+            yield name, None
 
     for name in FEWER:
         monkeypatch.setattr(stforecast, name, briefly(name, getattr(stforecast, name)))

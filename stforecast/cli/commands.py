@@ -23,7 +23,7 @@ from stforecast.cli.options import (
     Targets,
 )
 from stforecast.cli.recipes import reproduce
-from stforecast.errors import InputError
+from stforecast.errors import InputError, log_notices
 
 if TYPE_CHECKING:
     from stforecast.data.panel import Panel
@@ -54,9 +54,10 @@ def train(
 
     with resume_hint(backbone_path, single_run=True):
         from stforecast.cli.summaries import print_run
+        from stforecast.workflows.job import Job
         from stforecast.workflows.train import run_training
 
-        print_run(run_training(settings, out, backbone=backbone, resume=resume), settings.data, backbone_path)
+        print_run(run_training(Job(settings, out, backbone=backbone, resume=resume)), settings.data, backbone_path)
 
 
 @app.command()
@@ -103,6 +104,7 @@ def predict(
 
     forecaster, panel = _load_and_read(model, backbone, data, out, assignments)
     forecast = forecaster.forecast_at(panel, at)
+    log_notices(forecast.notices)
     if plot:
         from stforecast.reports.forecast_plot import plot_forecast
 

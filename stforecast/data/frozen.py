@@ -1,12 +1,14 @@
-"""Find the stretches where a sensor repeats one value although it normally varies."""
+"""Frozen runs: where a sensor repeats one value although it normally varies."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import chain
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+
+from stforecast.data.panel import Flag, Panel
 
 _SHORTEST_FREEZE = pd.Timedelta(hours=2)
 _FEWEST_STEPS = 6
@@ -17,8 +19,7 @@ _READINGS_SAMPLED = 1_000_000
 _NEVER = np.iinfo(np.int64).max
 
 
-@dataclass(frozen=True)
-class FrozenRule:
+class FrozenRule(NamedTuple):
     """A run of `limit` equal readings is frozen, unless it sits where the sensor can really rest.
 
     Sensors rest at zero (dry spells, calm nights) and at an extreme that they keep returning to (capped speeds).
@@ -28,15 +29,14 @@ class FrozenRule:
     rests: np.ndarray  # [node, variable, 2]: the resting floor and cap, or NaN
 
     @classmethod
-    def disabled(cls, nodes: int, variables: int) -> Self:
-        return cls(np.full((nodes, variables), _NEVER), np.full((nodes, variables, 2), np.nan, np.float32))
-
-    @classmethod
-    def fit(cls, values: np.ndarray, step: pd.Timedelta) -> Self:
-        """Learn from the training period [time, node, variable] how long readings normally stay equal."""
-        rule = cls.disabled(*values.shape[1:])
-        shortest = max(_FEWEST_STEPS, _SHORTEST_FREEZE // step)
-        for variable in range(values.shape[2]):
+    def fit(cls, training: Panel, is_wanted: bool = True) -> Self:
+        """The rule for a training period, from how long its readings normally stay equal."""
+        values, shape = training.values, training.shape[1:]
+        rule = cls(np.full(shape, _NEVER), np.full((*shape, 2), np.nan, np.float32))
+        shortest = max(_FEWEST_STEPS, _SHORTEST_FREEZE // training.clock.step)
+        for variable, name in enumerate(training.variables):
+            if not is_wanted or name in training.future:
+                continue
             # Quantiles over runs, not readings, so that a freeze counts once however long it lasts.
             own = np.full((values.shape[1], 2), np.nan)
             extremes = np.zeros((values.shape[1], 2), np.float32)
@@ -58,26 +58,24 @@ class FrozenRule:
                 rule.rests[is_rest, variable, side] = extremes[is_rest, side]
         return rule
 
-    def spare(self, variables: Sequence[bool]) -> None:
-        self.limit[:, np.array(variables)] = _NEVER
+    def flagged(self, panel: Panel, split_starts: Sequence[int] = ()) -> Panel:
+        """The panel with its frozen readings flagged.
 
-    def mask(self, values: np.ndarray, *, whole: bool) -> np.ndarray:
-        """Mark the frozen readings of [time, node, variable].
-
-        Targets lose the `whole` stretch. Inputs lose only its part from the `limit`-th reading on, because nobody
-        could have known sooner.
+        A run is known to be frozen from its `limit`-th reading on. Hindsight goes back to the start of the run, but
+        not into an earlier split, which must not depend on what comes after it.
         """
-        frozen = np.zeros(values.shape, bool)
-        for variable in range(values.shape[2]):
-            series = values[:, :, variable]
+        flags, starts = np.zeros(panel.shape, np.uint8), np.array([0, *split_starts])
+        for variable in range(panel.shape[2]):
+            series = panel.values[:, :, variable]
             nodes = _repeating(series, self.limit[:, variable])
             for node, (observed, levels, lengths) in zip(nodes, _runs(series, nodes), strict=True):
                 limit, ends = self.limit[node, variable], np.cumsum(lengths)
                 for run in np.flatnonzero((lengths >= limit) & (levels != 0)):
                     if levels[run] not in self.rests[node, variable]:
-                        first = ends[run] - lengths[run] + (0 if whole else limit - 1)
-                        frozen[observed[first : ends[run]], node, variable] = True
-        return frozen
+                        steps = observed[ends[run] - lengths[run] : ends[run]]
+                        flags[steps[steps >= starts[starts <= steps[limit - 1]].max()], node, variable] = Flag.FROZEN
+                        flags[steps[limit - 1 :], node, variable] = Flag.FROZEN | Flag.KNOWN_FROZEN
+        return replace(panel, flags=flags)
 
 
 def has_suspicious_zeros(values: np.ndarray) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stforecast.angles import from_vector, to_vector
+from stforecast.data.panel import time_blocks
 from stforecast.errors import InputError
 
 _CONFLICT_SHARE = 0.2
@@ -34,7 +35,7 @@ def merge(
     for slots, readings in _readings(parts, shape):
         cells[slots] = readings
         given += len(slots)
-    if given == count_readings(cells):
+    if given == sum(np.count_nonzero(~np.isnan(cells[block])) for block in time_blocks(cells.shape)):
         return cells.reshape(shape), []
 
     counts, differs = np.zeros(len(cells), np.int32), np.zeros(len(cells), bool)
@@ -57,12 +58,6 @@ def merge(
         means = np.where(is_angle, directions.round(6) % 360, means)
     cells[mixed] = means
     return cells.reshape(shape), notices
-
-
-def count_readings(values: np.ndarray) -> int:
-    flat = values.reshape(-1)
-    starts = range(0, len(flat), _READINGS_AT_ONCE)
-    return len(flat) - sum(int(np.count_nonzero(np.isnan(flat[at : at + _READINGS_AT_ONCE]))) for at in starts)
 
 
 def _are_separate_blocks(parts: list[Placed], shape: tuple[int, int, int]) -> bool:

@@ -2,16 +2,37 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import IntFlag
+from functools import reduce
+from math import prod
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from stforecast.data.clock import Clock
 from stforecast.data.grid import Grid, Level
+from stforecast.data.moments import Moments
 from stforecast.data.names import require_names
 from stforecast.errors import InputError
+
+_READINGS_AT_ONCE = 1 << 20
+
+
+def time_blocks(shape: Sequence[int], multiple: int = 1) -> Iterator[slice]:
+    """Slices of the first axis, short enough that no copy of a block is large. Their length is a `multiple`."""
+    length = max(_READINGS_AT_ONCE // max(prod(shape[1:]), 1) // multiple, 1) * multiple
+    return (slice(start, start + length) for start in range(0, max(shape[0], 1), length))
+
+
+class Flag(IntFlag):
+    """The quality of a reading."""
+
+    NONE = 0
+    FROZEN = 1  # in a frozen run. No target is, since that takes hindsight
+    KNOWN_FROZEN = 2  # so far into such a run that it was known at the time. No input is
 
 
 @dataclass(frozen=True)
@@ -22,7 +43,10 @@ class Coordinates:
 
 @dataclass(frozen=True)
 class Panel:
-    """Readings in their original units. NaN is the only mark of a missing value."""
+    """Readings in their original units. NaN is the only mark of a missing value.
+
+    Outside `data`, the readings are reached through `read` and `blocks`, and never through `values`.
+    """
 
     values: np.ndarray  # [time, node, variable], float32
     clock: Clock
@@ -35,20 +59,61 @@ class Panel:
     grid: Grid | None = None
     levels: Mapping[str, Level] = field(default_factory=dict)  # of the variables that are one level of a field
     future: tuple[str, ...] = ()  # the variables that are known ahead, and so are no readings
+    flags: np.ndarray | None = None  # a Flag for each reading, once `FrozenRule.flagged` has judged them
     notices: tuple[str, ...] = ()  # what the user should know of how the files were read
 
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def read(self, steps: np.ndarray | slice = slice(None), without: Flag = Flag.NONE) -> np.ndarray:
+        """The readings [..., node, variable] at these steps, with NaN for those that are flagged so."""
+        if not without or self.flags is None:
+            return self.values[steps]
+        return np.where(self.flags[steps] & np.uint8(without), np.nan, self.values[steps])
+
+    def blocks(self, without: Flag = Flag.NONE) -> Iterator[np.ndarray]:
+        """All readings, a block of time after another."""
+        return (self.read(steps, without) for steps in time_blocks(self.shape))
+
+    def counts(self, without: Flag = Flag.NONE) -> np.ndarray:
+        """The number of readings, [node, variable]."""
+        return reduce(np.add, (len(block) - np.isnan(block).sum(axis=0) for block in self.blocks(without)))
+
+    def moments(self, without: Flag = Flag.NONE) -> Moments:
+        return reduce(Moments.merged, map(Moments.of, self.blocks(without)))
+
+    def local_times(self) -> pd.DatetimeIndex:
+        return self.clock.local_times(np.arange(len(self)))
+
+    def period(self, steps: range) -> "Panel":
+        """The panel of these steps, which shares its readings with this one."""
+        clock = replace(self.clock, start=self.clock.time(steps.start)) if steps.start else self.clock
+        return replace(self._indexed(slice(steps.start, steps.stop), 0), clock=clock)
+
+    def of_variables(self, names: Sequence[str]) -> "Panel":
+        positions = [self.variables.index(name) for name in names]
+        run = range(positions[0], positions[-1] + 1)
+        chosen = slice(run.start, run.stop) if positions == list(run) else positions  # a slice needs no copy
+        return replace(self._indexed(chosen, 2), variables=tuple(names))
+
     def of_nodes(self, positions: np.ndarray) -> "Panel":
         places, facts = self.coordinates, self.facts
         return replace(
-            self,
-            values=self.values.take(positions, axis=1),
+            self._indexed(positions, 1),
             nodes=tuple(self.nodes[position] for position in positions),
             coordinates=places and replace(places, points=places.points[positions]),
             facts=None if facts is None else facts.iloc[positions].reset_index(drop=True),
         )
+
+    def reindexed(self, nodes: tuple[str, ...], positions: np.ndarray) -> "Panel":
+        """The readings of other `nodes`, which are at these `positions` here. One at -1 has none."""
+        panel = self._indexed(positions, 1)
+        panel.values[:, positions < 0] = np.nan
+        return replace(panel, nodes=nodes, coordinates=None, facts=None)
 
     def targets_named(self, names: Iterable[str]) -> tuple[str, ...]:
         """The variables that --target means. The name of a field, like `t`, stands for all of its levels."""
@@ -60,14 +125,22 @@ class Panel:
             raise InputError(f"{known[0]!r} is both a target and in data.future. What is known needs no forecast.")
         return tuple(dict.fromkeys(targets))
 
-    def has_readings(self) -> np.ndarray:
-        """Whether anything was observed, for each step."""
-        measured = [index for index, name in enumerate(self.variables) if name not in self.future]
-        return np.any([~np.isnan(np.fmax.reduce(self.values[:, :, index], axis=1)) for index in measured], axis=0)
+    def has_readings(self, variables: Sequence[str] = (), without: Flag = Flag.NONE) -> np.ndarray:
+        """Whether each step has a reading of these variables: by default, of any that is not known ahead."""
+        names = variables or [name for name in self.variables if name not in self.future]
+        chosen = np.isin(self.variables, names)
+        return np.concatenate([(chosen & ~np.isnan(block)).any(axis=(1, 2)) for block in self.blocks(without)])
 
     def fingerprint(self) -> str:
         """A digest of the content, the same however the files spelled or ordered it."""
         labels = [self.clock.label(0), self.clock.step.value, self.nodes, self.variables]
         digest = hashlib.sha256(json.dumps(labels).encode())
-        digest.update(np.ascontiguousarray(self.values).data)
+        for block in self.blocks():
+            digest.update(np.ascontiguousarray(block).data)
         return digest.hexdigest()[:16]
+
+    def _indexed(self, index: Any, axis: int) -> "Panel":
+        def part(array: np.ndarray) -> np.ndarray:
+            return array[(*[slice(None)] * axis, index)] if isinstance(index, slice) else array.take(index, axis)
+
+        return replace(self, values=part(self.values), flags=None if self.flags is None else part(self.flags))

@@ -15,7 +15,7 @@ from stforecast.data.cleaning import clean
 from stforecast.data.clock import Clock
 from stforecast.data.labelling import label_nodes, label_variables
 from stforecast.data.limits import DEFAULT_LIMITS, Limits
-from stforecast.data.merging import Placed, count_readings, merge
+from stforecast.data.merging import Placed, merge
 from stforecast.data.names import match_name, require_names, same_unit
 from stforecast.data.panel import Coordinates, Panel
 from stforecast.data.parsers import load_records
@@ -171,7 +171,7 @@ def _with_places(panel: Panel, records: list[Records]) -> Panel:
 
 
 def _describe(panel: Panel, detected: DetectedFormat, time_columns: Sequence[str]) -> None:
-    missing = 1 - count_readings(panel.values) / panel.values.size
+    missing = 1 - panel.counts().sum() / panel.values.size
     if missing == 1:
         raise InputError(f"{panel.source}: every reading is empty or marked as missing. Check data.missing.")
     if not log.isEnabledFor(logging.INFO):

@@ -61,7 +61,7 @@ def without_empty_cells(panel: Panel, training_steps: int) -> Panel:
     if panel.grid is None:
         return panel
     measured = [index for index, name in enumerate(panel.variables) if name not in panel.future]
-    kept = np.flatnonzero(~np.isnan(np.fmax.reduce(panel.values[:training_steps])[:, measured]).all(axis=1))
+    kept = np.flatnonzero(panel.period(range(training_steps)).counts()[:, measured].any(axis=1))
     if len(kept) == len(panel.nodes):
         return panel
     log.info("%s: left out %d cells that have no reading.", panel.source, len(panel.nodes) - len(kept))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from stforecast.angles import shorter_way
 from stforecast.errors import ForecastError
 
 
@@ -34,7 +35,7 @@ class Scores:
             raise ForecastError("A forecast is not finite, so it cannot be scored.")
         observed, median = ~np.isnan(truth), forecast[..., self.quantiles.index(0.5)]
         if self._is_angle.any():
-            truth = truth - 360 * self._is_angle * np.rint((truth - median) / 360)
+            truth = np.where(self._is_angle, median + shorter_way(truth - median), truth)
         truth = np.where(observed, truth, median)
         error = np.abs(median - truth).astype(float)
         nonzero = observed & (truth != 0) & ~self._is_angle

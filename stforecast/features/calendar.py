@@ -19,7 +19,10 @@ _YEAR = 365.25 * DAY
 
 
 class Calendar(BaseModel):
-    """Only cycles that the training period repeats are used: the network would learn any other by heart."""
+    """The cycles that a model knows of.
+
+    Only those that the training period repeats are used: the network would learn any other by heart.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -51,20 +54,20 @@ class Calendar(BaseModel):
     def _daily_harmonics(self) -> int:
         return min(_DAILY_HARMONICS, self.slots // 2)
 
-    def cells(self, times: pd.DatetimeIndex) -> np.ndarray:
-        """[time]: the slot in the day, counted on through the kinds of day."""
+    def slots_of(self, times: pd.DatetimeIndex) -> np.ndarray:
+        """Each time's slot in the day, counted on through the kinds of day."""
         slots = np.minimum(_share_of_day(times) * self.slots + 1e-6, self.slots - 1)
         return self._kinds_of(times) * self.slots + slots.astype(np.int64)
 
     def features(self, times: pd.DatetimeIndex) -> np.ndarray:
-        """[time, channels]."""
+        """The network's calendar inputs, [time, channel]."""
         waves = [_waves(_share_of_day(times), self._daily_harmonics)]
         waves += [_waves(times.day_of_year.to_numpy() / 365.25, 1)] if self.yearly else []
         holidays = [self._are_holidays(times)] if self.holidays else []
         return np.column_stack([np.eye(self.kinds)[self._kinds_of(times)], *waves, *holidays]).astype(np.float32)
 
     def season_terms(self, times: pd.DatetimeIndex) -> np.ndarray:
-        """[time, term]: waves over the year, alone and times waves over the day, whose shape the seasons change."""
+        """Waves over the year [time, term], alone and times waves over the day, whose shape the seasons change."""
         if not self.seasons:
             return np.empty((len(times), 0), np.float32)
         yearly = _waves(times.day_of_year.to_numpy() / 365.25, _SEASON_HARMONICS)

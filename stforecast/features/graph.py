@@ -1,7 +1,6 @@
-"""Choose and build the graph."""
+"""The choice of the graph, from what is known of the nodes."""
 
 import logging
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,8 @@ from stforecast.data.panel import Panel
 from stforecast.data.sensor_data import SensorData
 from stforecast.data.tabular.edges import read_edges
 from stforecast.errors import InputError, listing
-from stforecast.features.statistics import Statistics
+from stforecast.features.fitted import fit_shared
+from stforecast.features.usual import UsualValues
 from stforecast.graphs.builders import correlation_graph, grid_graph, listed_graph, nearest_graph
 from stforecast.graphs.graph import Graph
 
@@ -64,20 +64,15 @@ def _correlated(training: Panel, data: SensorData, settings: Settings, chosen: n
     """Links from the `chosen` nodes. A large network is judged by the latest part of its training period."""
     check_correlated(training.source, len(chosen))
     steps = max(_READINGS_CORRELATED // len(training.nodes), _FEWEST_STEPS_CORRELATED)
-    first = replace(training, values=training.values[:, :, :1], variables=training.variables[:1])
-    observed = np.flatnonzero(first.has_readings())
-    if len(observed) > steps:
-        start = int(observed[-steps])
-        first = replace(first, values=first.values[start:], clock=replace(first.clock, start=first.clock.time(start)))
+    first = training.of_variables(training.variables[:1])
+    if len(observed := np.flatnonzero(first.has_readings())) > steps:
+        first = first.period(range(observed[-steps], len(first)))
     return correlation_graph(training.nodes, _anomalies(first, data, settings), settings.graph.neighbours, chosen)
 
 
 def _anomalies(first: Panel, data: SensorData, settings: Settings) -> np.ndarray:
     """The first target less its usual value: the daily cycle alone would make all nodes look alike."""
-    statistics = Statistics.fit(first, 1, data.detected.angles, settings.data)
-    scaled = statistics.scaler.unfold(
-        statistics.scaler.scale(statistics.truth(first, range(len(first)), 1), in_place=True)
-    )
-    times, calendar = first.clock.local_times(np.arange(len(first))), statistics.calendar
-    means = statistics.profile.table[calendar.cells(times), :1]
-    return scaled[:, :, 0] - statistics.profile.with_seasons(means, calendar.season_terms(times))[:, 0, :, 0]
+    scaler, calendar = fit_shared(first, 1, data.detected.angles, settings.data)
+    scaled, times = scaler.unfolded_targets(first, 1), first.local_times()
+    usual = UsualValues.fit(scaled, times, calendar)  # which takes the seasons out
+    return scaled[:, :, 0] - usual.table[calendar.slots_of(times), 0, :, 0]

@@ -1,13 +1,11 @@
-"""Find each node's leaders in the training period."""
+"""The choice of each node's leaders, from the training period."""
 
 import logging
 
 import numpy as np
 
-from stforecast.config.settings import Settings
-from stforecast.features.dataset import Examples
-from stforecast.graphs.graph import Graph
-from stforecast.graphs.leaders import Evidence, Leaders, find_leaders
+from stforecast.features.dataset import WindowDataset
+from stforecast.graphs.leaders import Leaders, Regression, find_leaders
 
 log = logging.getLogger(__name__)
 
@@ -15,24 +13,25 @@ _MOST_ORIGINS, _FEWEST_ORIGINS = 8192, 1024
 _MOST_READINGS = 2_000_000
 
 
-def choose_leaders(examples: Examples, graph: Graph, settings: Settings) -> Leaders:
-    """By the first target."""
-    model, windows = settings.model, examples.windows
+def choose_leaders(dataset: WindowDataset) -> Leaders:
+    """The leaders of each node's first target, or none where the model has no use for them or they may be luck."""
+    windows = dataset.windows
+    model, graph = windows.schema.model, windows.features.nodes.graph
     history, horizon, nodes = windows.schema.history, windows.schema.horizon, len(graph.nodes)
-    is_heard = model.embedding == "rich" and model.decoder == "direct"
-    if not (is_heard and model.leaders and len(graph.weights)):
+    has_exchange = model.embedding == "rich" and model.decoder == "direct"
+    if not (has_exchange and model.leaders and len(graph.weights)):
         return Leaders.none(nodes)
-    origins = examples.origins(examples.splits.train)
+    origins = dataset.origins(dataset.splits.train)
     most = np.clip(_MOST_READINGS // nodes, _FEWEST_ORIGINS, _MOST_ORIGINS)
     independent = min(len(origins) / horizon, most)
     origins = np.sort(np.random.default_rng(0).permutation(origins)[:most])
-    scaler = windows.statistics.scaler
+    scaler = windows.features.scaler
 
     def reading(lead: int) -> np.ndarray:
-        return scaler.scale(examples.truth(origins + max(lead, 1 - history))[..., :1])
+        return scaler.scale(windows.truth(origins + max(lead, 1 - history))[..., :1])
 
     def since(lead: int) -> np.ndarray:
-        return np.nan_to_num(scaler.turn(reading(lead) - now))[..., 0].T
+        return np.nan_to_num(scaler.shorter_way(reading(lead) - now))[..., 0].T
 
     now, third = reading(0), max(horizon // 3, 1)
     ahead = np.unique(np.linspace(1, min(2 * third, horizon), 8).round().astype(int))
@@ -40,7 +39,7 @@ def choose_leaders(examples: Examples, graph: Graph, settings: Settings) -> Lead
     usual = [windows.usual(origins + lead)[:, 0, :, 0].T for lead in (0, third, ahead[-1])]
     own = [np.ones_like(level), level, trend, since(-1), since(-2 * third), since(-horizon), *usual]
     change = np.mean([since(lead) for lead in ahead], axis=0)
-    leaders = find_leaders(Evidence(change, np.stack(own, axis=1), np.stack([level, trend])), graph, model.leaders)
+    leaders = find_leaders(Regression(change, np.stack(own, axis=1), np.stack([level, trend])), graph, model.leaders)
     if leaders.beat_chance(independent):
         return leaders
     log.info("The training period shows no leaders that beat chance, so nodes hear each other only over the graph.")

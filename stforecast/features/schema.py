@@ -21,6 +21,8 @@ from stforecast.features.undated import place_among, step_digests
 
 
 class Schema(BaseModel):
+    """A model's nodes, variables, clock, window lengths and settings."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     nodes: tuple[str, ...]
@@ -59,7 +61,7 @@ class Schema(BaseModel):
     def first_step(self, panel: Panel) -> int:
         """Where an aligned panel starts, on the model's clock."""
         if not self.reading.dated:
-            return place_among(self.seen_digests, step_digests(panel.values[:, :, 0]))
+            return place_among(self.seen_digests, step_digests(panel, self.targets[0]))
         return round(float(self.clock.positions(panel.clock.times(np.array([0])))[0]))
 
     def local_times(self, clock: Clock, steps: np.ndarray) -> pd.DatetimeIndex:
@@ -89,7 +91,7 @@ class Schema(BaseModel):
             panel = replace(panel, nodes=self.nodes)
         panel = self.align(panel)
         # The network does without a dead channel, but not without all that it forecasts, nor what lies ahead.
-        empty = set(np.array(self.variables)[np.isnan(np.fmax.reduce(panel.values)).all(axis=0)])
+        empty = set(np.array(self.variables)[~panel.counts().any(axis=0)])
         needed = self.targets * empty.issuperset(self.targets) + self.future_inputs
         if lacking := [name for name in needed if name in empty]:
             raise InputError(
@@ -98,7 +100,7 @@ class Schema(BaseModel):
         return panel
 
     def align(self, panel: Panel) -> Panel:
-        """Match by name, never by position. A node that the panel lacks is all NaN."""
+        """The panel on the model's axes, matched by name and never by position."""
         if (panel.nodes, panel.variables) == (self.nodes, self.variables):
             return self._in_same_units(panel, panel.variables)
         found = [match_name(variable, panel.variables) for variable in self.variables]
@@ -117,17 +119,15 @@ class Schema(BaseModel):
             )
         strangers = np.setdiff1d(range(len(panel.nodes)), positions)
         if self.grid:  # cells that never have a reading are no news
-            strangers = strangers[~np.isnan(panel.values[:, strangers]).all(axis=(0, 2))]
+            strangers = strangers[panel.counts()[strangers].any(axis=1)]
         if len(strangers):
             unknown = listing(panel.nodes[index] for index in strangers)
             notice = f"{panel.source}: no forecast for {unknown}, which the model was not trained on."
             panel = replace(panel, notices=(*panel.notices, notice))
-        values = panel.values.take([panel.variables.index(name) for name in names], axis=2)
-        if panel.nodes != self.nodes:
-            panel = replace(panel, coordinates=None, facts=None)
-            values = values.take(positions, axis=1)
-            values[:, positions < 0] = np.nan
-        return replace(self._in_same_units(panel, names), values=values, nodes=self.nodes, variables=self.variables)
+        panel = self._in_same_units(panel, names).of_variables(names)
+        return replace(
+            panel if panel.nodes == self.nodes else panel.reindexed(self.nodes, positions), variables=self.variables
+        )
 
     def _in_same_units(self, panel: Panel, names: Sequence[str]) -> Panel:
         for variable, name in zip(self.variables, names, strict=True):

@@ -1,17 +1,20 @@
-"""Made-up times say nothing of which steps a model has seen, so those are known by their readings."""
+"""Checksums of readings, which tell the steps that a model has seen where the times are made up."""
 
 import zlib
 from collections import Counter
 
 import numpy as np
 
+from stforecast.data.panel import Panel
+
 _DIGITS = 8
 _RUN = 4  # steps in a row that mark a place, since one step's readings may well recur
 
 
-def step_digests(readings: np.ndarray) -> str:
-    """A checksum for each step of [time, node], in one text."""
-    return "".join(f"{zlib.crc32(step.tobytes()):08x}" for step in np.nan_to_num(readings))
+def step_digests(panel: Panel, variable: str) -> str:
+    """A checksum of the variable's readings at each step, in one text."""
+    blocks = panel.of_variables([variable]).blocks()
+    return "".join(f"{zlib.crc32(step.tobytes()):08x}" for block in blocks for step in np.nan_to_num(block))
 
 
 def place_among(seen: str, fresh: str) -> int:

@@ -1,103 +1,128 @@
-"""Windows gathered by index from one copy of the series, so memory does not grow with their length."""
+"""Windows: a network's inputs at an origin, gathered by index so that memory does not grow with their length."""
 
-import logging
+import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from stforecast.data.panel import Panel
+from stforecast.data.panel import Flag, Panel
 from stforecast.data.splits import any_between
 from stforecast.errors import listing
+from stforecast.features.fitted import Features
 from stforecast.features.schema import Schema
-from stforecast.features.statistics import Statistics
-from stforecast.models.batch import Inputs
+from stforecast.models.batch import Batch, Inputs
 
-log = logging.getLogger(__name__)
+
+class Series(NamedTuple):
+    """Scaled tensors with a row for each step, from which every batch is assembled. `Batch` has their shapes."""
+
+    readings: Tensor
+    usual: Tensor
+    calendar: Tensor
+    future: Tensor
+    targets: Tensor
+
+    def batch(self, rows: Tensor, history: int, last: Tensor) -> Batch:
+        """The windows whose steps are these `rows` [batch, history + horizon]."""
+        past, ahead = rows.tensor_split([history], dim=1)
+        readings, usual, calendar, future, targets = (
+            part.index_select(0, index.flatten()).unflatten(0, index.shape)
+            for part, index in zip(self, (past, rows, rows, ahead, ahead), strict=True)
+        )
+        return Batch(Inputs(readings, usual, calendar, last, future), targets)
 
 
 class Windows:
-    """A network's inputs at any origin of a panel that is aligned with the schema."""
+    """The window at any origin of a panel that is aligned with the schema. Steps count from the panel's start."""
 
-    def __init__(self, panel: Panel, schema: Schema, statistics: Statistics) -> None:
-        self.panel, self.schema, self.statistics = panel, schema, statistics
+    def __init__(self, panel: Panel, schema: Schema, features: Features) -> None:
+        self.panel = features.nodes.frozen.flagged(panel) if panel.flags is None else panel
+        self.schema, self.features = schema, features
         self.first_step = schema.first_step(panel)  # on the model's clock
         self.has_readings = panel.has_readings()
         self.last_step = len(panel) - 1 - int(self.has_readings[::-1].argmax())  # with a reading
-        self._known_frozen = statistics.frozen.mask(panel.values, whole=False)
         times = schema.local_times(panel.clock, np.arange(len(panel) + schema.horizon))
-        self.cells = statistics.calendar.cells(times)
-        self.season_terms = statistics.calendar.season_terms(times)
-        self.calendar = statistics.calendar.features(times)
+        self.slots = features.calendar.slots_of(times)
+        self.season_terms = features.calendar.season_terms(times)
+        self.calendar = features.calendar.features(times)
         # The latest reading before every `history`-th step. Each window holds such a step, so no search goes further.
-        self.carried = np.full(
-            (len(panel) // schema.history + 1, len(schema.nodes), len(schema.targets)), np.nan, np.float32
-        )
-        self.carried[1:] = self.readings(slice(schema.history - 1, None, schema.history))[..., : len(schema.targets)]
+        history, targets = schema.history, len(schema.targets)
+        self.carried = np.full((len(panel) // history + 1, len(schema.nodes), targets), np.nan, np.float32)
+        self.carried[1:] = self.readings(slice(history - 1, None, history))[..., :targets]
         for block in np.flatnonzero(np.isnan(self.carried[1:]).any(axis=(1, 2))) + 1:
-            stretch = self.readings(slice((block - 1) * schema.history, block * schema.history))
-            self.carried[block] = _latest(stretch[None], self.carried[None, block - 1])[0]
+            readings = self.readings(slice((block - 1) * history, block * history))
+            self.carried[block] = _latest(readings[None], self.carried[None, block - 1])[0]
+
+    def with_nodes(self, **parts: object) -> Self:
+        """The same windows, with other links or usual values in the nodes' state."""
+        windows = copy.copy(self)
+        windows.features = self.features.with_nodes(**parts)
+        return windows
 
     def steps(self, origins: np.ndarray) -> np.ndarray:
-        """[origin, history + horizon]."""
+        """The windows' steps, [origin, history + horizon]."""
         return origins[:, None] + np.arange(1 - self.schema.history, self.schema.horizon + 1)
 
     def with_input(self, origins: np.ndarray) -> np.ndarray:
-        """Those whose history has a reading."""
+        """The origins whose history has a reading."""
         return origins[any_between(self.has_readings, origins + 1 - self.schema.history, origins)]
-
-    def report_silence(self, origins: np.ndarray) -> None:
-        """Name the variables and the nodes that have no reading in the histories of these rising origins."""
-        schema, source = self.schema, self.panel.source
-        unheard = np.isnan(np.fmax.reduce(self.readings(slice(origins[0] + 1 - schema.history, origins[-1] + 1))))
-        is_dead = unheard.all(axis=0)
-        if is_dead.any():
-            names = listing(np.array(schema.variables)[is_dead])
-            log.warning("%s: no node has a reading of %s to go by, so forecasts are less accurate.", source, names)
-        if (is_silent := (unheard & ~is_dead)[:, : len(schema.targets)].any(axis=1)).any():
-            names = listing(np.array(schema.nodes)[is_silent])
-            log.warning("%s: absent or frozen, so forecast from neighbours and usual values: %s.", source, names)
 
     def reach_into(self, origins: np.ndarray, steps: int) -> np.ndarray:
         """Whether each origin forecasts any of the model's first `steps`, such as those that it has learnt."""
         on_clock = origins + self.first_step
         return (on_clock + self.schema.horizon >= 0) & (on_clock + 1 < steps)
 
+    def silence_notices(self, origins: np.ndarray) -> list[str]:
+        """Notices of the variables and the nodes that have no reading in the histories of these rising origins."""
+        schema, source = self.schema, self.panel.source
+        histories = self.panel.period(range(origins[0] + 1 - schema.history, origins[-1] + 1))
+        is_silent = histories.counts(Flag.KNOWN_FROZEN) == 0
+        is_dead = is_silent.all(axis=0)
+        dead = listing(np.array(schema.variables)[is_dead])
+        absent = listing(np.array(schema.nodes)[(is_silent & ~is_dead)[:, : len(schema.targets)].any(axis=1)])
+        notices = {
+            f"{source}: no node has a reading of {dead} to go by, so forecasts are less accurate.": dead,
+            f"{source}: absent or frozen, so forecast from neighbours and usual values: {absent}.": absent,
+        }
+        return [notice for notice, names in notices.items() if names]
+
     def readings(self, steps: np.ndarray | slice) -> np.ndarray:
-        """[..., node, variable] in the data's units, less what was already known to be frozen."""
-        return np.where(self._known_frozen[steps], np.nan, self.panel.values[steps])
+        """The inputs [..., node, variable] in the data's units, less what was known by then to be frozen."""
+        return self.panel.read(steps, without=Flag.KNOWN_FROZEN)
 
-    def usual(self, steps: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-        """Scaled [..., statistic, node, target]. `rows` stand in for those of the profile's table."""
-        profile = self.statistics.profile
-        rows = profile.table[self.cells[steps]] if rows is None else rows
-        return self.statistics.scaler.fold(
-            profile.with_seasons(rows, self.season_terms[steps]), len(self.schema.targets)
-        )
+    def truth(self, steps: np.ndarray | slice) -> np.ndarray:
+        """The targets [..., node, target] in the data's units, less whole frozen runs."""
+        return self.panel.read(steps, without=Flag.FROZEN)[..., : len(self.schema.targets)]
 
-    def future(self, steps: np.ndarray) -> np.ndarray:
-        """The scaled inputs that are known ahead, [..., node, future input]. NaN beyond the data's end."""
-        first, scaler = len(self.schema.targets + self.schema.past_inputs), self.statistics.scaler
-        known = self.panel.values[steps.clip(max=len(self.panel) - 1), :, first:]
-        known[steps >= len(self.panel)] = np.nan
-        return (known - scaler.mean[first:]) / scaler.spread[first:]
+    def usual(self, steps: np.ndarray, table_rows: np.ndarray | None = None) -> np.ndarray:
+        """The scaled usual values [..., statistic, node, target]. `table_rows` stand in for the fitted table's."""
+        usual = self.features.nodes.usual
+        rows = usual.table[self.slots[steps]] if table_rows is None else table_rows
+        return self.features.scaler.fold(usual.with_seasons(rows, self.season_terms[steps]), len(self.schema.targets))
 
-    def last(self, origins: np.ndarray, readings: np.ndarray | None = None) -> np.ndarray:
-        """The targets' latest readings, however old. Pass the windows' `readings` if they are at hand."""
+    def last(self, origins: np.ndarray) -> Tensor:
+        """The targets' latest scaled readings [origin, node, target], however old."""
         history = self.schema.history
-        readings = self.readings(self.steps(origins)[:, :history]) if readings is None else readings
-        return _latest(readings, self.carried[(origins + 1) // history])
+        latest = self.readings(origins)[..., : len(self.schema.targets)]
+        if len(lacking := np.flatnonzero(np.isnan(latest).any(axis=(1, 2)))):
+            readings = self.readings(self.steps(origins[lacking])[:, :history])
+            latest[lacking] = _latest(readings, self.carried[(origins[lacking] + 1) // history])
+        return torch.from_numpy(self.features.scaler.scale(latest))
 
-    def inputs(self, origins: np.ndarray, rows: np.ndarray | None = None) -> Inputs:
-        steps, history, scale = self.steps(origins), self.schema.history, self.statistics.scaler.scale
-        readings = self.readings(steps[:, :history])
-        parts = (
-            scale(readings),
-            self.usual(steps, rows),
-            self.calendar[steps],
-            scale(self.last(origins, readings)),
-            self.future(steps[:, history:]),
-        )
-        return Inputs(*map(torch.from_numpy, parts))
+    def series(self, steps: np.ndarray, table_rows: np.ndarray | None = None) -> Series:
+        """These steps, laid out for assembling. Those past the panel's end have no readings."""
+        scale, within = self.features.scaler.scale, steps.clip(max=len(self.panel) - 1)
+        readings, targets = scale(self.readings(within)), scale(self.truth(within))
+        readings[steps > within] = targets[steps > within] = np.nan
+        future = readings[..., len(self.schema.targets + self.schema.past_inputs) :]
+        parts = readings, self.usual(steps, table_rows), self.calendar[steps], future, targets
+        return Series(*map(torch.from_numpy, parts))
+
+    def batch(self, origins: np.ndarray) -> Batch:
+        steps, rows = np.unique(self.steps(origins), return_inverse=True)
+        return self.series(steps).batch(torch.from_numpy(rows), self.schema.history, self.last(origins))
 
 
 def _latest(readings: np.ndarray, earlier: np.ndarray) -> np.ndarray:

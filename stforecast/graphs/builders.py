@@ -13,8 +13,8 @@ _PAIRS_AT_ONCE = 8_000_000
 def distance_graph(nodes: tuple[str, ...], pairs: np.ndarray, distances: np.ndarray) -> Graph:
     """A Gaussian kernel, exp(-(d / σ)²), whose width σ is the mean length of an edge."""
     lengths = distances[pairs[0] != pairs[1]]
-    width = lengths.mean() if lengths.any() else 1.0
-    return Graph.from_pairs(nodes, pairs, np.maximum(np.exp(-((distances / width) ** 2)), _LIGHTEST))
+    width = float(lengths.mean()) if lengths.any() else 1.0
+    return Graph.from_pairs(nodes, pairs, np.maximum(np.exp(-((distances / width) ** 2)), _LIGHTEST), width)
 
 
 def listed_graph(
@@ -25,17 +25,19 @@ def listed_graph(
     neighbours: int = 8,
     threshold: float | None = None,
 ) -> Graph:
-    """Of distances, each node keeps its nearest `neighbours`, since a table may list every pair.
+    """The graph of a list of weights or distances.
 
-    With a `threshold` they follow Li et al. (2018): σ is their standard deviation, and lighter edges are dropped.
+    Of distances, each node keeps its nearest `neighbours`, since a table may list every pair. With a `threshold`
+    they follow Li et al. (2018): σ is their standard deviation, and lighter edges are dropped.
     """
     if are_distances and threshold is None:
         apart = np.flatnonzero(pairs[0] != pairs[1])
         order = apart[np.lexsort((pairs[1, apart], amounts[apart], pairs[0, apart]))]
         ranks = np.arange(len(order)) - np.searchsorted(pairs[0, order], pairs[0, order])
         return distance_graph(nodes, pairs[:, order[ranks < neighbours]], amounts[order[ranks < neighbours]])
-    weights = np.exp(-((amounts / (amounts.std() or 1)) ** 2)) if are_distances else amounts
-    return Graph.from_pairs(nodes, pairs, np.where(weights >= (threshold or 0), weights, 0))
+    width = float(amounts.std() or 1) if are_distances else None
+    weights = np.exp(-((amounts / width) ** 2)) if width else amounts
+    return Graph.from_pairs(nodes, pairs, np.where(weights >= (threshold or 0), weights, 0), width)
 
 
 def grid_graph(nodes: tuple[str, ...], cells: np.ndarray, wraps: bool, points: np.ndarray, geographic: bool) -> Graph:

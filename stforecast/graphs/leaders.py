@@ -18,11 +18,16 @@ _HOPS = 3
 
 class Leaders(NamedTuple):
     nodes: np.ndarray  # [node, leader]
-    strengths: np.ndarray  # [node, cue, leader]: partial correlations of a leader's level, and of its trend
+    strengths: np.ndarray  # [node, predictor, leader]: partial correlations of its level, and of its trend
 
     @classmethod
     def none(cls, nodes: int) -> "Leaders":
         return cls(np.zeros((nodes, 0), np.int64), np.zeros((nodes, 2, 0), np.float32))
+
+    def extended(self, count: int) -> "Leaders":
+        """With `count` more nodes, each of which follows only itself."""
+        own = np.arange(len(self.nodes), len(self.nodes) + count)[:, None].repeat(self.nodes.shape[1], axis=1)
+        return Leaders(np.concatenate([self.nodes, own]), np.pad(self.strengths, ((0, count), (0, 0), (0, 0))))
 
     def beat_chance(self, independent_origins: float) -> bool:
         """Whether the typical node's best t statistic is above the largest that its candidates would give by luck."""
@@ -31,21 +36,21 @@ class Leaders(NamedTuple):
         return bool(np.median(statistics) > np.sqrt(2 * np.log(self.strengths.shape[1] * candidates)))
 
 
-class Evidence(NamedTuple):
-    """At each of some origins. A gap is zero."""
+class Regression(NamedTuple):
+    """What leaders are chosen from, at each of some origins. A gap is zero."""
 
     change: np.ndarray  # [node, origin]: what came next
     own: np.ndarray  # [node, regressor, origin]: what the node knew itself, a constant included
-    cues: np.ndarray  # [cue, node, origin]
+    predictors: np.ndarray  # [predictor, node, origin]
 
 
-def find_leaders(evidence: Evidence, graph: Graph, count: int) -> Leaders:
-    """Half are chosen by each cue, where there are two."""
+def find_leaders(regression: Regression, graph: Graph, count: int) -> Leaders:
+    """Each node's `count` leaders, of which each predictor chooses an equal share."""
     count = min(count, len(graph.nodes) - 1)
     nodes = np.zeros((len(graph.nodes), count), np.int64)
-    strengths = np.zeros((len(graph.nodes), len(evidence.cues), count), np.float32)
+    strengths = np.zeros((len(graph.nodes), len(regression.predictors), count), np.float32)
     for followers, candidates in _neighbourhoods(graph, count):
-        correlations = _partial_correlations(evidence, followers, candidates)
+        correlations = _partial_correlations(regression, followers, candidates)
         is_self = followers[:, None] == candidates
         correlations[:, is_self] = -np.inf
         best_rank = (-correlations).argsort(axis=-1, kind="stable").argsort(axis=-1).min(axis=0)
@@ -55,9 +60,9 @@ def find_leaders(evidence: Evidence, graph: Graph, count: int) -> Leaders:
     return Leaders(nodes, strengths)
 
 
-def _partial_correlations(evidence: Evidence, followers: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """[cue, follower, candidate], with the follower's own regressors taken out of both sides."""
-    own, change = evidence.own[followers].astype(float), evidence.change[followers]
+def _partial_correlations(regression: Regression, followers: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """The correlations [predictor, follower, candidate], with the follower's own regressors taken out of both sides."""
+    own, change = regression.own[followers].astype(float), regression.change[followers]
     # An orthonormal basis of the regressors. The ridge keeps it finite where they repeat each other.
     factor = np.linalg.cholesky(own @ own.swapaxes(1, 2) + 1e-2 * np.eye(own.shape[1]))
     basis = (np.linalg.inv(factor) @ own).astype(np.float32)
@@ -65,16 +70,17 @@ def _partial_correlations(evidence: Evidence, followers: np.ndarray, candidates:
     def unexplained(series: np.ndarray) -> np.ndarray:
         return series - ((basis @ series[..., None]).swapaxes(1, 2) @ basis)[:, 0]
 
-    surprise = unexplained(change)
-    limit = 2 * surprise.std()  # or a few incidents would choose all the leaders
-    surprise = unexplained(surprise.clip(-limit, limit))
-    surprise /= np.maximum(np.linalg.norm(surprise, axis=1, keepdims=True), 1e-6)
+    residual = unexplained(change)
+    limit = 2 * residual.std()  # or a few incidents would choose all the leaders
+    residual = unexplained(residual.clip(-limit, limit))
+    residual /= np.maximum(np.linalg.norm(residual, axis=1, keepdims=True), 1e-6)
     correlations = []
-    for cue in evidence.cues[:, candidates]:
-        cue = cue - cue.mean(axis=1, keepdims=True)
-        explained = np.square(basis.reshape(-1, cue.shape[1]) @ cue.T).reshape(len(followers), -1, len(cue)).sum(axis=1)
-        total = np.square(cue).sum(axis=1)
-        correlations.append(surprise @ cue.T / np.sqrt(np.maximum(total - explained, 1e-4 * total + 1e-6)))
+    for predictor in regression.predictors[:, candidates]:
+        predictor = predictor - predictor.mean(axis=1, keepdims=True)
+        explained = np.square(basis.reshape(-1, predictor.shape[1]) @ predictor.T)
+        explained = explained.reshape(len(followers), -1, len(predictor)).sum(axis=1)
+        total = np.square(predictor).sum(axis=1)
+        correlations.append(residual @ predictor.T / np.sqrt(np.maximum(total - explained, 1e-4 * total + 1e-6)))
     return np.stack(correlations)
 
 

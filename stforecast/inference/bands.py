@@ -1,4 +1,4 @@
-"""Conformal bands: each quantile's distance from the median is stretched until it holds on unseen readings.
+"""Conformal bands: each quantile's distance from the median is scaled by a factor that makes it hold.
 
 A reading's score is its distance from the median over the quantile's. Scores are kept as counts in fixed bins, which
 add up over origins whatever the number of nodes.
@@ -13,29 +13,29 @@ from stforecast.features.usual import LEVELS
 
 _NARROWEST, _WIDEST, _BINS = 1 / 16, 64, 64
 _BIN_WIDTH = np.log(_WIDEST / _NARROWEST) / (_BINS - 1)  # of the logarithm. The first bin is all below the narrowest
-_LEAST_REACH = 1e-4  # in scaled units, like the next
+_LEAST_DISTANCE = 1e-4  # in scaled units, like the next
 _AT_THE_FLOOR = 0.01
 
 
 class Bands:
-    """Arrays are scaled and sorted forecasts [origin, lead, node, target, quantile], and their like."""
+    """Conformal arithmetic on scaled and sorted forecasts [origin, lead, node, target, quantile]."""
 
     def __init__(self, levels: Sequence[float], floors: np.ndarray) -> None:
         """`floors` [target] is where readings can pile up, such as no rain, or else -inf."""
         self._levels, self._median, self._floors = np.array(levels), list(levels).index(0.5), floors
         self._sides = np.sign(self._levels - 0.5).astype(np.float32)
-        # The two edges of a band share a stretch: alone, each would chase the last fortnight's bias.
+        # The two edges of a band share a factor: alone, each would chase the last fortnight's bias.
         distances = abs(self._levels - 0.5)
         self._pooled = np.isclose(distances[:, None], distances).astype(float)
 
     def count(self, quantiles: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        """[origin, lead, target, quantile, bin], from the truth less the median, in which NaN is skipped."""
+        """The scores' counts [origin, lead, target, quantile, bin]. `errors` are the truth less the median, or NaN."""
         origins, leads, nodes, targets, levels = quantiles.shape
         counts = np.zeros((origins, leads, targets, levels, _BINS), np.min_scalar_type(nodes))
         offsets = _BINS * np.arange(origins * leads * targets).reshape(origins, leads, 1, targets)
         for level in np.flatnonzero(self._sides):
             edge = quantiles[..., level]
-            scores = errors / self._reach(edge, quantiles[..., self._median], self._sides[level])
+            scores = errors / self._distance(edge, quantiles[..., self._median], self._sides[level])
             # An edge on the floor cannot be passed, and would make the other edges answer for it.
             is_counted = ~np.isnan(scores) & (edge > self._floors + _AT_THE_FLOOR)
             logs = np.log(np.clip(scores[is_counted], _NARROWEST / 2, _WIDEST) / _NARROWEST)
@@ -46,8 +46,8 @@ class Bands:
             )
         return counts
 
-    def stretch_for(self, counts: np.ndarray) -> np.ndarray:
-        """[lead, target, quantile]: what leaves each level its due share of the scores, and NaN without any."""
+    def factors_for(self, counts: np.ndarray) -> np.ndarray:
+        """The factors [lead, target, quantile] that leave each level its due share of the scores, or else NaN."""
         counts = self._pooled @ counts
         below = counts.cumsum(axis=-1)
         total = below[..., -1:]
@@ -57,24 +57,24 @@ class Bands:
             spare = np.take_along_axis(below - due, found, -1) / np.take_along_axis(counts, found, -1)
         return (_NARROWEST * np.exp(_BIN_WIDTH * np.maximum(found - spare, 0)))[..., 0].astype(np.float32)
 
-    def stretched(self, quantiles: np.ndarray, stretch: np.ndarray) -> np.ndarray:
-        """`stretch` broadcasts against them. The median stays, and quantiles do not cross."""
+    def calibrated(self, quantiles: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        """The quantiles, with their distances scaled by the `factors`. The median stays, and quantiles do not cross."""
         result, median = quantiles.copy(order="K"), quantiles[..., self._median]
         for level in (*range(self._median - 1, -1, -1), *range(self._median + 1, len(self._levels))):
             side = self._sides[level]
-            edge = median + self._reach(quantiles[..., level], median, side) * stretch[..., level]
+            edge = median + self._distance(quantiles[..., level], median, side) * factors[..., level]
             result[..., level] = (np.maximum if side > 0 else np.minimum)(edge, result[..., level - int(side)])
         return result
 
     @staticmethod
-    def _reach(edge: np.ndarray, median: np.ndarray, side: np.float32) -> np.ndarray:
-        return edge - median + side * np.float32(_LEAST_REACH)
+    def _distance(edge: np.ndarray, median: np.ndarray, side: np.float32) -> np.ndarray:
+        return edge - median + side * np.float32(_LEAST_DISTANCE)
 
 
 def widened_to_usual(
     quantiles: np.ndarray, levels: Sequence[float], usual: np.ndarray, is_angle: np.ndarray
 ) -> np.ndarray:
-    """To take in the `usual` range [origin, lead, LEVELS, node, target], carried to these levels by a normal law.
+    """Quantiles that take in the `usual` range [origin, lead, LEVELS, node, target], extended by a normal law.
 
     An angle's band takes its share of the compass.
     """

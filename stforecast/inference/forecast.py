@@ -17,11 +17,12 @@ class Forecast:
     clock: Clock
     schema: Schema
     inputs: Inputs
-    unstretched: np.ndarray  # the network's own quantiles, scaled
+    raw: np.ndarray  # the network's own quantiles, scaled
+    notices: tuple[str, ...] = ()  # of what the user should know, such as which sensors are absent
 
     @property
     def steps(self) -> np.ndarray:
-        """[origin, lead]: the steps forecast for."""
+        """The steps forecast for, [origin, lead]."""
         return self.origins[:, None] + np.arange(1, self.schema.horizon + 1)
 
     def to_frame(self) -> pd.DataFrame:

@@ -13,7 +13,7 @@ _PLAIN_LAYOUT = {"data.layout": "long", "data.time": [TIME], "data.node": NODE, 
 
 
 def reading_for(table: pd.DataFrame) -> Mapping[str, Any]:
-    """A table with `time` and `node` columns suits every model, however its training files were laid out."""
+    """The settings for a table with `time` and `node` columns, which suits a model of files in any layout."""
     return _PLAIN_LAYOUT if {TIME, NODE} <= set(table.columns) else {}
 
 

@@ -1,4 +1,4 @@
-"""Score a model beside the baselines, on the same origins and the same readings."""
+"""The Scoreboard: a model's scores beside those of the baselines, on the same origins and the same readings."""
 
 from functools import partial
 from typing import Any
@@ -21,13 +21,13 @@ class Scoreboard:
 
     def add(self, forecast: Forecast, truth: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
         terms = {"model": self._model.add(forecast.values, truth)}
-        inputs, scaler = forecast.inputs, self._windows.statistics.scaler
+        inputs, scaler = forecast.inputs, self._windows.features.scaler
         for name, baseline in BASELINES.items():
             terms[name] = self._references[name].add(scaler.restore(baseline(inputs).numpy()[..., None]), truth)
         return terms
 
     def summary(self) -> dict[str, Any]:
-        """{target: {"model": scores, "persistence": scores, "seasonal": scores}}."""
+        """The scores, as {target: {"model": scores, "persistence": scores, "seasonal": scores}}."""
         everyone = {"model": self._model, **self._references}
         return {
             target: {name: scores.summary(target) for name, scores in everyone.items()}

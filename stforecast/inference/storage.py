@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import fields
 from functools import partial
 from io import BufferedReader, BytesIO
 from pathlib import Path
@@ -12,54 +11,61 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 import torch
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from stforecast.atomic import atomic_write, is_taken
 from stforecast.data.frozen import FrozenRule
+from stforecast.data.moments import Moments
 from stforecast.errors import InputError
 from stforecast.features.calendar import Calendar
+from stforecast.features.fitted import Features
+from stforecast.features.node_state import NodeState
 from stforecast.features.scaling import Scaler
 from stforecast.features.schema import Schema
-from stforecast.features.statistics import Statistics
-from stforecast.features.usual import Profile
+from stforecast.features.statics import StaticEncoder
+from stforecast.features.usual import UsualValues
 from stforecast.graphs.graph import Graph
 from stforecast.graphs.leaders import Leaders
 from stforecast.inference.calibration import Calibration
+from stforecast.inference.migration import from_format_1
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "forecaster.json"
 ARRAYS = "arrays.safetensors"
 _MOST_MANIFEST_BYTES = 1 << 29  # twice that of the most nodes and steps
 
 
-class Parts(NamedTuple):
+class SavedModel(NamedTuple):
     schema: Schema
-    statistics: Statistics
-    graph: Graph
-    leaders: Leaders
+    features: Features
     calibration: Calibration
-    lambda_max: float
     weights: Mapping[str, torch.Tensor]
 
 
-def write(folder: Path, parts: Parts) -> None:
+def write(folder: Path, model: SavedModel) -> None:
     if is_taken(folder):
         raise InputError(f"{folder} exists and is never overwritten. Save the model to a new folder.")
-    weights = {name: part.float() if part.dtype == torch.bfloat16 else part for name, part in parts.weights.items()}
-    arrays = {f"network.{name}": weight.numpy(force=True) for name, weight in weights.items()}
-    arrays |= {"graph.edges": parts.graph.edges, "graph.weights": parts.graph.weights}
-    arrays |= {"nodes.statics": parts.statistics.statics, "nodes.units": parts.statistics.units}
-    arrays |= {f"leaders.{name}": array for name, array in parts.leaders._asdict().items()}
-    arrays["bands.stretch"] = parts.calibration.stretch
-    for group in ("frozen", "scaler", "profile"):
-        fitted = getattr(parts.statistics, group)
-        arrays |= {f"{group}.{field.name}": getattr(fitted, field.name) for field in fields(fitted)}
+    weights = {name: part.float() if part.dtype == torch.bfloat16 else part for name, part in model.weights.items()}
+    features, nodes = model.features, model.features.nodes
+    groups = {
+        "network": {name: weight.numpy(force=True) for name, weight in weights.items()},
+        "scaler": vars(features.scaler),
+        "nodes": {"scale": nodes.scale, "statics": nodes.statics},
+        "moments": nodes.moments._asdict(),
+        "frozen": nodes.frozen._asdict(),
+        "usual": vars(nodes.usual),
+        "graph": {"edges": nodes.graph.edges, "weights": nodes.graph.weights},
+        "leaders": nodes.leaders._asdict(),
+        "bands": {"factors": model.calibration.factors},
+    }
+    arrays = {f"{group}.{name}": array for group, named in groups.items() for name, array in named.items()}
     content = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
     manifest = {
         "format": FORMAT,
-        "lambda_max": parts.lambda_max,
-        "calendar": parts.statistics.calendar.model_dump(mode="json"),
-        "schema": parts.schema.model_dump(mode="json"),
+        "graph": {"kernel_width": nodes.graph.kernel_width, "lambda_max": nodes.graph.lambda_max},
+        "encoders": nodes.encoders,
+        "calendar": features.calendar.model_dump(mode="json"),
+        "schema": model.schema.model_dump(mode="json"),
     }
     manifest["sha256"] = _checksum(manifest, BytesIO(content))
     with atomic_write(folder) as draft:
@@ -68,10 +74,11 @@ def write(folder: Path, parts: Parts) -> None:
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
 
 
-def read(folder: Path) -> Parts:
+def read(folder: Path) -> SavedModel:
     manifest = _verified(folder)
+    arrays = safetensors.numpy.load((folder / ARRAYS).read_bytes())
     try:
-        return _parts(manifest, safetensors.numpy.load((folder / ARRAYS).read_bytes()))
+        return _unpacked(*from_format_1(manifest, arrays) if manifest["format"] == 1 else (manifest, arrays))
     except ValidationError as error:  # it is whole, so a later version wrote it
         fault = error.errors()[0]
         raise InputError(
@@ -81,7 +88,7 @@ def read(folder: Path) -> Parts:
 
 
 def _checksum(manifest: dict[str, Any], arrays: BufferedReader | BytesIO) -> str:
-    """Of the manifest's meaning and not its bytes, which git may give other line endings."""
+    """A checksum of the manifest's meaning and not its bytes, which git may give other line endings."""
     start = partial(hashlib.sha256, json.dumps(manifest, sort_keys=True).encode())
     return hashlib.file_digest(arrays, start).hexdigest()
 
@@ -115,20 +122,21 @@ def _verified(folder: Path) -> dict[str, Any]:
     return manifest
 
 
-def _parts(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Parts:
+def _unpacked(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> SavedModel:
     groups: dict[str, dict[str, Any]] = {}
     for key, array in arrays.items():
         group, name = key.split(".", 1)
         groups.setdefault(group, {})[name] = array.copy()
     schema = Schema.model_validate(manifest["schema"])
-    statistics = Statistics(
-        FrozenRule(**groups["frozen"]),
-        Scaler(**groups["scaler"]),
-        Calendar.model_validate(manifest["calendar"]),
-        Profile(**groups["profile"]),
+    nodes = NodeState(
+        moments=Moments(**groups["moments"]),
+        frozen=FrozenRule(**groups["frozen"]),
+        usual=UsualValues(**groups["usual"]),
+        encoders=TypeAdapter(tuple[StaticEncoder, ...]).validate_python(manifest["encoders"]),
+        graph=Graph(schema.nodes, **groups["graph"], **manifest["graph"]),
+        leaders=Leaders(**groups["leaders"]),
         **groups["nodes"],
     )
+    features = Features(Scaler(**groups["scaler"]), Calendar.model_validate(manifest["calendar"]), nodes)
     weights = {name: torch.from_numpy(array) for name, array in groups["network"].items()}
-    graph, leaders = Graph(schema.nodes, **groups["graph"]), Leaders(**groups["leaders"])
-    calibration = Calibration(groups["bands"]["stretch"], schema.seen_steps)
-    return Parts(schema, statistics, graph, leaders, calibration, manifest["lambda_max"], weights)
+    return SavedModel(schema, features, Calibration(groups["bands"]["factors"], schema.seen_steps), weights)

@@ -20,9 +20,11 @@ class Sizes(NamedTuple):
     angles: tuple[int, ...] = ()  # positions among the variables
 
 
-class NodeFacts(NamedTuple):
+class NodeArrays(NamedTuple):
+    """What a network takes from the fitted features."""
+
     statics: np.ndarray  # [node, channel]
-    units: np.ndarray  # [node, variable]: how large the node's readings are, beside those of all nodes
+    scale: np.ndarray  # [node, variable]: how large the node's readings are, beside those of all nodes
     zeros: np.ndarray  # [variable]: a reading of 0, scaled
     drifts: np.ndarray  # [target]: whether its level wanders
     leaders: Leaders

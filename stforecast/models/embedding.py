@@ -1,4 +1,4 @@
-"""Turn a window of readings into what every backbone and the head start from.
+"""The embeddings: from a window of readings to what every backbone and the head start from.
 
 Inside, tensors are [step or channel, variable, node, batch]: with the many rows last, every operation is vectorised.
 """
@@ -12,16 +12,16 @@ from torch.nn.functional import pad
 
 from stforecast.config.settings import ModelSettings
 from stforecast.models.angles import Angles
-from stforecast.models.batch import Inputs, NodeFacts, Sizes
+from stforecast.models.batch import Inputs, NodeArrays, Sizes
 from stforecast.models.exchange import LeaderExchange
+from stforecast.models.nodes import NODE_CHANNELS, NodeParameters
 from stforecast.nn.dense import Dense
 
-NODE_CHANNELS = 16
 PATCH_CHANNELS = 16
 
 _MOST_STEPS_SHOWN = 48  # of a long window, to the head
 _RANGES_SHOWN = 4
-_LAGS_HEARD = 6
+_LEADER_LAGS = 6
 _LARGEST_INPUT = 8  # in standard deviations. A network has no sensible answer far beyond what it has seen
 
 
@@ -29,51 +29,42 @@ class Embedded(NamedTuple):
     patches: Tensor  # [batch, steps, node, channels], for the backbone
     context: list[Tensor]  # each [node, batch, channel], for the head
     anchor: Tensor  # [target, node, batch]: the level that forecasts are changes from
-    unit: Tensor  # [target, node, 1]: the size of a change of 1
-    pulls: Tensor  # [pull, horizon, target, node, batch]: the changes that lead to the usual values
+    scale: Tensor  # [target, node, 1]: the size of a change of 1
+    residuals: Tensor  # [residual, horizon, target, node, batch]: the usual mean and median less the anchor
     last: Tensor  # [batch, node, target]: where a recurrent decoder starts, as a change
 
 
 class RichEmbedding(nn.Module):
-    """Cuts the history into a few patches, so that the recurrence is short however long the history is."""
+    """The default embedding. It cuts the history into patches, so that the recurrence is short for any history."""
 
-    statics: Tensor
-    units: Tensor
-    offsets: Tensor
     recency: Tensor
     drifts: Tensor
     _past: Tensor
-    _heard: Tensor
+    _leader_lags: Tensor
     _leads: Tensor
     _ranges: Tensor
 
-    pulls = 2
+    residuals = 2
 
-    def __init__(self, sizes: Sizes, settings: ModelSettings, facts: NodeFacts) -> None:
+    def __init__(self, sizes: Sizes, settings: ModelSettings, arrays: NodeArrays) -> None:
         super().__init__()
         self.sizes, self.angles, self.dropout = sizes, Angles(sizes), settings.dropout
         self.uses_usual = settings.usual
-        units = torch.from_numpy(facts.units).T[..., None].contiguous()
-        self.register_buffer("statics", torch.from_numpy(facts.statics), persistent=False)
-        self.register_buffer("units", units, persistent=False)
-        self.register_buffer("offsets", torch.from_numpy(facts.zeros)[:, None, None] * (1 - 1 / units), False)
         self.register_buffer("recency", torch.arange(1.0, sizes.history + 1).view(-1, 1, 1, 1), persistent=False)
-        self.register_buffer("drifts", torch.from_numpy(facts.drifts).float()[:, None, None], persistent=False)
-        self.any_drifts = bool(facts.drifts.any())
+        self.register_buffer("drifts", torch.from_numpy(arrays.drifts).float()[:, None, None], persistent=False)
+        self.any_drifts = bool(arrays.drifts.any())
         self.patch_steps = math.ceil(sizes.history / settings.patches)
         self.steps, self.channels = math.ceil(sizes.history / self.patch_steps), PATCH_CHANNELS
-        self.node = nn.Parameter(0.1 * torch.randn(sizes.nodes, NODE_CHANNELS))
-        self.from_statics = nn.Parameter(torch.zeros(facts.statics.shape[1], NODE_CHANNELS))
+        self.nodes = NodeParameters(arrays, has_exchange=settings.decoder == "direct")
+        self.from_statics = nn.Parameter(torch.zeros(arrays.statics.shape[1], NODE_CHANNELS))
         step_channels = 3 * sizes.variables + len(sizes.angles) + sizes.targets
         self.from_readings = Dense(self.patch_steps * step_channels, self.channels)
         self.from_calendar = nn.Linear(sizes.calendar, self.channels, bias=False)
         self.from_node = nn.Linear(NODE_CHANNELS, self.channels, bias=False)
-        has_leaders = facts.leaders.nodes.size and settings.decoder == "direct"
-        self.exchange = LeaderExchange(facts.leaders) if has_leaders else None
-        self.ears = self.exchange.ears if self.exchange else 0
+        self.heads = self.exchange.heads if self.exchange else 0
 
         # Buffers, since a list would be copied to the GPU at every step.
-        for name, most in (("_past", _MOST_STEPS_SHOWN), ("_heard", _LAGS_HEARD)):
+        for name, most in (("_past", _MOST_STEPS_SHOWN), ("_leader_lags", _LEADER_LAGS)):
             self.register_buffer(name, sizes.history - 1 - torch.tensor(_lags(sizes.history, most)).long(), False)
         for name, most in (("_leads", _MOST_STEPS_SHOWN), ("_ranges", _RANGES_SHOWN)):
             steps = torch.linspace(0, sizes.horizon - 1, min(sizes.horizon, most))
@@ -81,27 +72,34 @@ class RichEmbedding(nn.Module):
         known = _known_channels(sizes)
         by_target = 3 + len(self._past) + 2 * len(self._leads) + 2 * len(self._ranges)
         own = sizes.targets * by_target + sum(index < sizes.targets for index in sizes.angles)
-        heard = sizes.variables * (1 + len(self._heard)) + 2 * sizes.targets
-        self.context_channels = sizes.calendar + own + sizes.horizon * known + NODE_CHANNELS + self.ears * heard
+        shared = sizes.variables * (1 + len(self._leader_lags)) + 2 * sizes.targets
+        self.context_channels = sizes.calendar + own + sizes.horizon * known + NODE_CHANNELS + self.heads * shared
         self.ahead_channels = sizes.targets + sizes.calendar + known
+
+    @property
+    def exchange(self) -> LeaderExchange | None:
+        return self.nodes.exchange
 
     def forward(self, inputs: Inputs) -> Embedded:
         history, targets, (batch, _, nodes, _) = self.sizes.history, self.sizes.targets, inputs.readings.shape
-        readings, usual = self._sized(inputs.readings), self._sized(inputs.usual)
+        readings, usual = self._in_node_scale(inputs.readings), self._in_node_scale(inputs.usual)
         observed = readings.isfinite().to(readings.dtype)
         readings = readings.nan_to_num_()
         ages = observed * self.recency
         recency = ages.amax(dim=0)
         last = (readings * (ages - recency + 1).clamp_(min=0)).sum(dim=0)
-        change = self.angles.turn(readings - last, dim=1).mul_(observed)
+        change = self.angles.shorter_way(readings - last, dim=1).mul_(observed)
         # A node without any reading starts from its usual value, and its neighbours must tell the rest.
         anchor = torch.where(recency[:targets] > 0, last[:targets], usual[history - 1, 0])
         if self.any_drifts:  # a return to the training period's level would be learnt, and would not come
             anomalies = (readings[:, :targets] - usual[:history, 0]) * observed[:, :targets]
             usual += self.drifts * anomalies.sum(dim=0) / observed[:, :targets].sum(dim=0).clamp(min=1)
         # On a day that is not usual, the network must do without.
-        usual = self.angles.turn(usual - anchor, dim=2).mul_(self._kept(2 * self.dropout, anchor) * self.uses_usual)
-        node = (self.node + self.statics @ self.from_statics)[:, None] * self._kept(self.dropout, anchor)[..., None]
+        usual = self.angles.shorter_way(usual - anchor, dim=2).mul_(
+            self._kept(2 * self.dropout, anchor) * self.uses_usual
+        )
+        node = self.nodes.embedding + self.nodes.statics @ self.from_statics
+        node = node[:, None] * self._kept(self.dropout, anchor)[..., None]
 
         steps = torch.cat([self.angles.unfold(readings, dim=1), change, observed, usual[:history, 0]], dim=1)
         steps = pad(_bounded(steps), (0, 0, 0, 0, 0, 0, -history % self.patch_steps, 0)).view(
@@ -125,40 +123,44 @@ class RichEmbedding(nn.Module):
         context = [_as_rows(_bounded(torch.cat([part.flatten(0, -3) for part in own]))), node]
         if self.exchange:
             levels = torch.cat([anchor, last[targets:]])
-            context.append(self._hear(levels, change.index_select(0, self._heard), usual[history - 1 :: len(ahead), 0]))
-        units, offsets = self.units[:targets], self.offsets[:targets]
+            context.append(
+                self._from_leaders(
+                    levels, change.index_select(0, self._leader_lags), usual[history - 1 :: len(ahead), 0]
+                )
+            )
+        scale, offset = self.nodes.scale[:targets], self.nodes.offset[:targets]
         start = anchor.new_zeros(batch, nodes, targets)
-        pulls = ahead[:, : self.pulls].transpose(0, 1)
-        return Embedded(patches.transpose(0, 2), context, (anchor - offsets) * units, units, pulls, start)
+        residuals = ahead[:, : self.residuals].transpose(0, 1)
+        return Embedded(patches.transpose(0, 2), context, (anchor - offset) * scale, scale, residuals, start)
 
     def ahead(self, inputs: Inputs, embedded: Embedded) -> Tensor:
         """What is known of each lead: [batch, horizon, node, ahead_channels]."""
         clock = inputs.calendar[:, self.sizes.history :, None].expand(-1, -1, self.sizes.nodes, -1)
-        return torch.cat([embedded.pulls[0].permute(3, 0, 2, 1), clock, _known_ahead(inputs, self.angles)], dim=-1)
+        return torch.cat([embedded.residuals[0].permute(3, 0, 2, 1), clock, _known_ahead(inputs, self.angles)], dim=-1)
 
-    def _sized(self, values: Tensor) -> Tensor:
-        """[batch, ..., node, variable] with the rows last, and a quiet street's counts as large as a busy one's."""
+    def _in_node_scale(self, values: Tensor) -> Tensor:
+        """The values [batch, ..., node, variable] with the rows last, and a quiet street's counts like a busy one's."""
         *leading, nodes, variables = values.shape[1:]
         sized = values.new_empty(*leading, variables, nodes, len(values)).copy_(values.movedim(0, -1).transpose(-2, -3))
-        return sized.div_(self.units[:variables]).add_(self.offsets[:variables])
+        return sized.div_(self.nodes.scale[:variables]).add_(self.nodes.offset[:variables])
 
     def _kept(self, dropout: float, like: Tensor) -> Tensor:
-        """[node, batch]: 0 or 1."""
+        """A dropout mask [node, batch] of 0 and 1."""
         kept = like.new_ones(like.shape[-2:])
         return kept.bernoulli_(max(1 - dropout, 0)) if self.training and dropout else kept
 
-    def _hear(self, levels: Tensor, *changes: Tensor) -> Tensor:
-        """[node, batch, channel]: the leaders' levels less the node's own, and their changes."""
+    def _from_leaders(self, levels: Tensor, *changes: Tensor) -> Tensor:
+        """The leaders' levels less the node's own, and their changes: [node, batch, channel]."""
         assert self.exchange
-        said = _as_rows(_bounded(torch.cat([levels, *(change.flatten(0, 1) for change in changes)])))
-        own = pad(said[..., : len(levels)], (0, said.shape[-1] - len(levels)))
-        return (self.exchange(said) - own[:, None]).transpose(1, 2).flatten(2)
+        messages = _as_rows(_bounded(torch.cat([levels, *(change.flatten(0, 1) for change in changes)])))
+        own = pad(messages[..., : len(levels)], (0, messages.shape[-1] - len(levels)))
+        return (self.exchange(messages) - own[:, None]).transpose(1, 2).flatten(2)
 
 
 class PlainEmbedding(nn.Module):
     """The published models' input: the scaled readings, step by step, with a gap as the mean."""
 
-    pulls, ears, exchange = 0, 0, None
+    residuals, heads, exchange = 0, 0, None
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -171,8 +173,8 @@ class PlainEmbedding(nn.Module):
         last = readings[:, -1, :, : self.sizes.targets]
         context = [_known_ahead(inputs, self.angles).permute(2, 0, 1, 3).flatten(2)]
         anchor = torch.zeros_like(last).permute(2, 1, 0)
-        pulls = anchor.new_zeros(0, self.sizes.horizon, *anchor.shape)
-        return Embedded(readings, context, anchor, anchor.new_ones(1, 1, 1), pulls, last)
+        residuals = anchor.new_zeros(0, self.sizes.horizon, *anchor.shape)
+        return Embedded(readings, context, anchor, anchor.new_ones(1, 1, 1), residuals, last)
 
     def ahead(self, inputs: Inputs, embedded: Embedded) -> Tensor:
         return _known_ahead(inputs, self.angles)
@@ -201,12 +203,12 @@ def _known_channels(sizes: Sizes) -> int:
 
 
 def _known_ahead(inputs: Inputs, angles: Angles) -> Tensor:
-    """[batch, horizon, node, channel]: each future input, its change since the origin, and whether it is there."""
+    """Each future input, its change since the origin, and whether it is there: [batch, horizon, node, channel]."""
     future, first = inputs.future, inputs.readings.shape[-1] - inputs.future.shape[-1]
     if not future.shape[-1]:
         return future
     padded = pad(future, (first, 0))
-    change = angles.turn(padded - inputs.readings[:, -1:])[..., first:]
+    change = angles.shorter_way(padded - inputs.readings[:, -1:])[..., first:]
     levels = angles.unfold(padded)
     earlier_angles = sum(index < first for index in angles.positions)
     levels = torch.cat([levels[..., first : padded.shape[-1]], levels[..., padded.shape[-1] + earlier_angles :]], -1)

@@ -12,16 +12,20 @@ from stforecast.nn.dense import Dense
 _MESSAGE_CHANNELS = 16
 
 
+class OutputLayer(Dense):
+    """A network's last layer, which Muon leaves to AdamW."""
+
+
 class DirectHead(nn.Module):
-    def __init__(self, sizes: Sizes, settings: ModelSettings, context: int, pulls: int, ears: int) -> None:
+    def __init__(self, sizes: Sizes, settings: ModelSettings, context: int, residuals: int, heads: int) -> None:
         super().__init__()
         width, self.dropout = settings.head, settings.dropout
-        self.shape = (sizes.quantiles + pulls, sizes.horizon, sizes.targets)
+        self.shape = (sizes.quantiles + residuals, sizes.horizon, sizes.targets)
         self.widen = Dense(settings.hidden + context, width)
-        if ears:
-            self.tell, self.listen = Dense(width, _MESSAGE_CHANNELS), Dense(ears * _MESSAGE_CHANNELS, width)
+        if heads:
+            self.message, self.update = Dense(width, _MESSAGE_CHANNELS), Dense(heads * _MESSAGE_CHANNELS, width)
         self.inner, self.outer = Dense(width, width), Dense(width, width)
-        self.changes = Dense(width, torch.Size(self.shape).numel())
+        self.changes = OutputLayer(width, torch.Size(self.shape).numel())
         # An untrained network is persistence.
         nn.init.zeros_(self.changes.weight)
         nn.init.zeros_(self.changes.bias)
@@ -32,12 +36,12 @@ class DirectHead(nn.Module):
         dtype = embedded.patches.dtype
         hidden = self.widen(torch.cat([part.to(dtype) for part in parts], dim=-1)).relu_()
         if exchange:
-            hidden = hidden + self.listen(exchange(self.tell(hidden)).transpose(1, 2).flatten(2))
+            hidden = hidden + self.update(exchange(self.message(hidden)).transpose(1, 2).flatten(2))
         inner = self.inner(hidden).relu_()
         if self.training and self.dropout:  # one mask for all nodes, since drawing is slower than the products
             inner = inner * nn.functional.dropout(torch.ones_like(inner[0]), self.dropout)
         outputs = self.changes(hidden + self.outer(inner)).to(embedded.anchor.dtype)
         outputs = outputs.flatten(0, 1).T.contiguous().view(*self.shape, *hidden.shape[:2])
-        changes, gates = outputs.split([len(outputs) - len(embedded.pulls), len(embedded.pulls)])
-        shared = torch.addcmul(embedded.anchor, (gates.clamp(-1, 1) * embedded.pulls).sum(dim=0), embedded.unit)
-        return (shared + changes * embedded.unit).permute(4, 1, 3, 2, 0)
+        changes, gates = outputs.split([len(outputs) - len(embedded.residuals), len(embedded.residuals)])
+        shared = torch.addcmul(embedded.anchor, (gates.clamp(-1, 1) * embedded.residuals).sum(dim=0), embedded.scale)
+        return (shared + changes * embedded.scale).permute(4, 1, 3, 2, 0)

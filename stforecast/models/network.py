@@ -1,4 +1,4 @@
-"""Put an embedding, a backbone and a head or decoder together."""
+"""The networks: an embedding, a backbone, and a head or a decoder."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from stforecast.config.settings import ModelSettings
 from stforecast.errors import InputError
 from stforecast.models.backbones import BACKBONES, BackboneFactory
 from stforecast.models.baselines import BASELINES, BaselineNetwork
-from stforecast.models.batch import Inputs, NodeFacts, Prediction, Sizes
+from stforecast.models.batch import Inputs, NodeArrays, Prediction, Sizes
 from stforecast.models.decoder import RecurrentDecoder
 from stforecast.models.embedding import PlainEmbedding, RichEmbedding
 from stforecast.models.head import DirectHead
@@ -25,17 +25,17 @@ def build_network(
     quantiles: Sequence[float],
     graph: ChebGraph,
     custom: BackboneFactory | None,
-    facts: NodeFacts,
+    arrays: NodeArrays,
 ) -> nn.Module:
-    """Every network maps `Inputs`, and in training perhaps a teacher's targets, to a `Prediction`."""
+    """A network that maps `Inputs`, and in training perhaps a teacher's targets, to a `Prediction`."""
     if settings.name in BASELINES:
         return BaselineNetwork(settings.name, sizes, quantiles)
     if (members := settings.members or 1) > 1:
         alone = settings.model_copy(update={"members": 1})
-        return Ensemble(build_network(alone, sizes, quantiles, graph, custom, facts) for _ in range(members))
+        return Ensemble(build_network(alone, sizes, quantiles, graph, custom, arrays) for _ in range(members))
     backbone = custom or BACKBONES[settings.name]
-    embedding = RichEmbedding(sizes, settings, facts) if settings.embedding == "rich" else PlainEmbedding(sizes)
-    spec = BackboneSpec(embedding.steps, embedding.channels, graph, settings, facts.cells)
+    embedding = RichEmbedding(sizes, settings, arrays) if settings.embedding == "rich" else PlainEmbedding(sizes)
+    spec = BackboneSpec(embedding.steps, embedding.channels, graph, settings, arrays.cells)
     if settings.decoder == "direct":
         return DirectNetwork(embedding, backbone(spec), sizes, settings)
     encoder = backbone(spec)
@@ -47,7 +47,7 @@ def build_network(
 
 
 class Ensemble(nn.ModuleList):
-    """Each member learns on its own, and their forecasts are averaged."""
+    """Networks that each learn on their own, and whose forecasts are averaged."""
 
     def forward(self, inputs: Inputs, teacher: Tensor | None = None) -> Prediction:
         quantiles, penalties, _ = zip(*(member(inputs, teacher) for member in self), strict=True)
@@ -60,7 +60,7 @@ class DirectNetwork(nn.Module):
     def __init__(self, embedding: Embedding, backbone: nn.Module, sizes: Sizes, settings: ModelSettings) -> None:
         super().__init__()
         self.embedding, self.backbone, self.hidden = embedding, backbone, settings.hidden
-        self.head = DirectHead(sizes, settings, embedding.context_channels, embedding.pulls, embedding.ears)
+        self.head = DirectHead(sizes, settings, embedding.context_channels, embedding.residuals, embedding.heads)
 
     def forward(self, inputs: Inputs, teacher: Tensor | None = None) -> Prediction:
         embedded = self.embedding(inputs)
@@ -85,7 +85,7 @@ class EncoderDecoder(nn.Module):
     def forward(self, inputs: Inputs, teacher: Tensor | None = None) -> Prediction:
         embedded = self.embedding(inputs)
         _, state = self.backbone.run(embedded.patches, None)
-        anchor, unit = (part.permute(2, 1, 0)[:, None] for part in (embedded.anchor, embedded.unit))
-        teacher = None if teacher is None else self.embedding.angles.turn(teacher - anchor) / unit
+        anchor, scale = (part.permute(2, 1, 0)[:, None] for part in (embedded.anchor, embedded.scale))
+        teacher = None if teacher is None else self.embedding.angles.shorter_way(teacher - anchor) / scale
         changes = self.decoder(state, embedded.last, self.embedding.ahead(inputs, embedded), teacher)
-        return Prediction(anchor[..., None] + changes * unit[..., None])
+        return Prediction(anchor[..., None] + changes * scale[..., None])

@@ -16,6 +16,7 @@ from stforecast.papers.recipe import Setup
 from stforecast.training.distributed.group import ProcessGroup
 from stforecast.training.distributed.launchers import Ranks
 from stforecast.training.hardware import choose_device
+from stforecast.training.sampler import Samplers
 from stforecast.training.signals import Signals
 from stforecast.training.task import Step, Task
 
@@ -30,11 +31,14 @@ AnyTask = TypeVar("AnyTask", bound=Task)
 
 @dataclass
 class Batches:
-    """The trainer's Feed, for one process."""
+    """The trainer's Sampler, for one process."""
 
     draw: Callable[[int], Batch]  # a step's batch
     held_out: Sequence[Batch]
     batches_an_epoch: int = 1  # unused, since a recipe counts steps
+
+    def to(self, device: torch.device) -> None:
+        """Lightning moves each batch."""
 
     def training(self, step: int, progress: float, rows: slice) -> Batch:
         return self.draw(step)
@@ -65,8 +69,7 @@ class Lab:
         with Signals() as signals, ProcessGroup(Ranks(), self.device) as group:
             torch.manual_seed(seed)
             task = build()
-            state = fit(task, batches, self.setup.training(seed), group, signals, report=report)
-        task.load_state_dict(state.best_weights)
+            state = fit(task, Samplers(batches), self.setup.training(seed), group, signals, report=report)
         chosen = next(scores for scores in state.history if scores["step"] == state.best_step)
         self.trainings[name].append(chosen | {"parameters": sum(weight.numel() for weight in task.parameters())})
         return task.to(self.device).eval()

@@ -11,8 +11,9 @@ import numpy as np
 from stforecast.atomic import atomic_write
 from stforecast.config.settings import Settings
 from stforecast.data.clock import DAY
+from stforecast.data.panel import Flag
 from stforecast.errors import InputError
-from stforecast.features.dataset import Examples
+from stforecast.features.dataset import WindowDataset
 from stforecast.features.schema import Schema
 from stforecast.graphs.graph import Graph
 from stforecast.inference.forecast import Forecast
@@ -23,7 +24,7 @@ _PRESENCE_BINS = (240, 120)  # of time, and of nodes
 
 
 class Evidence(NamedTuple):
-    """Of the test period or, where there is none, of the validation period. Steps are on the schema's clock."""
+    """Details of the test period or, without one, of the validation period. Steps are on the schema's clock."""
 
     split_stops: np.ndarray  # [train, validation, test]
     origins: np.ndarray
@@ -43,7 +44,7 @@ class Evidence(NamedTuple):
     presence: np.ndarray  # [time bin, node bin, target]: the share of readings that are there and not frozen
 
     def save(self, path: Path, companions: Sequence[Path]) -> None:
-        """With digests of the run's other files, so that no report mixes two runs."""
+        """Write the arrays with digests of the run's other files, so that no report mixes two runs."""
         with atomic_write(path) as draft, draft.open("wb") as file:
             np.savez(file, allow_pickle=False, companions=list(map(_digest, companions)), **self._asdict())
 
@@ -62,7 +63,7 @@ class Evidence(NamedTuple):
 
 
 def _digest(path: Path) -> str:
-    """Of a text, whatever comments and line endings it has been given since."""
+    """A digest of a text, whatever comments and line endings it has been given since."""
     lines = (line.partition(b"#")[0].rstrip() for line in path.read_bytes().splitlines())
     return hashlib.sha256(b"".join(lines)).hexdigest()
 
@@ -80,17 +81,17 @@ class RunRecord(NamedTuple):
 
     @property
     def scores(self) -> Mapping[str, Any]:
-        """Of the "model" and of each baseline, for the first target."""
+        """The scores of the "model" and of each baseline, for the first target."""
         return self.metrics["splits"][self.split][self.metrics["target"]]
 
 
 class Diagnostics:
-    """Watches the headline period being scored, so that no forecast has to be made twice."""
+    """Gathers the Evidence while the headline period is scored, so that no forecast has to be made twice."""
 
-    def __init__(self, examples: Examples) -> None:
-        self._examples, schema = examples, examples.windows.schema
-        self.period = examples.splits.test or examples.splits.validation
-        self._origins = examples.origins(self.period)
+    def __init__(self, dataset: WindowDataset) -> None:
+        self._dataset, schema = dataset, dataset.windows.schema
+        self.period = dataset.splits.test or dataset.splits.validation
+        self._origins = dataset.origins(self.period)
         self._areas = schema.grid.areas(schema.nodes) if schema.grid else np.ones(len(schema.nodes))
         self._by_node: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((len(schema.nodes), len(schema.targets))))
         self._by_origin: dict[str, list[np.ndarray]] = defaultdict(list)
@@ -103,7 +104,7 @@ class Diagnostics:
         self._kept: list[np.ndarray] = []
 
     def add(self, forecast: Forecast, terms: Mapping[str, Mapping[str, np.ndarray]]) -> None:
-        """`terms` are what `Scores.add` made of each reading, for the "model" and for "persistence"."""
+        """Take in a forecast. `terms` are what `Scores.add` made of each reading, for the model and each baseline."""
         own = terms["model"]
         for name in own.keys() & {"absolute", "weight", "covered"}:
             over_leads = own[name].sum(axis=1)
@@ -113,18 +114,19 @@ class Diagnostics:
         self._kept.append(forecast.values[np.isin(forecast.origins, self._shown), -1])
 
     def evidence(self) -> Evidence:
-        windows, count = self._examples.windows, self._by_node["weight"]
-        schema, values = windows.schema, windows.panel.values
+        windows, count = self._dataset.windows, self._by_node["weight"]
+        schema, panel = windows.schema, windows.panel
         with np.errstate(invalid="ignore"):
             mae, persistence, coverage = (
                 self._by_node[name] / count for name in ("absolute", "persistence", "covered")
             )
         steps, kept, targets = self._shown + schema.horizon, np.concatenate(self._kept), np.arange(len(schema.targets))
-        truth = self._examples.truth(steps)
+        truth = windows.truth(steps)
         nodes = np.column_stack([_best_typical_worst(mae[:, index], truth[:, :, index]) for index in targets])
-        observed, frozen = ~np.isnan(values), windows.statistics.frozen.mask(values, whole=True)
+        observed = panel.counts()
+        scored = np.concatenate([~np.isnan(block) for block in panel.of_variables(schema.targets).blocks(Flag.FROZEN)])
         return Evidence(
-            split_stops=np.array([period.stop for period in self._examples.splits]),
+            split_stops=np.array([period.stop for period in self._dataset.splits]),
             origins=self._origins,
             origin_error=np.concatenate(self._by_origin["absolute"]),
             origin_weight=np.concatenate(self._by_origin["weight"]),
@@ -137,14 +139,14 @@ class Diagnostics:
             shown_forecast=kept[:, nodes, targets],
             shown_truth=truth[:, nodes, targets],
             field=np.stack([truth[-1], kept[-1, :, :, schema.quantiles.index(0.5)]]),
-            observed=observed.sum(axis=0),
-            frozen=frozen.sum(axis=0),
-            presence=_binned(observed[:, :, : len(targets)] & ~frozen[:, :, : len(targets)]),
+            observed=observed,
+            frozen=observed - panel.counts(without=Flag.FROZEN),
+            presence=_binned(scored),
         )
 
 
 def _best_typical_worst(mae: np.ndarray, shown_truth: np.ndarray) -> np.ndarray:
-    """Among the nodes that have enough readings to draw."""
+    """The best, the median and the worst of the nodes that have enough readings to draw."""
     readings = (~np.isnan(shown_truth)).sum(axis=0)
     fit = np.flatnonzero(readings >= readings.max() / 2)
     ranked = fit[np.argsort(mae[fit], kind="stable")]

@@ -1,9 +1,7 @@
 """From the body of a request to the body of its answer. Nothing in a request is ever taken for a path or an address."""
 
-import logging
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -48,16 +46,13 @@ class Answerer:
     def answer(self, body: bytes, at: str | None) -> bytes:
         """The body is JSON if it starts like JSON, and otherwise a text table, whatever its header claims."""
         panel, at = self._read(body, at)
-        with _notices() as notices:
-            try:
-                forecast = self._forecaster.forecast_at(panel, at)
-            except InputError as error:
-                raise InputError(str(error).replace("--at ", "at=", 1)) from None
+        forecast = self._forecaster.forecast_at(panel, at, "at")
         table = plain_table(forecast)
         names, columns = list(table), [_plain(cells) for _, cells in table.items()]
         rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
         units = {name: unit for name, unit in forecast.schema.units.items() if name in forecast.schema.targets}
-        return to_json({"forecasts": rows, "units": units, "notices": [*panel.notices, *notices]}, inf_nan_mode="null")
+        notices = [*panel.notices, *forecast.notices]
+        return to_json({"forecasts": rows, "units": units, "notices": notices}, inf_nan_mode="null")
 
     def _read(self, body: bytes, at: str | None) -> tuple[Panel, str | None]:
         """The readings in a body, and the origin that it asks for."""
@@ -116,16 +111,3 @@ def _as_table(readings: Any, limits: Limits) -> pd.DataFrame:
         )
         columns[name] = cells if is_plain else [None if cell is None else str(cell) for cell in cells]
     return pd.DataFrame(columns)
-
-
-@contextmanager
-def _notices() -> Iterator[list[str]]:
-    """The warnings that `predict` would print, such as which sensors are absent."""
-    heard: list[str] = []
-    handler, logger = logging.Handler(logging.WARNING), logging.getLogger("stforecast")
-    handler.emit = lambda record: heard.append(record.getMessage())  # type: ignore[method-assign]
-    logger.addHandler(handler)
-    try:
-        yield heard
-    finally:
-        logger.removeHandler(handler)

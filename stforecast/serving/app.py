@@ -101,8 +101,6 @@ def run_server(app: FastAPI, listener: socket.socket) -> None:
     else:
         log.warning("Anyone who can reach this port can use the model: there is no password and no encryption.")
     print(f"Serving at http://{shown}:{port} (POST /forecast, GET /model, GET /health). Ctrl-C stops it.", flush=True)
-    for handler in logging.getLogger("stforecast").handlers:  # a request's notices go to its client
-        handler.setLevel(logging.ERROR)
     # What is loaded stays for good. What a request leaves behind, such as a refusal's traceback, must go soon.
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -18,14 +18,16 @@ class TableModel:
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
         from mlflow.exceptions import MlflowException
 
-        from stforecast.errors import InputError
+        from stforecast.errors import InputError, log_notices
         from stforecast.inference.plain_tables import plain_table, reading_for
 
         try:
             panel = self._forecaster.read(model_input, reading_for(model_input))
-            return plain_table(self._forecaster.forecast_at(panel, (params or {}).get("at") or None))
+            forecast = self._forecaster.forecast_at(panel, (params or {}).get("at") or None, "at")
         except InputError as error:  # so that MLflow's server answers 400 with the cause
             raise MlflowException.invalid_parameter_value(str(error)) from error
+        log_notices(forecast.notices)
+        return plain_table(forecast)
 
     def get_raw_model(self) -> Any:
         return self._forecaster

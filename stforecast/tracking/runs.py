@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import os
 import re
 import time
 from collections import deque
@@ -18,7 +17,6 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 
 from stforecast.tracking.client import connect, reason_of
-from stforecast.tracking.store import NAME_PREFIX, PARENT_RUN
 
 log = logging.getLogger(__name__)
 logging.getLogger("mlflow").setLevel(logging.WARNING)
@@ -121,9 +119,6 @@ class Run:
         found = client.search_runs([experiment], f"tags.{_KEY_TAG} = {key!r}") if self._may_exist else []
         self._may_exist = True
         if not found:
-            if parent := os.environ.get(PARENT_RUN):
-                tags = tags | {"mlflow.parentRunId": parent}
-            name = os.environ.get(NAME_PREFIX, "") + name
             return client, client.create_run(experiment, tags=tags | {_KEY_TAG: key}, run_name=name).info.run_id
         run_id = found[0].info.run_id
         client.update_run(run_id, "RUNNING")
@@ -145,11 +140,14 @@ def _points(metrics: Mapping[str, float | list[float]], step: int, model_id: str
 
 
 @contextmanager
-def tracked_run(key: str | None, is_new: bool, name: str, tags: Mapping[str, str]) -> Iterator[Run]:
+def tracked_run(
+    key: str | None, is_new: bool, name: str, tags: Mapping[str, str], parent: str | None = None
+) -> Iterator[Run]:
     """A run that ends as FINISHED, FAILED or KILLED, as the block does.
 
     The same `key` carries on with the same run. Work that cannot be resumed has none.
     """
+    tags = {**tags, "mlflow.parentRunId": parent} if parent else tags
     run, status = Run(key or uuid4().hex, is_new, name, tags), "KILLED"
     try:
         yield run

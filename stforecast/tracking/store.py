@@ -2,14 +2,11 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import unquote
 
 from stforecast.errors import InputError
-
-PARENT_RUN, NAME_PREFIX = "STFORECAST_PARENT_RUN", "STFORECAST_RUN_PREFIX"
 
 
 def tracking_uri() -> str:
@@ -46,17 +43,3 @@ def is_store(database: Path) -> bool:
     """Whether the file holds an MLflow store. A missing or empty one does not, and anything else is refused."""
     is_written = database.exists() and database.stat().st_size > 0
     return is_written and bool(select(database, "SELECT count(*) FROM experiments"))
-
-
-@contextmanager
-def nested_in(parent: str | None, prefix: str = "") -> Iterator[None]:
-    """New runs are children of this one, and their names start with `prefix`. Child processes inherit both."""
-    earlier = {name: os.environ.get(name) for name in (PARENT_RUN, NAME_PREFIX)}
-    os.environ.update({PARENT_RUN: parent or "", NAME_PREFIX: prefix})
-    try:
-        yield
-    finally:
-        for name, value in earlier.items():
-            del os.environ[name]
-            if value is not None:
-                os.environ[name] = value

@@ -1,10 +1,10 @@
-"""All that a run needs to carry on. Sample order and random draws follow from the step, so they need no saving."""
+"""Checkpoints: all that a run needs to carry on. Sample order and random draws follow from the step."""
 
 import logging
 import math
 import time
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,8 @@ from torch import Tensor
 
 from stforecast.atomic import atomic_write
 from stforecast.errors import InputError, WriteError
+from stforecast.inference.migration import migrated_arrays
+from stforecast.inference.storage import FORMAT
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,8 @@ Weights = dict[str, Tensor]
 
 @dataclass
 class State:
+    """How far a training has come."""
+
     step: int = 0
     seconds: float = 0
     weights: Weights = field(default_factory=dict)
@@ -32,8 +36,10 @@ class State:
     best_step: int = 0
     best_loss: float = math.inf
     best_weights: Weights = field(default_factory=dict)
-    closing_from: int = 0  # the step at which the weights were chosen
-    final_weights: Weights = field(default_factory=dict)
+
+    @property
+    def last_validation(self) -> int:
+        return int(self.history[-1]["step"]) if self.history else 0
 
 
 class Checkpoints:
@@ -48,7 +54,7 @@ class Checkpoints:
     def save(self, state: State) -> None:
         """A full disk does not stop the training, and the earlier checkpoint stays."""
         content = BytesIO()
-        torch.save({"run": self._run, **vars(state)}, content)
+        torch.save({"run": self._run, "format": FORMAT, **vars(state)}, content)
         try:
             with atomic_write(self._path) as draft:
                 draft.write_bytes(content.getbuffer())
@@ -66,9 +72,16 @@ class Checkpoints:
                 if archive.testzip():
                     raise ValueError
             saved = torch.load(self._path, map_location="cpu", weights_only=True)
-            run, state = saved.pop("run"), State(**saved)
+            run, state = saved.pop("run"), State(**{own.name: saved[own.name] for own in fields(State)})
         except Exception:  # between them, zipfile and torch raise a dozen kinds
             raise InputError(f"{self._path}: the checkpoint is damaged. Delete it to train from the start.") from None
         if run != self._run:
             raise InputError(f"{self._path}: the checkpoint is of another run. Delete it to train from the start.")
-        return state
+        return state if "format" in saved else _from_format_1(state)
+
+
+def _from_format_1(state: State) -> State:
+    """A fresh start from the best weights so far, since the optimiser's state is of the network as it was."""
+    log.info("The checkpoint is from an earlier stforecast, so the steps start again from its best weights.")
+    arrays = migrated_arrays({name: part.numpy() for name, part in (state.best_weights or state.weights).items()})
+    return State(seconds=state.seconds, weights={name: torch.from_numpy(array) for name, array in arrays.items()})

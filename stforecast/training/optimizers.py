@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from stforecast.config.settings import TrainSettings
+from stforecast.models.head import OutputLayer
 
-_OUTPUT_LAYERS = ("changes", "read_out")
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 5
@@ -34,9 +34,9 @@ class MuonAdamW(torch.optim.AdamW):
     def __init__(self, network: nn.Module, rate: float, decay: float) -> None:
         matrices = {
             layer.weight: None
-            for name, layer in network.named_modules()
+            for layer in network.modules()
             if isinstance(layer, nn.Linear) and isinstance(layer.weight, nn.Parameter) and layer.weight.numel()
-            if not name.endswith(_OUTPUT_LAYERS)
+            if not isinstance(layer, OutputLayer)
         }
         others = [weight for weight in network.parameters() if weight not in matrices]
         super().__init__([{"params": others}, {"params": list(matrices)}], rate, weight_decay=decay, fused=True)

@@ -1,4 +1,4 @@
-"""The Task: all that the trainer knows about what it trains."""
+"""The Task: a network with its loss, as the trainer sees it."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -58,7 +58,7 @@ class ForecastTask(Task):
         """The sums of the pinball loss and of the first target's absolute error."""
         if self.angles.positions:
             median = quantiles[self.median].detach()
-            targets = median + self.angles.turn(targets - median, dim=1)
+            targets = median + self.angles.shorter_way(targets - median, dim=1)
         errors = ((targets - quantiles) * observed).flatten(3)
         sizes = errors.abs().sum(dim=(1, 3))
         # max(q·e, (q − 1)·e), in a form that takes fewer passes

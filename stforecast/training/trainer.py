@@ -1,24 +1,28 @@
-"""Fit a Task with Lightning, alone or in a team."""
+"""The trainer: two fits of a Task with Lightning, in one process or in several.
+
+The validated steps choose the weights. The closing steps start from those, and learn the validation period too.
+"""
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
 from pytorch_lightning import Callback, Trainer
 
 from stforecast.config.settings import TrainSettings
-from stforecast.errors import ForecastError
+from stforecast.errors import ForecastError, quiet
+from stforecast.training.callbacks import BestWeights, Checkpointer, Report, Schedule, Totals, WeightAverage
 from stforecast.training.checkpoints import Checkpoints, State
 from stforecast.training.distributed.group import ProcessGroup
 from stforecast.training.distributed.shared_memory import share
 from stforecast.training.distributed.strategy import trainer_options
 from stforecast.training.hardware import uses_bf16
-from stforecast.training.module import Report, TaskModule
+from stforecast.training.module import SamplerModule, TaskModule
 from stforecast.training.plan import Plan
 from stforecast.training.progress import ProgressBar
-from stforecast.training.sampler import ClosingFeed, Feed, WindowsFeed
+from stforecast.training.sampler import Sampler, Samplers
 from stforecast.training.signals import Signals
 from stforecast.training.task import Task
 
@@ -27,86 +31,94 @@ log = logging.getLogger(__name__)
 
 def fit(
     task: Task,
-    feed: Feed,
+    samplers: Samplers,
     settings: TrainSettings,
     group: ProcessGroup,
     signals: Signals,
     checkpoints: Checkpoints | None = None,
     report: Report = lambda history: None,
 ) -> State:
-    """The chief's part, once it has shared the feed: train from the last checkpoint, or else from the start."""
+    """Train from the last checkpoint, or else from the task's own weights, and leave the final ones in the task.
+
+    This is for rank 0, once it has shared the samplers.
+    """
     state = checkpoints.load() if checkpoints else State()
     group.broadcast((task, settings, state))
-    _train(task, settings, state, feed, group, signals, checkpoints, report)
+    _fit_twice(task, settings, state, samplers, group, signals, checkpoints, report)
     return state
 
 
-def assist(group: ProcessGroup, signals: Signals) -> None:
-    """Any other process's part. It takes all from the chief, since two machines could prepare one file differently."""
+def follow(group: ProcessGroup, signals: Signals) -> None:
+    """Train as any other rank. It takes all from rank 0, since two machines could prepare one file differently."""
     if not group.ranks.local_rank:
         log.info("This machine takes the data and the settings from the first.")
-    feed = share(group)
+    samplers = share(group)
     if job := group.broadcast():
         task, settings, state = job
-        _train(task, settings, state, feed, group, signals, None, lambda history: None)
+        _fit_twice(task, settings, state, samplers, group, signals, None, lambda history: None)
 
 
-def dismiss(group: ProcessGroup) -> None:
-    """In place of `fit`, where the run is finished already."""
+def skip(group: ProcessGroup) -> None:
+    """Tell the other ranks, in place of `fit`, that the run is finished already."""
     group.broadcast(None)
 
 
-def _train(
+def _fit_twice(
     task: Task,
     settings: TrainSettings,
     state: State,
-    feed: Feed,
+    samplers: Samplers,
     group: ProcessGroup,
     signals: Signals,
     checkpoints: Checkpoints | None,
     report: Report,
 ) -> None:
-    bf16 = all(group.gather(uses_bf16(settings, group.device.type)))
-    plan = Plan.of(settings, feed.batches_an_epoch, isinstance(feed, ClosingFeed))
+    ranks, bf16 = group.ranks, all(group.gather(uses_bf16(settings, group.device.type)))
+    plan, totals = Plan.of(settings, samplers.validated.batches_an_epoch), Totals(state, group)
     if group.is_rank_zero:
-        devices = f"{group.ranks.size} {group.device.type.upper()} processes"
-        devices = devices if group.ranks.size > 1 else f"the {group.device.type.upper()}"
+        kind = group.device.type.upper()
+        devices = f"{ranks.size} {kind} processes" if ranks.size > 1 else f"the {kind}"
         log.info("Training for up to %d steps on %s in %s.", plan.steps, devices, "bf16" if bf16 else "float32")
         if state.step:
             log.info("The run has resumed at step %d.", state.step)
-    if plan.is_over(state):
-        return
-    # Processes on the CPU share one copy of the series instead.
-    if isinstance(feed, WindowsFeed) and (group.device.type == "cuda" or group.ranks.size == 1):
-        feed.settle_on(group.device)
 
-    with _quiet_lightning(), ProgressBar(plan.steps, shown=group.is_rank_zero) as bar, group.explaining_deaths():
+    def fit_once(sampler: Sampler, stop: Callable[[State], int], best: BestWeights | None) -> None:
+        """One of Lightning's epochs ends at each `stop`. Only a fit that seeks the `best` weights is validated."""
+        if group.device.type == "cuda" or ranks.size == 1:  # processes on the CPU share one copy of the series instead
+            sampler.to(group.device)
+        average = WeightAverage(state, plan.steps) if settings.average_weights else None
+        checkpointer = Checkpointer(state, totals, group, signals, checkpoints)
+        callbacks = [Schedule(state, plan.rate, settings.seed), totals, best, average, checkpointer, bar]
+        rows = slice(ranks.rank, None, ranks.size)
+        batches = SamplerModule(sampler, lambda: range(state.step, stop(state)), plan.validated, rows)
+        module = TaskModule(task.train(), settings, state.optimizer, ranks.size)
+        _trainer(group, bf16, list(filter(None, callbacks)), validates=bool(best)).fit(module, batches)
 
-        def show_and_report(history: list[dict[str, float]]) -> None:
-            bar.show(history[-1])
-            if state.closing_from:
-                bar.show_choice(state, last_step=plan.next_pause(state))
-            report(history)
+    task.load_state_dict(state.weights or task.state_dict())
+    bar = ProgressBar(state, plan.steps, shown=group.is_rank_zero)
+    with _quiet_lightning(), bar, group.explaining_deaths(), _explaining_memory(settings):
+        if not plan.has_chosen(state):
+            fit_once(samplers.validated, plan.next_validation, BestWeights(state, plan, totals, report))
+        if state.step == state.last_validation:
+            task.load_state_dict(state.best_weights)
+            state.averaged = []
+            bar.show_choice(plan.last_step(state) if samplers.closing else state.step)
+        if samplers.closing and state.step < plan.last_step(state):
+            fit_once(samplers.closing, plan.last_step, None)
+    for weight, average in zip((own for own in task.parameters() if own.requires_grad), state.averaged, strict=False):
+        weight.data.copy_(average)
 
-        module = TaskModule(task.train(), feed, plan, state, group, signals, checkpoints, show_and_report)
-        try:
-            _trainer(group, bf16, bar).fit(module)
-        except torch.OutOfMemoryError:
-            raise ForecastError(
-                f"The GPU ran out of memory with batches of {settings.batch_size}. Lower train.batch_size or "
-                "model.hidden, spread the batch with --devices, or train on the CPU with train.device=cpu."
-            ) from None
 
-
-def _trainer(group: ProcessGroup, bf16: bool, bar: Callback) -> Trainer:
+def _trainer(group: ProcessGroup, bf16: bool, callbacks: list[Callback], validates: bool) -> Trainer:
     trainer = Trainer(
         **trainer_options(group),
         precision="bf16-mixed" if bf16 else "32-true",
-        max_epochs=-1,
+        max_epochs=-1 if validates else 1,
+        limit_val_batches=None if validates else 0,
         reload_dataloaders_every_n_epochs=1,
         use_distributed_sampler=False,
         num_sanity_val_steps=0,
-        callbacks=[bar],
+        callbacks=callbacks,
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,
@@ -118,16 +130,19 @@ def _trainer(group: ProcessGroup, bf16: bool, bar: Callback) -> Trainer:
 
 
 @contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Its tips and hardware banners would bury our notices."""
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.WARNING)
+def _explaining_memory(settings: TrainSettings) -> Iterator[None]:
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+        yield
+    except torch.OutOfMemoryError:
+        raise ForecastError(
+            f"The GPU ran out of memory with batches of {settings.batch_size}. Lower train.batch_size or "
+            "model.hidden, spread the batch with --devices, or train on the CPU with train.device=cpu."
+        ) from None
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Hold back Lightning's tips and hardware banners, which would bury our notices."""
+    with quiet("pytorch_lightning"), quiet("lightning_fabric"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+        yield

@@ -12,7 +12,7 @@ from stforecast.config.durations import count_steps
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
 from stforecast.data.splits import origins_within
-from stforecast.errors import InputError, listing
+from stforecast.errors import InputError, listing, log_notices
 from stforecast.features.windows import Windows
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.forecaster import Forecaster
@@ -34,7 +34,7 @@ def backtest(
     stride: str | int = 1,
     settings: Mapping[str, Any] | None = None,
 ) -> BacktestResult:
-    """`start` is the first origin. Without it, every origin that the model has not seen is used."""
+    """Forecasts and scores from rolling origins: from `start` on, or else all that the model has not seen."""
     forecaster = load(model)
     rolling = Backtest(forecaster, forecaster.read(data, settings), start, stride)
     frames = [forecast.to_frame() for forecast in rolling.forecasts()]
@@ -42,11 +42,11 @@ def backtest(
 
 
 class Backtest:
-    """The board fills as `forecasts` is consumed, so a long backtest never has to fit in memory."""
+    """A backtest that streams. Its board fills as `forecasts` is consumed, so it never has to fit in memory."""
 
     def __init__(self, forecaster: Forecaster, panel: Panel, start: object, stride: str | int) -> None:
         self._forecaster, schema = forecaster, forecaster.schema
-        self._windows = Windows(panel, schema, forecaster.statistics)
+        self._windows = Windows(panel, schema, forecaster.features)
         if start is None:
             self._require_known_place(panel)
         self._origins = self._choose_origins(panel, start, count_steps("--stride", str(stride), panel.clock.step))
@@ -56,23 +56,22 @@ class Backtest:
                 "Their forecasts are written, but left out of the scores.",
                 *(in_sample, len(self._origins), schema.clock.label(schema.seen_steps - 1)),
             )
-        self._windows.report_silence(self._origins)
-        self._truth = forecaster.statistics.truth(panel, range(len(panel)), len(schema.targets))
+        log_notices(self._windows.silence_notices(self._origins))
         self.board = Scoreboard(self._windows)
 
     def forecasts(self) -> Iterator[Forecast]:
         for forecast in self._forecaster.forecast(self._windows, self._origins):
-            truth = self._truth[forecast.steps]
+            truth = self._windows.truth(forecast.steps)
             truth[self._were_seen(forecast.origins)] = np.nan
             self.board.add(forecast, truth)
             yield forecast
 
     def _require_known_place(self, panel: Panel) -> None:
-        """With made-up times, steps that the model has seen are known by all nodes' readings."""
+        """Refuse undated data that lacks a node. Steps that the model has seen are known by all nodes' readings."""
         schema = self._forecaster.schema
         if schema.reading.dated or self._windows.first_step < schema.seen_steps:
             return
-        if (is_absent := np.isnan(np.fmax.reduce(panel.values[:, :, 0]))).any():
+        if (is_absent := panel.counts()[:, 0] == 0).any():
             raise InputError(
                 f"{panel.source}: without times, and without {listing(np.array(schema.nodes)[is_absent])}, the steps "
                 "that the model was trained on cannot be recognised. Give the first origin to score with --start."

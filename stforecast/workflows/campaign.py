@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from stforecast.config.settings import Settings
 from stforecast.data.sensor_data import read_sources
 from stforecast.errors import InputError
-from stforecast.features.graph import build_graph
 from stforecast.features.preparation import prepare
 from stforecast.training.plan import with_choices
 from stforecast.workflows import run_folder
@@ -28,7 +27,7 @@ class Campaign(NamedTuple):
     fingerprint: str
 
     def require_same_data(self, metrics: Mapping[str, Any]) -> None:
-        """Each training reads the files anew, and a live export may have grown meanwhile."""
+        """Refuse scores of other data. Each training reads the files anew, and a live export may have grown."""
         if metrics["fingerprint"] != self.fingerprint:
             raise InputError(
                 f"The data has changed since {self.folder} was begun, so its scores cannot be compared. "
@@ -45,15 +44,14 @@ def open_campaign(
     own_terms: Mapping[str, Any],
     fresh: Iterable[str],
 ) -> Iterator[Campaign]:
-    """Read the data once, so that a fault in it is told once. `own_terms` amend the settings that a rerun must keep.
+    """Open the folder and the parent run. The data is read here, so that a fault in it is told once.
 
+    `own_terms` amend the settings that a rerun must keep.
     `fresh` are patterns for the folders that may hold no earlier training.
     """
-    sensor_data = read_sources(settings, tables)
-    examples = prepare(sensor_data, settings)
-    graph, _ = build_graph(examples.training_panel(), sensor_data, settings)
+    dataset = prepare(read_sources(settings, tables), settings)
     terms = {key: value for key, value in (terms_of(settings) | dict(own_terms)).items() if value is not None}
-    digests = digests_of(examples, graph)
+    digests = digests_of(dataset)
     folder = (out or Path("runs", f"{command}-{digest([terms, digests, version('stforecast')])[:8]}")).absolute()
 
     if not (identity := folder / f"{command}.json").is_file() and not run_folder.is_free(folder):
@@ -64,16 +62,16 @@ def open_campaign(
 
         from stforecast.tracking.runs import tracked_run  # MLflow is slow to load
 
-        name = f"{command} · {job_name(settings, examples.windows.schema)}"
+        name = f"{command} · {job_name(settings, dataset.windows.schema)}"
         with tracked_run(key, is_new, name, {"run_folder": str(folder)}) as run:
-            record_terms(run, terms, settings, examples)
-            campaign = Campaign(folder, key, run, with_choices(settings, examples), examples.fingerprint)
-            del sensor_data, examples  # each training reads its own copy
+            record_terms(run, terms, settings, dataset)
+            campaign = Campaign(folder, key, run, with_choices(settings, dataset), dataset.fingerprint)
+            del dataset  # each training reads its own copy
             yield campaign
 
 
 def _refuse_if_trained(folders: Iterable[Path]) -> None:
-    """For a backbone of the user's own: results from before an edit of its code would pass for new ones."""
+    """Refuse earlier results of a user's backbone, which would pass for those of its present code."""
     for folder in folders:
         if run_folder.is_done(folder) or any(folder.glob(f"{run_folder.CHECKPOINTS}/*.ckpt")):
             raise InputError(

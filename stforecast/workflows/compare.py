@@ -21,13 +21,13 @@ from stforecast.errors import ForecastError
 from stforecast.inference.writers import write_tables
 from stforecast.reports.leaderboard import Leaderboard
 from stforecast.reports.wording import number
-from stforecast.tracking.store import nested_in
 from stforecast.training.distributed.slots import plan_slots
 from stforecast.workflows.campaign import Campaign, open_campaign
+from stforecast.workflows.job import Job
 from stforecast.workflows.report import MEMBERS, read_comparison
 from stforecast.workflows.run_folder import is_done
 from stforecast.workflows.run_record import EVIDENCE, best_effort, read_metrics, record_page
-from stforecast.workflows.worker_pool import Failure, Job, run_jobs
+from stforecast.workflows.worker_pool import Failure, run_jobs
 
 if TYPE_CHECKING:
     from stforecast.tracking.runs import Run
@@ -39,7 +39,7 @@ LEADERBOARD = "leaderboard.csv"
 
 class Comparison(NamedTuple):
     board: Leaderboard
-    failures: dict[str, Failure]  # by the member's folder
+    failures: dict[str, Failure]  # by the run's folder
     folder: Path
 
     @property
@@ -65,31 +65,30 @@ def compare(
     config: str | PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Comparison:
-    """As `stforecast compare` does. A member that fails is in the result's `failures`, and raises nothing."""
+    """Compare, as `stforecast compare` does. A run that fails is in the result's `failures`, and raises nothing."""
     flags = settings_from_flags(data=data, nodes=nodes, edges=edges, target=target, horizon=horizon, history=history)
     flags |= settings_from_flags(seed=seed, devices=devices)
     resolved, tables = resolve_call(flags, config, settings)
-    members = plan_entries(resolved, models, seeds)
-    return run_comparison(resolved, members, user_path(out) if out else None, jobs, resume, tables)
+    entries = plan_entries(resolved, models, seeds)
+    return run_comparison(resolved, entries, user_path(out) if out else None, jobs, resume, tables)
 
 
 def run_comparison(
     settings: Settings,
-    members: Sequence[Entry],
+    entries: Sequence[Entry],
     out: Path | None,
     jobs: int | None = None,
     resume: bool = False,
     tables: Mapping[str, Any] | None = None,
 ) -> Comparison:
     free = {"model.name": None, "train.seed": None}  # more models and seeds may join later
-    fresh = [member.folder_name for member in members if member.backbone and not resume]
+    fresh = [entry.folder_name for entry in entries if entry.backbone and not resume]
     with open_campaign("compare", settings, tables or {}, out, free, fresh) as campaign:
         folder, run = campaign.folder, campaign.run
-        run.set_tags({"models": ", ".join(dict.fromkeys(member.label for member in members))})
-        with nested_in(run.id):
-            endings = _train_members(members, campaign, jobs, tables or {})
+        run.set_tags({"models": ", ".join(dict.fromkeys(entry.label for entry in entries))})
+        endings = _train_entries(entries, campaign, jobs, tables or {})
         failures = {name: failure for name, failure in endings.items() if failure}
-        if len(failures) == len(members):
+        if len(failures) == len(entries):
             name, failure = next(iter(failures.items()))
             raise type(failure)(f"Every member failed. {name}: {failure}")
         with atomic_write(folder / MEMBERS) as draft:
@@ -99,26 +98,26 @@ def run_comparison(
     return comparison
 
 
-def _train_members(
-    members: Sequence[Entry], campaign: Campaign, jobs: int | None, tables: Mapping[str, Any]
+def _train_entries(
+    entries: Sequence[Entry], campaign: Campaign, jobs: int | None, tables: Mapping[str, Any]
 ) -> dict[str, Failure | None]:
     folder, logs = campaign.folder, campaign.folder / "logs"
-    failures: dict[str, Failure | None] = dict.fromkeys(member.folder_name for member in members)
-    waiting = [
-        Job(member.settings, folder / name, logs / f"{name}.log", tables, member.backbone)
-        for member, name in zip(members, failures, strict=True)
+    failures: dict[str, Failure | None] = dict.fromkeys(entry.folder_name for entry in entries)
+    waiting = {
+        name: Job(entry.settings, folder / name, tables, entry.backbone, resume=True, parent=campaign.run.id)
+        for entry, name in zip(entries, failures, strict=True)
         if not is_done(folder / name)
-    ]
-    if finished := len(members) - len(waiting):
-        log.info("%d of the %d members are finished already.", finished, len(members))
+    }
+    if finished := len(entries) - len(waiting):
+        log.info("%d of the %d members are finished already.", finished, len(entries))
     if waiting:
-        slots = plan_slots(members[0].settings.train, jobs, len(waiting))
+        slots = plan_slots(entries[0].settings.train, jobs, len(waiting))
         log.info("Training %d members, %d at a time. Their logs are in %s.", len(waiting), len(slots), logs)
-        with closing(run_jobs(waiting, slots)) as endings:
-            for count, (job, failure) in enumerate(endings, finished + 1):
-                failures[job.folder.name] = failure
-                news = f"FAILED. {failure}" if failure else _score(campaign, job.folder)
-                log.info("[%d/%d] %s: %s", count, len(members), job.folder.name, news)
+        with closing(run_jobs(waiting, logs, slots)) as endings:
+            for count, (name, failure) in enumerate(endings, finished + 1):
+                failures[name] = failure
+                news = f"FAILED. {failure}" if failure else _score(campaign, folder / name)
+                log.info("[%d/%d] %s: %s", count, len(entries), name, news)
     lacking = ForecastError(f"It has no {EVIDENCE}. See its log, and delete its folder to train it again.")
     return {name: own or (None if (folder / name / EVIDENCE).exists() else lacking) for name, own in failures.items()}
 

@@ -10,8 +10,7 @@ from uuid import uuid4
 from stforecast.atomic import atomic_write
 from stforecast.config.settings import Settings
 from stforecast.errors import InputError
-from stforecast.features.dataset import Examples
-from stforecast.graphs.graph import Graph
+from stforecast.features.dataset import WindowDataset
 
 # Files may move, since their content is compared, and the work may go on with other hardware.
 _MAY_CHANGE = {"data.files", "data.nodes", "data.edges", "train.devices", "train.device", "train.checkpoint_minutes"}
@@ -21,12 +20,13 @@ def terms_of(settings: Settings) -> dict[str, Any]:
     return {key: value for key, value in settings.flat().items() if key not in _MAY_CHANGE}
 
 
-def digests_of(examples: Examples, graph: Graph) -> dict[str, str]:
+def digests_of(dataset: WindowDataset) -> dict[str, str]:
+    nodes = dataset.windows.features.nodes
     return {
-        "the readings": examples.fingerprint,
+        "the readings": dataset.fingerprint,
         # Weights are rounded, because another processor may give a correlation other last digits.
-        "the graph": digest([graph.edges.tolist(), graph.weights.round(3).tolist()]),
-        "the node table": digest(examples.windows.statistics.statics.tolist()),
+        "the graph": digest([nodes.graph.edges.tolist(), nodes.graph.weights.round(3).tolist()]),
+        "the node table": digest(nodes.statics.tolist()),
     }
 
 
@@ -35,7 +35,7 @@ def digest(content: Any) -> str:
 
 
 def identify(path: Path, terms: Mapping[str, Any], digests: Mapping[str, str]) -> tuple[str, bool]:
-    """Note them in the file, or check them against it. Returns the work's key in MLflow, and if it is new."""
+    """The work's key in MLflow, and if it is new. Terms and digests are noted in the file, or checked against it."""
     now = json.loads(json.dumps(terms))
     if is_new := not path.exists():
         with atomic_write(path) as draft:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 MEMBERS = "members.json"  # of a comparison: each member's folder, with null or the cause of its failure
 _MEMBERS = TypeAdapter(dict[str, str | None])
-_OF_ONE_MEMBER = ("model.name", "train.seed", "graph.kind")
+_OF_ONE_ENTRY = ("model.name", "train.seed", "graph.kind")
 
 
 def report(
@@ -41,16 +41,16 @@ def report(
 
 def read_run(folder: Path) -> RunRecord:
     evidence, parts = Evidence.load(folder / EVIDENCE, companions_of_evidence(folder)), storage.read(folder / MODEL)
-    return RunRecord(resolve(folder / CONFIG), parts.schema, parts.graph, read_metrics(folder), evidence)
+    return RunRecord(resolve(folder / CONFIG), parts.schema, parts.features.nodes.graph, read_metrics(folder), evidence)
 
 
 def read_comparison(folder: Path) -> tuple[Leaderboard, dict[str, str]]:
     """The leaderboard, and why each member that is not in it failed."""
     try:
-        members = _MEMBERS.validate_json((folder / MEMBERS).read_bytes())
+        entries = _MEMBERS.validate_json((folder / MEMBERS).read_bytes())
     except ValidationError:
-        members = {}
-    records = {name: read_run(folder / name) for name, cause in members.items() if cause is None}
+        entries = {}
+    records = {name: read_run(folder / name) for name, cause in entries.items() if cause is None}
     if not records:
         raise InputError(f"{folder / MEMBERS}: the file is damaged. Run the comparison again.")
     runs, (first, *_) = defaultdict(list), records
@@ -63,11 +63,11 @@ def read_comparison(folder: Path) -> tuple[Leaderboard, dict[str, str]]:
                 "and run the comparison again."
             )
         runs[model_label(record.settings)].append(record)
-    return rank(runs), {name: cause for name, cause in members.items() if cause}
+    return rank(runs), {name: cause for name, cause in entries.items() if cause}
 
 
 def _terms(record: RunRecord) -> tuple[object, ...]:
-    settings = terms_of(record.settings) | dict.fromkeys(_OF_ONE_MEMBER)
+    settings = terms_of(record.settings) | dict.fromkeys(_OF_ONE_ENTRY)
     return settings, record.metrics["fingerprint"], record.evidence.origins.tolist()
 
 

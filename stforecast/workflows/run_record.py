@@ -1,4 +1,4 @@
-"""Write a finished run to its folder and to MLflow. The model is safe on disk before any of this starts."""
+"""The record of a finished run, in its folder and in MLflow. The model is safe on disk before any of this starts."""
 
 import json
 import logging
@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from stforecast.atomic import atomic_write
 from stforecast.config.comparison import model_label
-from stforecast.config.model_names import is_custom
 from stforecast.config.overrides import resolve
 from stforecast.config.settings import Settings
 from stforecast.errors import InputError
-from stforecast.features.dataset import Examples
+from stforecast.features.dataset import WindowDataset
 from stforecast.features.schema import Schema
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.storage import MANIFEST
@@ -36,56 +35,51 @@ _OF_THE_MODEL = (*_OF_A_BASELINE, "rmse", "mape", "pinball", "coverage", "width"
 
 
 def job_name(settings: Settings, schema: Schema) -> str:
-    """Like `temperature +3h vlinder`."""
+    """A name like `temperature +3h vlinder`."""
     targets = printable(schema.targets[0], 30) + f" and {len(schema.targets) - 1} more" * (len(schema.targets) > 1)
     source = data_name(settings).partition(".")[0]  # which a wide table's variable is named after
     return f"{targets} +{ahead(schema, schema.horizon)}" + f" {source}" * (source != schema.targets[0])
 
 
-def run_name(settings: Settings, forecaster: Forecaster) -> str:
-    return f"{model_label(settings)} seed {settings.train.seed} · {job_name(settings, forecaster.schema)}"
+def run_name(settings: Settings, schema: Schema) -> str:
+    return f"{model_label(settings)} seed {settings.train.seed} · {job_name(settings, schema)}"
 
 
-def record_terms(run: "Run", terms: Mapping[str, Any], settings: Settings, examples: Examples) -> None:
-    """The settings that are in force, and the data."""
-    panel = examples.windows.panel
-    run.log_parameters({**terms, "data.fingerprint": examples.fingerprint, "data.shape": panel.values.shape})
-    profile = {"num_rows": len(panel), "num_elements": panel.values.size, "nodes": len(panel.nodes)}
+def record_terms(run: "Run", terms: Mapping[str, Any], settings: Settings, dataset: WindowDataset) -> None:
+    """Log the settings that are in force, and the data."""
+    panel = dataset.windows.panel
+    run.log_parameters({**terms, "data.fingerprint": dataset.fingerprint, "data.shape": panel.shape})
+    profile = {"num_rows": len(panel), "num_elements": math.prod(panel.shape), "nodes": len(panel.nodes)}
     span = {"start": panel.clock.label(0), "end": panel.clock.label(len(panel) - 1)}
-    run.log_dataset(data_name(settings), examples.fingerprint, settings.data.files[0], profile | span)
+    run.log_dataset(data_name(settings), dataset.fingerprint, settings.data.files[0], profile | span)
 
 
-def record_end(run: "Run", forecaster: Forecaster, folder: Path, diagnostics: Diagnostics | None = None) -> None:
-    """A resumed run may come here a second time. A trial has no `witness`, and gets neither report nor pyfunc."""
+def record_results(run: "Run", forecaster: Forecaster, folder: Path, as_pyfunc: bool) -> None:
+    """Write the scores, and send them and the model to MLflow. A resumed run may come here a second time."""
     from stforecast.tracking.models import log_model
 
-    run.retry()
-    forecaster.metrics["mlflow_run_id"] = run.id
     with atomic_write(folder / METRICS) as draft:
         draft.write_text(json.dumps(_without_nan(forecaster.metrics), indent=2) + "\n")
     run.log_curves(forecaster.metrics["history"])
-    if diagnostics and not is_custom(forecaster.schema.model.name):  # whose code we do not have
+    if as_pyfunc:
         log_model(run, folder / MODEL, forecaster.schema)
     else:
         run.log_path(folder / MODEL)
     run.log_metrics(_tracked(forecaster.metrics))
     for part in (CONFIG, METRICS):
         run.log_path(folder / part)
-    if diagnostics:
-        with best_effort("The report"):
-            _record_report(run, forecaster, folder, diagnostics)
 
 
 @contextmanager
 def best_effort(extra: str) -> Iterator[None]:
-    """For what comes after the results, and must not take them with it."""
+    """Turn a failure into a notice, for what comes after the results and must not take them with it."""
     try:
         yield
     except Exception as error:
         log.warning("%s could not be made (%s: %s). The results are safe.", extra, type(error).__name__, error)
 
 
-def _record_report(run: "Run", forecaster: Forecaster, folder: Path, diagnostics: Diagnostics) -> None:
+def record_report(run: "Run", forecaster: Forecaster, folder: Path, diagnostics: Diagnostics) -> None:
     evidence, schema = diagnostics.evidence(), forecaster.schema
     evidence.save(folder / EVIDENCE, companions_of_evidence(folder))
     if os.environ.get(_DRAW) == "0":
@@ -93,7 +87,7 @@ def _record_report(run: "Run", forecaster: Forecaster, folder: Path, diagnostics
 
     from stforecast.reports.run import run_page  # Matplotlib is slow to load
 
-    record = RunRecord(resolve(folder / CONFIG), schema, forecaster.graph, forecaster.metrics, evidence)
+    record = RunRecord(resolve(folder / CONFIG), schema, forecaster.features.nodes.graph, forecaster.metrics, evidence)
     page = run_page(record, schema.targets[0])
     record_page(run, page, folder)
     run.describe(f"{page.verdict} The artifact `{REPORT}` has the rest.")
@@ -109,8 +103,8 @@ def record_page(run: "Run", page: "Page", folder: Path) -> None:
     run.log_files({f"{name}.svg": svg for name, svg in page.figures.items()}, "figures")
 
 
-def _tracked(metrics: dict[str, Any]) -> dict[str, float | list[float]]:
-    """`test/mae`, `test/persistence/mae` and so on. Targets after the first put their name after the split's.
+def _tracked(metrics: Mapping[str, Any]) -> dict[str, float | list[float]]:
+    """The scores under names like `test/persistence/mae`. Later targets put their name after the split's.
 
     MLflow draws a chart for every name, so the rarer scores are left to metrics.json.
     """
@@ -127,7 +121,7 @@ def _tracked(metrics: dict[str, Any]) -> dict[str, float | list[float]]:
 
 
 def read_metrics(folder: Path) -> dict[str, Any]:
-    """As `Forecaster.metrics` had them."""
+    """A run's scores, as `Forecaster.metrics` had them."""
     with suppress(OSError, ValueError, TypeError):
         if "steps" in (metrics := _with_nan(json.loads((folder / METRICS).read_bytes()))):
             return metrics
@@ -135,7 +129,7 @@ def read_metrics(folder: Path) -> dict[str, Any]:
 
 
 def _without_nan(value: Any) -> Any:
-    """JSON has no NaN, so a score of nothing is null."""
+    """The value with null for NaN, which JSON lacks."""
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}
     if isinstance(value, list):

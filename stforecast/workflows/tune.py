@@ -3,8 +3,7 @@
 import gc
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,12 +19,16 @@ from stforecast.config.paths import user_path
 from stforecast.config.search_space import Space, Span, search_space
 from stforecast.config.settings import Settings
 from stforecast.data.sources import Source
-from stforecast.errors import ForecastError, InputError, WriteError
+from stforecast.errors import ForecastError, InputError, WriteError, quiet
+from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.writers import write_tables
-from stforecast.tracking.store import nested_in, select, sqlite_uri
+from stforecast.tracking.store import select, sqlite_uri
 from stforecast.training.hardware import choose_device
 from stforecast.workflows.campaign import Campaign, open_campaign
-from stforecast.workflows.train import run_training
+from stforecast.workflows.job import Job
+from stforecast.workflows.results import finish
+from stforecast.workflows.run_record import record_results
+from stforecast.workflows.training_run import TrainingRun, conduct
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +63,7 @@ def tune(
     config: str | PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Tuning:
-    """As `stforecast tune` does. `search` is like {"model.hidden": [16, 32], "model.dropout": "0..0.4"}."""
+    """Search, as `stforecast tune` does. `search` is like {"model.hidden": [16, 32], "model.dropout": "0..0.4"}."""
     name, backbone = name_and_backbone(model)
     flags = settings_from_flags(data=data, nodes=nodes, edges=edges, target=target, horizon=horizon, history=history)
     flags |= settings_from_flags(model=name, seed=seed, devices=devices)
@@ -78,7 +81,7 @@ def run_tuning(
     resume: bool = False,
     tables: Mapping[str, Any] | None = None,
 ) -> Tuning:
-    """`trials` counts those of earlier calls too."""
+    """Run the search. `trials` counts those of earlier calls too."""
     if trials < 1:
         raise InputError("A search needs a trial at least, like --trials 20.")
     choose_device(settings.train)
@@ -89,14 +92,17 @@ def run_tuning(
     fresh = ["trial-*"] if backbone and not resume else []
     with (
         open_campaign("tune", settings, tables or {}, out, searched, fresh) as campaign,
-        _quiet("optuna", logging.ERROR),
+        quiet("optuna", logging.ERROR),
     ):
         study = _open_study(campaign.folder / STUDY, campaign.key)
         if finished := len(_ended(study)):
             log.info("%d trials are finished already.", finished)
         for number in range(finished + 1, trials + 1):
             trial = _ask(study, number, campaign.settings, space)
-            news = _try(study, trial, number, settings, campaign, tables, backbone)
+            own, folder = with_overrides(settings, trial.params), campaign.folder / f"trial-{number:03}"
+            job = Job(own, folder, tables, backbone, resume=True, parent=campaign.run.id, prefix=f"trial {number} · ")
+            trial.set_user_attr("number", number)
+            news = _try(study, trial, job, campaign)
             log.info("[%d/%d] %s: %s", number, trials, _spelled(trial.params), news)
             _save(study, settings, campaign.folder)
             gc.collect()  # a finished trainer is in cycles, and holds a copy of the data
@@ -126,13 +132,13 @@ def _open_study(path: Path, name: str) -> optuna.Study:
 
 
 def _ended(study: optuna.Study) -> list[FrozenTrial]:
-    """An interrupted trial does not count: it is asked for again."""
+    """The trials that have ended. An interrupted one does not count: it is asked for again."""
     trials = study.get_trials(states=list(_STATES))
     return [trial for trial in trials if trial.state != TrialState.FAIL or "cause" in trial.user_attrs]
 
 
 def _ask(study: optuna.Study, number: int, settings: Settings, space: Space) -> optuna.Trial:
-    """The same past gives the same settings, so an interrupted trial goes on from its checkpoint."""
+    """The next trial. The same past gives the same settings, so an interrupted one goes on from its checkpoint."""
     seed = (settings.train.seed * 10_007 + number) % 2**32
     study.sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
     longest = max((trial.last_step or 0 for trial in _ended(study)), default=0)
@@ -157,27 +163,23 @@ def _distribution(choices: Span | list[Any]) -> optuna.distributions.BaseDistrib
     return optuna.distributions.FloatDistribution(choices.low, choices.high, choices.is_logarithmic)
 
 
-def _try(
-    study: optuna.Study,
-    trial: optuna.Trial,
-    number: int,
-    settings: Settings,
-    campaign: Campaign,
-    tables: Mapping[str, Any] | None,
-    backbone: Backbone | None,
-) -> str:
+def _try(study: optuna.Study, trial: optuna.Trial, job: Job, campaign: Campaign) -> str:
+    """Run a trial, and say how it ended. It takes no closing steps, is not tested, and gets no report."""
     from stforecast.tracking.runs import Pruned
 
-    def watch(scores: dict[str, float], step: int) -> None:
-        trial.report(scores[_SCORE], step)
+    def prune_if_behind(scores: dict[str, float]) -> None:
+        trial.report(scores[_SCORE], step := int(scores["step"]))
         if trial.should_prune():
             raise Pruned(f"pruned at step {step}")
 
-    trial.set_user_attr("number", number)
+    def train_and_validate(run: TrainingRun) -> Forecaster:
+        forecaster = finish(run, run.fit(prune_if_behind), test=range(0), diagnostics=None)
+        record_results(run.tracked, forecaster, run.folder.path, as_pyfunc=False)
+        return forecaster
+
     try:
-        with nested_in(campaign.run.id, f"trial {number} · "), _quiet("stforecast", logging.ERROR):
-            own, folder = with_overrides(settings, trial.params), campaign.folder / f"trial-{number:03}"
-            metrics = run_training(own, folder, tables, backbone, resume=True, watch=watch, is_trial=True).metrics
+        with quiet("stforecast", logging.ERROR):  # or every trial would repeat the notices about the data
+            metrics = conduct(job, train_and_validate, closing=False).metrics
     except Pruned as pruned:
         study.tell(trial, state=TrialState.PRUNED)
         return str(pruned)
@@ -220,15 +222,3 @@ def _spelled(chosen: Mapping[str, Any]) -> str:
         f"{key.partition('.')[2]}={f'{value:.3g}' if isinstance(value, float) else value}"
         for key, value in chosen.items()
     )
-
-
-@contextmanager
-def _quiet(name: str, level: int) -> Iterator[None]:
-    """Every trial would repeat the notices about the data."""
-    logger = logging.getLogger(name)
-    earlier = logger.level
-    logger.setLevel(level)
-    try:
-        yield
-    finally:
-        logger.setLevel(earlier)

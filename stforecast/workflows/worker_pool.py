@@ -1,4 +1,4 @@
-"""Run many trainings on a few lasting processes: imports are paid once for each, and a crash costs one training."""
+"""A pool of processes for many trainings: imports are paid once for each, and a crash costs one training."""
 
 import gc
 import os
@@ -11,14 +11,13 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 
-from stforecast.config.own_backbone import Backbone
-from stforecast.config.settings import Settings
 from stforecast.errors import ForecastError, InputError
 from stforecast.training.distributed.children import start_child, when_parent_leaves
+from stforecast.workflows.job import Job
 
 _GRACE_SECONDS = 30
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # looking for cycles while torch loads would take over a second
@@ -26,25 +25,17 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # looking for cycles while torch loads w
 Failure = InputError | ForecastError
 
 
-class Job(NamedTuple):
-    settings: Settings
-    folder: Path
-    log: Path
-    tables: Mapping[str, Any]
-    backbone: Backbone | None = None
-
-
 class _Worker:
     """One process. It saves a checkpoint and ends when our end of its input closes, even if we are killed."""
 
     def __init__(self, slot: Mapping[str, str]) -> None:
-        self.slot, (self.line, theirs) = slot, Pipe()
+        self.slot, (self.connection, theirs) = slot, Pipe()
         with theirs:
             program = f"from {__name__} import work; work({theirs.fileno()})"
             self.process = start_child(["-c", program], slot, [theirs.fileno()])
 
-    def dismiss(self) -> None:
-        self.line.close()
+    def stop(self) -> None:
+        self.connection.close()
         if self.process.stdin:
             self.process.stdin.close()
 
@@ -59,39 +50,39 @@ class _Worker:
 
 
 def run_jobs(
-    jobs: Sequence[Job], slots: Sequence[Mapping[str, str]]
-) -> Generator[tuple[Job, Failure | None], None, None]:
-    """Yield each job as it ends, with its failure if any. Each slot is the environment of one process."""
+    jobs: Mapping[str, Job], logs: Path, slots: Sequence[Mapping[str, str]]
+) -> Generator[tuple[str, Failure | None], None, None]:
+    """Yield each job's name as it ends, with its failure if any. Each slot is the environment of one process."""
     waiting, workers = deque(jobs), [_Worker(slot) for slot in slots]
-    working: dict[Any, tuple[_Worker, Job]] = {}
+    working: dict[Any, tuple[_Worker, str]] = {}
 
     def assign(worker: _Worker) -> None:
         if not waiting:
-            return worker.dismiss()
-        working[worker.line] = worker, waiting.popleft()
-        with suppress(OSError):  # that it has ended shows when we listen
-            worker.line.send_bytes(cloudpickle.dumps(working[worker.line][1]))  # which carries a script's classes too
+            return worker.stop()
+        working[worker.connection] = worker, (name := waiting.popleft())
+        with suppress(OSError):  # its end shows when we read from it. cloudpickle carries a script's classes too
+            worker.connection.send_bytes(cloudpickle.dumps((jobs[name], logs / f"{name}.log")))
         return None
 
     try:
         for worker in workers:
             assign(worker)
         while working:
-            worker, job = working.pop(wait(list(working))[0])
+            worker, name = working.pop(wait(list(working))[0])
             try:
-                failure = worker.line.recv()
+                failure = worker.connection.recv()
             except (EOFError, OSError):
-                worker.dismiss()
+                worker.stop()
                 failure = ForecastError(worker.ending())
             if isinstance(failure, ForecastError) and waiting:  # it may have left the GPU or the memory in a bad state
-                worker.dismiss()
+                worker.stop()
                 worker.ending()
                 workers.append(worker := _Worker(worker.slot))
             assign(worker)
-            yield job, failure
+            yield name, failure
     finally:
         for worker in workers:
-            worker.dismiss()
+            worker.stop()
         for worker in workers:
             worker.ending()
 
@@ -101,28 +92,28 @@ def work(descriptor: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     when_parent_leaves(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    line = Connection(descriptor)
+    connection = Connection(descriptor)
     with suppress(EOFError, OSError, SystemExit):
         while True:
-            line.send(_train(line.recv()))
+            connection.send(_train(*connection.recv()))
             gc.collect()  # a finished trainer is in cycles, and holds a copy of the data
     os._exit(0)  # torch takes a second to unload
 
 
-def _train(job: Job) -> Failure | None:
+def _train(job: Job, log: Path) -> Failure | None:
     from stforecast.workflows.train import run_training
 
     try:
-        job.log.parent.mkdir(exist_ok=True)
-        with job.log.open("ab") as log:
+        log.parent.mkdir(exist_ok=True)
+        with log.open("ab") as file:
             for stream in (sys.stdout, sys.stderr):
                 stream.flush()
-                os.dup2(log.fileno(), stream.fileno())
-        run_training(job.settings, job.folder, job.tables, job.backbone, resume=True)
+                os.dup2(file.fileno(), stream.fileno())
+        run_training(job)
     except InputError as error:
         return InputError(str(error))
     except Exception as error:
         traceback.print_exc()
         cause = str(error) if isinstance(error, ForecastError) else f"{type(error).__name__}: {error}"
-        return ForecastError(f"{cause} (see {job.log.parent.name}/{job.log.name})")
+        return ForecastError(f"{cause} (see {log.parent.name}/{log.name})")
     return None

@@ -16,7 +16,6 @@ from stforecast import InputError
 from stforecast.config.overrides import resolve
 from stforecast.data.named import NAMED_SETS, fetching
 from stforecast.data.sensor_data import read_sources
-from stforecast.features.graph import build_graph
 from stforecast.features.preparation import prepare
 from stforecast.workflows.inspect import inspect
 
@@ -106,9 +105,9 @@ def test_the_traffic_benchmarks_follow_the_published_protocol(tmp_path, name):
     edges = write(tmp_path, "from,to,cost\n773,773,0\n773,401,100\n401,555,1100\n9,773,5\n", "distances.csv")
     settings = resolve(CONFIGS / f"{name}.yaml", {"data.files": tmp_path / "copy.h5", "data.edges": edges})
     sensor_data = read_sources(settings)
-    examples = prepare(sensor_data, settings)
-    assert examples.splits == (range(700), range(700, 800), range(800, 1000))
-    assert np.isnan(examples.truth(slice(None))).sum() == 300
-    graph, _ = build_graph(examples.training_panel(), sensor_data, settings)
+    dataset = prepare(sensor_data, settings)
+    assert dataset.splits == (range(700), range(700, 800), range(800, 1000))
+    assert np.isnan(dataset.windows.truth(slice(None))).sum() == 300
+    graph = dataset.windows.features.nodes.graph
     assert graph.isolated() == ["555"]
     assert graph.weights == pytest.approx(np.exp(-((100 / np.std([0, 100, 1100])) ** 2)))

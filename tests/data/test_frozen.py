@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import examples_of, long_table
+from helpers import dataset_of, long_table
 
+from stforecast.data.clock import Clock
 from stforecast.data.frozen import FrozenRule, has_suspicious_zeros
+from stforecast.data.panel import Flag, Panel
 
 STEP = pd.Timedelta("5min")
 
@@ -13,7 +15,9 @@ def varying(steps=2000, nodes=3):
 
 
 def masked(values, whole=True):
-    return FrozenRule.fit(values[:1400, :, None], STEP).mask(values[:, :, None], whole=whole)[:, :, 0]
+    panel = Panel(values[:, :, None], Clock(pd.Timestamp("2024-03-01"), STEP), tuple("ABC"), ("x",))
+    flags = FrozenRule.fit(panel.period(range(1400))).flagged(panel).flags[:, :, 0]
+    return (flags & (Flag.FROZEN if whole else Flag.KNOWN_FROZEN)).astype(bool)
 
 
 @pytest.mark.parametrize("nodes", [[1], [0, 1, 2]], ids=["alone", "whole network"])
@@ -58,16 +62,25 @@ def test_ordinary_repeats_are_kept(kind):
 def test_a_freeze_is_judged_from_within_its_split_and_reported(caplog):
     values = varying()
     values[1590:1700, 0] = 21  # ten steps before the test period starts
-    examples = examples_of(long_table("ABC", x=values))
-    assert np.flatnonzero(np.isnan(examples.truth(slice(None)))[:, 0]).tolist() == list(range(1600, 1700))
-    assert "masked 110 frozen readings (1.8%) at 1 of 3 nodes, most at 'A'" in caplog.text
-    assert not np.isnan(examples_of(long_table("ABC", x=values), {"data.mask_frozen": False}).truth(slice(None))).any()
+    dataset = dataset_of(long_table("ABC", x=values))
+    assert np.flatnonzero(np.isnan(dataset.windows.truth(slice(None)))[:, 0]).tolist() == list(range(1600, 1700))
+    assert "masked 100 frozen readings (1.7%) at 1 of 3 nodes, most at 'A'" in caplog.text
+    assert not np.isnan(dataset_of(long_table("ABC", x=values), {"data.mask_frozen": False}).truth(slice(None))).any()
 
 
 def test_long_runs_of_zeros_get_a_notice_in_speeds_but_not_in_rain(caplog):
     speed = varying() + 40
     speed[300:340, 1] = 0
     rain = np.random.default_rng(0).exponential(0.5, speed.shape).round(1) * (np.arange(2000) % 200 < 30)[:, None]
-    examples_of(long_table("ABC", speed=speed, rain=rain))
+    dataset_of(long_table("ABC", speed=speed, rain=rain))
     assert "'speed' has long runs of zeros" in caplog.text
     assert not has_suspicious_zeros(rain)
+
+
+def test_hindsight_does_not_reach_into_an_earlier_split():
+    values = varying()
+    values[1390:1500, 0] = 7  # known to be frozen from its 24th reading, at step 1,413
+    panel = Panel(values[:, :, None], Clock(pd.Timestamp("2024-03-01"), STEP), tuple("ABC"), ("x",))
+    rule = FrozenRule.fit(panel.period(range(1000)))
+    for split_start, first in ((1400, 1400), (1420, 1390)):
+        assert np.flatnonzero(rule.flagged(panel, [split_start]).flags[:, 0, 0]).tolist() == list(range(first, 1500))

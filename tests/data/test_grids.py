@@ -7,8 +7,10 @@ from helpers import quick_train, read
 import stforecast
 from stforecast import InputError
 from stforecast.evaluation.scores import Scores
+from stforecast.inference import storage
 from stforecast.inference.writers import write_forecasts
 from stforecast.workflows.inspect import inspect
+from stforecast.workflows.results import _is_saved
 
 PERSISTENCE = {"model": "persistence", "horizon": 2, "history": 4}
 
@@ -51,7 +53,7 @@ def test_each_value_returns_to_its_coordinate(grid_model, tmp_path, turn, suffix
 
 
 def test_a_resumed_run_knows_its_own_saved_model(grid_model):
-    assert grid_model.is_saved_in(grid_model.run_folder / "model")
+    assert _is_saved(storage.read(grid_model.run_folder / "model"), grid_model.run_folder / "model")
 
 
 def test_a_backtest_of_a_grid_has_origins_and_leads(grid_model, tmp_path):
@@ -96,8 +98,8 @@ def test_values_outside_the_valid_range_and_unwritten_cells_are_gaps(tmp_path):
 def test_land_cells_are_left_out_of_the_graph_and_empty_in_the_forecast():
     sea = field().where(lambda data: (data.lat != 51) | (data.lon != 1))
     model = quick_train(sea, {"train.steps": 2}, model="conv-lstm", horizon=2, history=4)
-    assert len(model.graph.nodes) == 11
-    assert len(model.graph.weights) == 2 * (9 + 8 + 12 - 8)
+    assert len(model.features.nodes.graph.nodes) == 11
+    assert len(model.features.nodes.graph.weights) == 2 * (9 + 8 + 12 - 8)
     np.testing.assert_array_equal(model.predict(sea).t[0].isnull(), sea.t[0].isnull())
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import examples_of, long_table, quick_train, read
+from helpers import dataset_of, long_table, quick_train, read
 
 from stforecast import InputError
 
@@ -55,9 +55,9 @@ def test_days_when_the_clocks_change(day, steps, spelling):
 
 def test_eight_oclock_looks_the_same_on_both_sides_of_a_clock_change():
     times = pd.date_range("2024-03-01", periods=600, freq="1h", tz=LOS_ANGELES)
-    windows = examples_of(series(times, np.sin(np.arange(600)))).windows
+    windows = dataset_of(series(times, np.sin(np.arange(600)))).windows
     eights = np.flatnonzero((times.hour == 8) & (times.day_of_week == 2))
-    before, after = windows.inputs(eights[:2]).calendar
+    before, after = windows.batch(eights[:2]).inputs.calendar
     assert eights[1] - eights[0] == 167
     assert before.equal(after)
 
@@ -108,11 +108,11 @@ def test_months_are_not_bent_to_a_fixed_step():
 def test_empty_windows_are_skipped_and_do_not_swallow_a_split():
     table = long_table("A", "1h", x=np.sin(np.arange(24 * 21))[:, None])
     table = table[table.time.dt.day_of_week < 5]
-    examples = examples_of(table, {"forecast.horizon": 3, "forecast.history": 6})
-    observed = [examples.windows.panel.has_readings()[period].sum() for period in examples.splits]
+    dataset = dataset_of(table, {"forecast.horizon": 3, "forecast.history": 6})
+    observed = [dataset.windows.panel.has_readings()[period].sum() for period in dataset.splits]
     assert observed == [252, 36, 72]
-    for period in examples.splits:
-        batch = examples.batch(examples.origins(period))
+    for period in dataset.splits:
+        batch = dataset.windows.batch(dataset.origins(period))
         assert not any(part.isnan().flatten(1).all(dim=1).any() for part in (batch.targets, batch.inputs.readings))
 
 
@@ -204,7 +204,9 @@ def test_periods_of_the_day_are_not_taken_for_nodes(periods):
 @pytest.mark.parametrize("unit", ["s", "ns"])
 def test_the_unit_of_a_time_does_not_change_the_calendar_inputs(unit):
     times = pd.date_range("2024-03-01", periods=200, freq="1h", unit="us")
-    ours, theirs = (examples_of(series(own)).windows.inputs(np.array([50])) for own in (times, times.as_unit(unit)))
+    ours, theirs = (
+        dataset_of(series(own)).windows.batch(np.array([50])).inputs for own in (times, times.as_unit(unit))
+    )
     assert ours.calendar.equal(theirs.calendar)
 
 

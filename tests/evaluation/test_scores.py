@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import examples_of, long_table, read
+from helpers import dataset_of, long_table, read
 
 from stforecast import ForecastError
 from stforecast.evaluation.scores import Scores
@@ -78,13 +78,13 @@ def test_pinball_loss_is_masked_and_takes_the_backbones_penalty():
 
 
 def in_units(baseline, windows, origins):
-    return windows.statistics.scaler.restore(baseline(windows.inputs(np.array(origins))).numpy()[..., None])
+    return windows.features.scaler.restore(baseline(windows.batch(np.array(origins)).inputs).numpy()[..., None])
 
 
 def test_persistence_repeats_the_last_reading_however_old():
     values = np.arange(400.0)[:, None] * [1, 1]
     values[300:350, 1] = NAN
-    windows = examples_of(long_table("AB", x=values), {"forecast.horizon": 2}).windows
+    windows = dataset_of(long_table("AB", x=values), {"forecast.horizon": 2}).windows
     origins = np.arange(290, 360)
     expected = np.column_stack([origins, np.where((origins >= 300) & (origins < 350), 299, origins)])
     assert in_units(persistence, windows, origins)[:, 1, :, 0, 0] == pytest.approx(expected)
@@ -93,6 +93,6 @@ def test_persistence_repeats_the_last_reading_however_old():
 def test_the_seasonal_baseline_is_the_training_mean_at_that_hour():
     random = np.random.default_rng(0)
     values = np.tile(np.arange(24.0), 20)[:, None] + random.normal(0, 0.1, (480, 1))
-    windows = examples_of(long_table("A", "1h", x=values), {"forecast.horizon": 24}).windows
+    windows = dataset_of(long_table("A", "1h", x=values), {"forecast.horizon": 24}).windows
     expected = values[:336].reshape(14, 24).mean(axis=0)
     assert in_units(seasonal, windows, [431]).ravel() == pytest.approx(expected, abs=0.01)

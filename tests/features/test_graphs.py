@@ -10,7 +10,6 @@ from stforecast import InputError
 from stforecast.config.overrides import resolve_call
 from stforecast.data.sensor_data import read_sources
 from stforecast.features import graph as graphing
-from stforecast.features.graph import build_graph
 from stforecast.features.preparation import prepare
 from stforecast.graphs.builders import nearest_graph, nearest_pairs
 
@@ -22,7 +21,7 @@ def weights_of(nodes=None, edges=None, data=None, **settings):
     given = {"data.files": data, "data.nodes": nodes, "data.edges": edges}
     resolved, tables = resolve_call(given, None, {f"graph.{key}": value for key, value in settings.items()})
     sensor_data = read_sources(resolved, tables)
-    graph, _ = build_graph(prepare(sensor_data, resolved).training_panel(), sensor_data, resolved)
+    graph = prepare(sensor_data, resolved).windows.features.nodes.graph
     return {(graph.nodes[a], graph.nodes[b]): w for a, b, w in zip(*graph.edges, graph.weights, strict=True)}
 
 

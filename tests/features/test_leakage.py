@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import examples_of, long_table, quick_train, weather
+from helpers import dataset_of, long_table, quick_train, weather
 
 import stforecast
-from stforecast.features.dataset import Lessons
+from stforecast.features.folds import OutOfFoldWindows
 
 
 def test_the_test_period_has_no_say_in_the_model(model, readings):
@@ -33,17 +33,17 @@ def test_nothing_after_the_origin_changes_the_forecast(model, readings, future):
 
 def test_no_target_time_is_in_two_splits():
     table = long_table("A", x=np.arange(4000)[:, None])
-    examples = examples_of(table, {"forecast.history": 12, "forecast.horizon": 288})
-    restore = examples.windows.statistics.scaler.restore
-    for period, expected in zip(examples.splits, (range(12, 2800), range(2800, 3200), range(3200, 4000)), strict=True):
-        batch = examples.batch(examples.origins(period))
+    dataset = dataset_of(table, {"forecast.history": 12, "forecast.horizon": 288})
+    restore = dataset.windows.features.scaler.restore
+    for period, expected in zip(dataset.splits, (range(12, 2800), range(2800, 3200), range(3200, 4000)), strict=True):
+        batch = dataset.windows.batch(dataset.origins(period))
         targets = restore(batch.targets.numpy()[..., None]).round()
         assert np.unique(targets).tolist() == list(expected)
         assert (restore(batch.inputs.readings.numpy()[..., None]).round()[:, -1] == targets[:, 0] - 1).all()
 
 
 def test_scaling_comes_from_the_training_period_alone():
-    scaler = examples_of(long_table("A", x=np.arange(1000)[:, None])).windows.statistics.scaler
+    scaler = dataset_of(long_table("A", x=np.arange(1000)[:, None])).windows.features.scaler
     assert (scaler.mean[0], scaler.spread[0]) == pytest.approx((349.5, np.sqrt((700**2 - 1) / 12)))
 
 
@@ -53,10 +53,10 @@ def test_a_training_target_leaves_no_trace_in_its_windows_usual_values(horizon):
     for reading in (0, 50):
         table = weather("A", steps=4000)
         table.loc[400, "temp"] = reading
-        examples = examples_of(table, {"data.targets": "temp", "forecast.history": 300, "forecast.horizon": horizon})
-        assert examples.windows.statistics.calendar.slots == 288
-        scaled = Lessons(examples, examples.splits.train.stop).batch(np.array([399, 390])).inputs.usual.numpy()
-        usual.append(examples.windows.statistics.scaler.restore(scaled[..., None]))
+        dataset = dataset_of(table, {"data.targets": "temp", "forecast.history": 300, "forecast.horizon": horizon})
+        assert dataset.windows.features.calendar.slots == 288
+        scaled = OutOfFoldWindows(dataset, dataset.splits.train.stop).batch(np.array([399, 390])).inputs.usual.numpy()
+        usual.append(dataset.windows.features.scaler.restore(scaled[..., None]))
     assert usual[1] == pytest.approx(usual[0], abs=1e-3)
 
 

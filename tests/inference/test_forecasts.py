@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import examples_of, long_table, quick_train, weather
+from helpers import dataset_of, long_table, quick_train, weather
 
 import stforecast
 from stforecast import InputError
@@ -120,7 +120,7 @@ def test_the_floor_gives_way_when_readings_turn_negative(model, readings):
 
 def test_a_summer_of_temperatures_does_not_rule_out_frost():
     summer = np.random.default_rng(0).uniform(10, 30, (300, 1))
-    scaler = examples_of(long_table("A", attempts=summer, temperature=summer)).windows.statistics.scaler
+    scaler = dataset_of(long_table("A", attempts=summer, temperature=summer)).windows.features.scaler
     assert scaler.never_negative.tolist() == [True, False]
 
 
@@ -152,8 +152,8 @@ def test_data_memory_does_not_grow_with_the_horizon():
     peaks = []
     for horizon in (12, 288):
         tracemalloc.start()
-        examples = examples_of(wide, {"forecast.horizon": horizon, "graph.kind": "none"})
-        examples.batch(examples.origins(examples.splits.train)[:16])
+        dataset = dataset_of(wide, {"forecast.horizon": horizon, "graph.kind": "none"})
+        dataset.windows.batch(dataset.origins(dataset.splits.train)[:16])
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.1 * peaks[0] < 10 * values.nbytes
@@ -189,3 +189,14 @@ def test_a_model_accepts_data_that_is_sparser_than_the_step_it_was_given():
     table = weather()
     model = quick_train(table, {"data.step": "150s"})
     assert model.predict(table).origin == table.time.max().to_datetime64()
+
+
+def test_a_forecaster_cannot_be_changed(model):
+    with pytest.raises(AttributeError):
+        model.calibration = None
+
+
+def test_a_forecast_returns_its_notices_and_logs_none(model, readings, caplog):
+    forecast = model.forecast_at(model.read(readings.query("node != 'B'")))
+    assert [notice[-4:] for notice in forecast.notices] == ["'B'."]
+    assert "absent" not in caplog.text

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from helpers import examples_of, long_table, quick_train, read, weather
+from helpers import dataset_of, long_table, quick_train, read, weather
 
 import stforecast
 from stforecast import InputError
@@ -101,7 +101,7 @@ def test_a_holiday_is_expected_to_be_like_a_sunday():
 
 def test_an_unknown_country_is_refused():
     with pytest.raises(InputError, match=r"data\.holidays"):
-        examples_of(weather(steps=200), {"data.holidays": "XX"})
+        dataset_of(weather(steps=200), {"data.holidays": "XX"})
 
 
 def test_static_columns_are_standardised_and_saved_with_the_model(tmp_path):
@@ -110,7 +110,7 @@ def test_static_columns_are_standardised_and_saved_with_the_model(tmp_path):
     model = quick_train(table, BRIEF, nodes=nodes, target="temp")
     low, high = -np.sqrt(3) / 2, np.sqrt(3) / 2
     expected = [[low, 0, 1], [low, 1, 0], [high, 0, 1], [high, 1, 0]]
-    np.testing.assert_allclose(model.statistics.statics, expected, rtol=1e-6)
+    np.testing.assert_allclose(model.features.nodes.statics, expected, rtol=1e-6)
     model.save(tmp_path / "model")
     xr.testing.assert_identical(stforecast.load(tmp_path / "model").predict(table), model.predict(table))
 
@@ -128,6 +128,6 @@ def test_a_sentinel_is_a_gap_in_training_and_in_fresh_data(readings, caplog):
     table.loc[[5, 50], "temp"] = -999
     model = quick_train(table, target="temp", model="persistence")
     assert "'temp' has -999 (2 times)" in caplog.text
-    assert model.statistics.scaler.spread[0] < 10
+    assert model.features.scaler.spread[0] < 10
     table.loc[len(table) - 1, "temp"] = -9999
     assert model.predict(table).temp[0, -1] == pytest.approx(table.temp.iloc[-4], abs=1e-3)

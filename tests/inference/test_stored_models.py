@@ -20,6 +20,7 @@ from stforecast.inference.storage import FORMAT
 
 STORED = Path(__file__).parents[1] / "stored"
 FOLDERS = [STORED / f"format-{number}" for number in range(1, FORMAT + 1)]
+RELEASED_JOB = {"horizon": 2, "settings": {"train.steps": 60, "model.hidden": 3, "model.head": 8}}
 
 
 def variants_of(folder):
@@ -56,11 +57,11 @@ def test_every_other_model_forecasts_as_it_did(folder, name, tmp_path):
 
 def test_the_stored_model_has_every_part():
     model = stforecast.load(FOLDERS[0] / "model")
-    fitted, calendar = model.statistics, model.statistics.calendar
-    assert len(model.network) == 2 and model.leaders.nodes.size and fitted.statics.size
+    scaler, calendar, nodes = model.features.scaler, model.features.calendar, model.features.nodes
+    assert len(model.network) == 2 and nodes.leaders.nodes.size and nodes.statics.size
     assert calendar.seasons and calendar.yearly and calendar.holidays and calendar.kinds > 1
-    assert fitted.profile.drifts.any() and fitted.scaler.is_angle.any() and 100 in fitted.scaler.ceiling
-    assert np.ptp(fitted.units) > 0.5 and np.ptp(model.calibration.stretch) > 0.1
+    assert nodes.usual.drifts.any() and scaler.is_angle.any() and 100 in scaler.ceiling
+    assert np.ptp(nodes.scale) > 0.5 and np.ptp(model.calibration.factors) > 0.1
 
 
 def test_the_present_format_is_what_is_saved_now(copied):
@@ -90,3 +91,37 @@ def test_a_model_that_a_later_version_added_is_named_and_not_called_damaged(copi
     path.write_text(json.dumps(manifest | {"sha256": hashlib.sha256(content).hexdigest()}))
     with pytest.raises(InputError, match=r"model\.name = 'gcrn3'.* Upgrade"):
         stforecast.load(copied)
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A run, a comparison and an unfinished run, each as the first release left it."""
+    shutil.unpack_archive(STORED / "runs-of-format-1.tar.xz", tmp_path, filter="data")
+    return tmp_path
+
+
+def test_a_run_of_format_1_is_reported_and_known_to_be_finished(released):
+    readings, before = (
+        pd.read_parquet(released / "readings.parquet"),
+        json.loads((released / "run/metrics.json").read_bytes()),
+    )
+    assert f"{before['test']['mae']:.2f}" in stforecast.report(released / "run").read_text("utf-8")
+    again = stforecast.train(readings, **RELEASED_JOB, out=released / "run", resume=True)
+    assert again.metrics["test"]["mae"] == before["test"]["mae"]
+    scores = stforecast.backtest(again, readings).scores
+    assert scores["x"]["model"]["mae"] == pytest.approx(before["test"]["mae"], 1e-4)
+
+
+def test_a_comparison_of_format_1_is_ranked_again_without_training(released, monkeypatch):
+    monkeypatch.delattr("stforecast.workflows.compare.run_jobs")
+    folder, readings = released / "comparison", pd.read_parquet(released / "readings.parquet")
+    before = pd.read_csv(folder / "leaderboard.csv")
+    again = stforecast.compare(readings, models="gcn,seasonal", seeds=1, **RELEASED_JOB, out=folder)
+    assert again.leaderboard.mae.tolist() == pytest.approx(before.mae.tolist())
+    assert "seasonal" in stforecast.report(folder).read_text("utf-8")
+
+
+def test_an_unfinished_run_of_format_1_is_finished(released):
+    readings = pd.read_parquet(released / "readings.parquet")
+    model = stforecast.train(readings, **RELEASED_JOB, out=released / "unfinished", resume=True)
+    assert model.metrics["test"]["mae"] < model.metrics["baselines"]["persistence"]["mae"]

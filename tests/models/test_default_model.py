@@ -6,19 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import examples_of, long_table, quick_train
+from helpers import dataset_of, long_table, quick_train
 from literal import chain
 
 from stforecast.config.overrides import resolve
 from stforecast.features.calendar import Calendar
-from stforecast.features.usual import Profile
+from stforecast.features.usual import UsualValues
 from stforecast.graphs import leaders
 from stforecast.graphs.graph import Graph
 from stforecast.nn import products
 from stforecast.nn.dense import Dense
 from stforecast.training.optimizers import MuonAdamW
-from stforecast.training.resident import ResidentLessons
-from stforecast.training.sampler import ClosingFeed
+from stforecast.training.sampler import WindowSampler
 
 
 def chain_graph(nodes):
@@ -30,14 +29,14 @@ def test_a_leaders_strength_is_its_partial_correlation():
     # Node 1 only repeats what node 0 knows. Node 2 knows half the variance of the rest.
     cues, change = np.stack([own, own, far, noise[::-1]]), np.tile(3 * own + far + noise, (4, 1))
     regressors = np.stack([np.ones_like(cues), cues], axis=1)
-    found = leaders.find_leaders(leaders.Evidence(change, regressors, cues[None]), chain_graph(4), 3)
+    found = leaders.find_leaders(leaders.Regression(change, regressors, cues[None]), chain_graph(4), 3)
     assert found.nodes[0, 0] == 2
     assert found.strengths[0, 0] == pytest.approx([0.5**0.5, 0, 0], abs=0.02)
 
 
 def test_in_a_large_network_leaders_are_found_nearby():
     cues = np.random.default_rng(0).normal(size=(1, 700, 200)).astype(np.float32)
-    evidence = leaders.Evidence(np.roll(cues[0], 2, axis=0), np.ones((700, 1, 200), np.float32), cues)
+    evidence = leaders.Regression(np.roll(cues[0], 2, axis=0), np.ones((700, 1, 200), np.float32), cues)
     found = leaders.find_leaders(evidence, chain_graph(700), 4)
     assert found.nodes[2:, 0].tolist() == list(range(698))
     assert (found.nodes != np.arange(700)[:, None]).all()
@@ -45,7 +44,7 @@ def test_in_a_large_network_leaders_are_found_nearby():
 
 def test_noise_has_no_leaders():
     noise = long_table([f"n{node}" for node in range(30)], x=np.random.default_rng(0).normal(size=(400, 30)))
-    assert not quick_train(noise, {"train.steps": 1}).leaders.nodes.size
+    assert not quick_train(noise, {"train.steps": 1}).features.nodes.leaders.nodes.size
 
 
 def test_a_leader_is_heard_though_the_graph_does_not_join_them():
@@ -62,7 +61,7 @@ def test_the_usual_range_is_of_the_readings_within_ten_minutes():
     values = np.random.default_rng(0).exponential(size=(4, 288, 2, 1)).astype(np.float32)
     values[1, 99] = np.nan
     times = pd.date_range("2024-03-01", periods=4 * 288, freq="5min")
-    table = Profile.fit(values.reshape(-1, 2, 1), times, Calendar(slots=288)).table
+    table = UsualValues.fit(values.reshape(-1, 2, 1), times, Calendar(slots=288)).table
     assert table[100, 1:] == pytest.approx(np.nanquantile(values[:, 98:103], [0.5, 0.15, 0.85], axis=(0, 1)))
 
 
@@ -70,15 +69,15 @@ def test_over_a_year_the_usual_value_follows_the_seasons():
     days = pd.date_range("2020-01-01", periods=4 * 900, freq="6h")
     summer, noon = -np.cos(2 * np.pi * days.day_of_year / 365.25), -np.cos(2 * np.pi * days.hour / 24)
     values = np.array(10 * summer + (3 + 2 * summer) * noon)
-    windows = examples_of(long_table("A", step="6h", start="2020-01-01", x=values[:, None])).windows
-    usual = windows.statistics.scaler.restore(windows.usual(np.arange(3000, 3600))[:, 0, ..., None])
+    windows = dataset_of(long_table("A", step="6h", start="2020-01-01", x=values[:, None])).windows
+    usual = windows.features.scaler.restore(windows.usual(np.arange(3000, 3600))[:, 0, ..., None])
     assert usual.ravel() == pytest.approx(values[3000:], abs=0.7)
 
 
 def test_only_a_wandering_level_counts_as_drift():
     noise = np.random.default_rng(0).normal(size=(3000, 3))
-    examples = examples_of(long_table("ABC", steady=noise, wandering=noise.cumsum(axis=0)))
-    assert examples.windows.statistics.profile.drifts.tolist() == [False, True]
+    dataset = dataset_of(long_table("ABC", steady=noise, wandering=noise.cumsum(axis=0)))
+    assert dataset.windows.features.nodes.usual.drifts.tolist() == [False, True]
 
 
 def test_a_quiet_node_is_forecast_as_well_as_a_busy_one():
@@ -87,7 +86,7 @@ def test_a_quiet_node_is_forecast_as_well_as_a_busy_one():
     sizes = np.array([1, 1, 15, 15])
     table = long_table("ABCD", count=wave * sizes)
     model = quick_train(table, {"train.steps": 120, "graph.kind": "none"})
-    assert model.statistics.units[:, 0] == pytest.approx(sizes / np.sqrt((sizes**2).mean()), rel=0.03)
+    assert model.features.nodes.scale[:, 0] == pytest.approx(sizes / np.sqrt((sizes**2).mean()), rel=0.03)
     errors = abs(model.predict(table[:-12])["count"].values / sizes - wave[-3:])
     assert errors.mean(axis=0).max() < 0.2
 
@@ -97,18 +96,19 @@ def test_a_quiet_node_is_forecast_as_well_as_a_busy_one():
 )
 def test_the_history_follows_the_step(step, horizon, history):
     table = long_table("A", step=step, x=np.random.default_rng(0).normal(size=(600, 1)))
-    assert examples_of(table, {"forecast.horizon": horizon}).windows.schema.history == history
+    assert dataset_of(table, {"forecast.horizon": horizon}).windows.schema.history == history
 
 
 def test_only_the_closing_steps_draw_on_the_validation_period():
-    examples = examples_of(long_table("A", x=np.arange(1000)[:, None]))
-    feed, restore = ClosingFeed(examples, resolve(None)), examples.windows.statistics.scaler.restore
+    dataset = dataset_of(long_table("A", x=np.arange(1000)[:, None]))
+    validated, closing = (WindowSampler(dataset, resolve(None), closing) for closing in (False, True))
+    restore = dataset.windows.features.scaler.restore
 
     def targets(batches):
         return np.concatenate([restore(batch.targets.numpy()[..., None]).round().ravel() for batch in batches])
 
-    assert targets(feed.training(step, 1, slice(None)) for step in range(60)).max() == 699
-    assert targets(feed.closing(step, slice(None)) for step in range(60)).max() == 799
+    assert targets(validated.training(step, 1, slice(None)) for step in range(60)).max() == 699
+    assert targets(closing.training(step, 1, slice(None)) for step in range(60)).max() == 799
 
 
 def test_the_closing_steps_learn_what_only_the_validation_period_shows_and_its_score_stays_honest():
@@ -162,9 +162,8 @@ def test_batches_gathered_on_the_device_are_those_gathered_from_the_series():
     values = np.random.default_rng(0).uniform(0, 360, (3, 700, 3))
     values[np.random.default_rng(1).random(values.shape) < 0.2] = values[:, 200:260] = np.nan
     table = long_table("ABC", step="1D", wind_direction=values[0], x=values[1], known=values[2])
-    examples = examples_of(table, {"data.future": "known", "forecast.horizon": 4})
-    plain, resident = (ClosingFeed(examples, resolve(None, {"train.batch_size": 600})) for _ in range(2))
-    resident.settle_on(torch.device("cpu"))
-    assert isinstance(resident._closing_lessons, ResidentLessons)
-    batches = [(feed.training(0, 1, slice(None)), feed.closing(0, slice(None))) for feed in (plain, resident)]
-    torch.testing.assert_close(*batches, equal_nan=True)
+    dataset = dataset_of(table, {"data.future": "known", "forecast.horizon": 4})
+    plain, resident = (WindowSampler(dataset, resolve(None, {"train.batch_size": 600}), True) for _ in range(2))
+    resident.to(torch.device("cpu"))
+    assert resident.folds._on_device
+    torch.testing.assert_close(*(own.training(0, 1, slice(None)) for own in (plain, resident)), equal_nan=True)

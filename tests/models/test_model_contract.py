@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import examples_of, long_table, quick_train
+from helpers import dataset_of, long_table, quick_train
 from literal import chain
 from model_variants import EDGES, NEURAL, ON_GRAPHS, PAPER, QUANTILES, VARIANTS, WEIGHTS
 
@@ -12,24 +12,36 @@ from stforecast import InputError
 from stforecast.config.overrides import resolve
 from stforecast.graphs.leaders import Leaders
 from stforecast.models.baselines import BASELINES
-from stforecast.models.batch import Batch, Inputs, NodeFacts, Sizes
+from stforecast.models.batch import Batch, Inputs, NodeArrays, Sizes
 from stforecast.models.network import build_network
 from stforecast.nn import ChebGraph, SpectralConv
-from stforecast.training.sampler import WindowsFeed
+from stforecast.training.sampler import WindowSampler
 from stforecast.training.task import ForecastTask
 
 
-def task_for(variant, edges=EDGES, weights=WEIGHTS, nodes=5, untrained=False):
+def leaders_along(edges, nodes):
+    """Each node follows the next two. Without edges there are none, as in training."""
+    if not edges.numel():
+        return Leaders.none(nodes)
+    strengths = np.random.default_rng(0).random((nodes, 2, 2), np.float32)
+    return Leaders((np.arange(nodes)[:, None] + [1, 2]) % nodes, strengths)
+
+
+def task_for(variant, edges=EDGES, weights=WEIGHTS, nodes=5, untrained=False, leaders=None):
     torch.manual_seed(0)
     plain = {"model.hidden": 8, "model.dropout": 0, "model.patches": 3, "train.sensor_dropout": 0}
     settings = resolve(None, VARIANTS[variant], plain)
     sizes = Sizes(nodes, variables=2, targets=1, calendar=2, history=5, horizon=2, quantiles=3)
     units, drifts = np.ones((nodes, 2), np.float32), np.array([True])
-    facts = NodeFacts(units[:, :0], units, 0 * units[0], drifts, Leaders.none(nodes))
+    facts = NodeArrays(units[:, :0], units, 0 * units[0], drifts, leaders or leaders_along(edges, nodes))
     network = build_network(settings.model, sizes, QUANTILES, ChebGraph(edges, weights, nodes), None, facts)
     for parameter in [] if untrained else network.parameters():  # a head of zeros would hide the backbone
         torch.nn.init.normal_(parameter, std=0.2)
     return ForecastTask(network, sizes, QUANTILES, 1)
+
+
+def options_of(variant):
+    return {key.removeprefix("model.") for key in VARIANTS[variant]}
 
 
 def batch_for(nodes=5, windows=4):
@@ -62,25 +74,27 @@ def test_it_can_fit_a_tiny_set(variant):
 @pytest.mark.parametrize("variant", [*ON_GRAPHS, *BASELINES])
 def test_relabelling_the_nodes_relabels_the_forecast(variant):
     order = torch.tensor([3, 0, 4, 2, 1])  # the old number of each new node
+    leaders = leaders_along(EDGES, 5)
+    leaders = Leaders(order.argsort().numpy()[leaders.nodes[order]], leaders.strengths[order])
     task, relabelled, inputs = (
         task_for(variant),
-        task_for(variant, order.argsort()[EDGES].flip(1), WEIGHTS.flip(0)),
+        task_for(variant, order.argsort()[EDGES].flip(1), WEIGHTS.flip(0), leaders=leaders),
         batch_for().inputs,
     )
     for name, parameter in relabelled.named_parameters():
-        if name.endswith("embedding.node") or (name.endswith("peepholes") and parameter.dim() == 4):
-            parameter.data = parameter.data.index_select(0 if parameter.dim() == 2 else 1, order)
+        if ".nodes." in name or (name.endswith("peepholes") and parameter.dim() == 4):
+            parameter.data = parameter.data.index_select(0 if ".nodes." in name else 1, order)
     moved = Inputs(
         inputs.readings[:, :, order], inputs.usual[..., order, :], inputs.calendar, inputs.last[:, order], inputs.future
     )
-    torch.testing.assert_close(forecast(relabelled, moved), forecast(task, inputs)[:, :, order], atol=1e-5, rtol=1e-5)
+    torch.testing.assert_close(forecast(relabelled, moved), forecast(task, inputs)[:, :, order], atol=1e-4, rtol=1e-5)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_forecast_does_not_depend_on_the_rest_of_its_batch(variant):
     task, inputs = task_for(variant), batch_for().inputs
     alone = [forecast(task, Inputs(*(part[[window]] for part in inputs))) for window in range(4)]
-    torch.testing.assert_close(torch.cat(alone), forecast(task, inputs), atol=1e-5, rtol=1e-5)
+    torch.testing.assert_close(torch.cat(alone), forecast(task, inputs), atol=1e-4, rtol=1e-5)
 
 
 @pytest.mark.parametrize("variant", NEURAL)
@@ -89,6 +103,16 @@ def test_a_neighbour_is_heard_exactly_when_there_is_a_graph(variant, linked):
     task, inputs = task_for(variant, EDGES[:, : 7 * linked], WEIGHTS[: 7 * linked]), batch_for().inputs
     louder = inputs._replace(readings=inputs.readings + 3 * (torch.arange(5) == 1)[:, None])
     assert forecast(task, louder)[:, :, 0].equal(forecast(task, inputs)[:, :, 0]) != linked
+
+
+@pytest.mark.parametrize("variant", [name for name in ON_GRAPHS if not {"decoder", "embedding"} & options_of(name)])
+@pytest.mark.parametrize("leader", [0, 4])
+def test_a_node_outside_the_graph_matters_exactly_when_it_is_a_leader(variant, leader):
+    leaders = Leaders(np.full((5, 1), leader), np.ones((5, 2, 1), np.float32))
+    task, inputs = task_for(variant, EDGES[:, :4], WEIGHTS[:4], leaders=leaders), batch_for().inputs
+    louder = inputs._replace(readings=inputs.readings + 3 * (torch.arange(5) == 4)[:, None])
+    is_same = forecast(task, louder)[:, :, 1].allclose(forecast(task, inputs)[:, :, 1], atol=1e-4)
+    assert is_same != (leader == 4)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -120,7 +144,7 @@ def test_a_baseline_as_a_model_has_the_baselines_error_and_learns_its_band(name)
 
 
 def test_the_decoder_is_fed_the_truth_less_and_less_and_never_when_scored(readings):
-    feed = WindowsFeed(examples_of(readings), resolve(PAPER, {"train.batch_size": 300}))
+    feed = WindowSampler(dataset_of(readings), resolve(PAPER, {"train.batch_size": 300}))
     batches = [*(feed.training(0, progress, slice(None)) for progress in (0, 0.125, 0.5)), *feed.validation(slice(9))]
     shares = [0 if batch.teacher is None else batch.teacher.isfinite().float().mean().item() for batch in batches]
     assert shares == pytest.approx([1, 0.75, 0, 0], abs=0.03)

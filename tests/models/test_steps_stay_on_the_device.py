@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from stforecast.config.overrides import resolve
 from stforecast.graphs.leaders import Leaders
-from stforecast.models.batch import Batch, Inputs, NodeFacts, Sizes
+from stforecast.models.batch import Batch, Inputs, NodeArrays, Sizes
 from stforecast.models.network import build_network
 from stforecast.nn import ChebGraph
 from stforecast.training.task import ForecastTask
@@ -36,7 +36,7 @@ def test_a_step_neither_reads_from_the_device_nor_copies_to_it(variant, monkeypa
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # which the meta device lacks
     sizes = Sizes(5, variables=3, targets=2, calendar=2, history=5, horizon=2, quantiles=3, future=1, angles=(1, 2))
     units, leaders = np.ones((5, 3), np.float32), Leaders(np.zeros((5, 2), np.int64), np.ones((5, 1, 2), np.float32))
-    facts = NodeFacts(units, units, units[0], np.array([True, False]), leaders)
+    facts = NodeArrays(units, units, units[0], np.array([True, False]), leaders)
     settings, graph = resolve(None, VARIANTS[variant]).model, ChebGraph(EDGES, WEIGHTS, 5)
     task = ForecastTask(build_network(settings, sizes, QUANTILES, graph, None, facts), sizes, QUANTILES, 1).to("meta")
     shapes = [(5, 5, 3), (7, 4, 5, 2), (7, 2), (5, 2), (2, 5, 1), (2, 5, 2)]

@@ -19,9 +19,10 @@ from stforecast.training.checkpoints import Checkpoints
 from stforecast.training.distributed.group import ProcessGroup
 from stforecast.training.distributed.launchers import Ranks
 from stforecast.training.distributed.shared_memory import pack, share, unpack
+from stforecast.training.sampler import Samplers
 from stforecast.training.signals import Signals
 from stforecast.training.task import Step, Task
-from stforecast.training.trainer import dismiss, fit
+from stforecast.training.trainer import fit, skip
 
 X = torch.linspace(-0.4, 0.6, 21).view(7, 3)
 # Of three processes, the second gets the rows 1 and 4, which have no target at all.
@@ -43,6 +44,9 @@ def slope_problem():
     class Rows:
         batches_an_epoch = 1
 
+        def to(self, device):
+            pass
+
         def training(self, step, progress, rows):
             return X[rows], Y[rows]
 
@@ -58,8 +62,8 @@ def test_uneven_masks_give_the_gradient_and_the_score_of_the_whole_batch(devices
     settings = TrainSettings(
         steps=1, devices=devices, device="cpu", precision="32", optimizer="adamw", average_weights=False
     )
-    with Signals() as signals, ProcessGroup.assemble(settings) as group:
-        state = fit(task, share(group, feed), settings, group, signals, Checkpoints(tmp_path, 1))
+    with Signals() as signals, ProcessGroup.start(settings) as group:
+        state = fit(task, share(group, Samplers(feed)), settings, group, signals, Checkpoints(tmp_path, 1))
     gradient = state.optimizer["state"][0]["exp_avg"] / 0.1  # Adam's first moment after one step
     assert gradient.item() == pytest.approx((2 * X * (0.5 * X - Y)).nanmean().item(), rel=1e-5)
     assert state.history[0]["train/loss"] == pytest.approx((0.5 * X - Y).square().nanmean().item())
@@ -119,17 +123,17 @@ def test_more_processes_than_windows_in_a_batch_are_refused_before_any_starts(re
 def test_the_others_end_well_where_the_run_is_finished_whatever_lies_in_the_working_folder(tmp_path, monkeypatch):
     (tmp_path / "random.py").write_text("raise SystemExit('a script of the user')")
     monkeypatch.chdir(tmp_path)
-    with ProcessGroup.assemble(TrainSettings(devices=2, device="cpu")) as group:
+    with ProcessGroup.start(TrainSettings(devices=2, device="cpu")) as group:
         (other,) = psutil.Process().children()
         share(group, "a feed")
-        dismiss(group)
+        skip(group)
         assert other.wait(60) == 0
 
 
 def test_srun_gives_each_task_its_ranks(monkeypatch):
     job = {"STEP_NUM_TASKS": "8", "PROCID": "5", "LOCALID": "1", "NODEID": "2", "NODELIST": "gpu[03-06]"}
     monkeypatch.setattr(os, "environ", {f"SLURM_{name}": value for name, value in job.items()})
-    assert ProcessGroup.assemble(TrainSettings(device="cpu")).ranks == Ranks(rank=5, size=8, local_rank=1, machine=2)
+    assert ProcessGroup.start(TrainSettings(device="cpu")).ranks == Ranks(rank=5, size=8, local_rank=1, machine=2)
     assert os.environ["MASTER_ADDR"] == "gpu03"
 
 

@@ -13,7 +13,8 @@ from mlflow import MlflowClient
 import stforecast
 from stforecast.config.settings import Settings, TrainSettings
 from stforecast.training.distributed import slots
-from stforecast.workflows.worker_pool import Job, run_jobs
+from stforecast.workflows.job import Job
+from stforecast.workflows.worker_pool import run_jobs
 
 JOB = ["my data.csv", "--target", "temp", "--horizon", "3", *QUICK_FLAGS]
 
@@ -95,7 +96,7 @@ def test_a_rerun_trains_nothing_twice_and_prints_the_leaderboard(comparison, run
 
 def test_a_member_whose_input_is_at_fault_makes_the_command_exit_2(comparison, run, monkeypatch, tmp_path):
     failure = comparison.failures["conv-lstm-seed0"]
-    monkeypatch.setattr("stforecast.workflows.compare.run_jobs", lambda jobs, _: ((job, failure) for job in jobs))
+    monkeypatch.setattr("stforecast.workflows.compare.run_jobs", lambda jobs, *_: ((job, failure) for job in jobs))
     monkeypatch.setattr("stforecast.workflows.compare._record", lambda *_: None)
     out = shutil.copytree(comparison.folder, tmp_path / "copy")
     status, printed, err = run("compare", *JOB, "--models", "gcn,conv-lstm", "--seeds", 1, "--out", out)
@@ -130,8 +131,8 @@ class Fatal:
 
 
 def test_a_process_that_dies_costs_one_member_and_is_replaced(tmp_path):
-    jobs = [Job(Settings(), tmp_path / name, tmp_path / "log", {"data.files": Fatal()}) for name in "abc"]
-    causes = {job.folder.name: str(cause) for job, cause in run_jobs(jobs, [{}, {}])}
+    jobs = {name: Job(Settings(), tmp_path / name, {"data.files": Fatal()}) for name in "abc"}
+    causes = {name: str(cause) for name, cause in run_jobs(jobs, tmp_path, [{}, {}])}
     assert sorted(causes) == ["a", "b", "c"]
     assert all("was killed" in cause for cause in causes.values())
 

@@ -11,10 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from stforecast.data.cf.damage import check_netcdf, check_zarr
+from stforecast.data.panel import time_blocks
 from stforecast.data.sources import Item, reading
 from stforecast.errors import InputError, python_command
 
-_CELLS_AT_ONCE = 4_000_000
 # What netCDF leaves in a cell that was never written, for the types that may be packed.
 _UNWRITTEN = {"int16": -32767, "uint16": 65535, "int32": -2147483647, "float32": 9.96921e36, "float64": 9.96921e36}
 
@@ -57,17 +57,15 @@ def _with_times(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def load_masked(variable: xr.DataArray) -> np.ndarray:
-    """A float32 copy, made a slab at a time because decoding takes several times the memory."""
-    if variable.size <= _CELLS_AT_ONCE:
+    """A float32 copy, made a block at a time because decoding takes several times the memory."""
+    if not variable.ndim:
         return _masked(variable)
-    values = np.empty(variable.shape, np.float32)
-    axis = next(axis for axis, size in enumerate(variable.shape) if size > 1)
-    # A stored chunk is unpacked whole, so slabs end where chunks do.
+    values, axis = np.empty(variable.shape, np.float32), int(np.argmax(np.array(variable.shape) > 1))
+    # A stored chunk is unpacked whole, so blocks end where chunks do.
     chunk = variable.encoding.get("preferred_chunks", {}).get(variable.dims[axis], 1)
-    length = max(_CELLS_AT_ONCE * variable.shape[axis] // variable.size // chunk, 1) * chunk
-    for start in range(0, variable.shape[axis], length):
-        slab = (*[slice(None)] * axis, slice(start, start + length))
-        values[slab] = _masked(variable[slab])
+    for block in time_blocks(variable.shape[axis:], chunk):
+        index = (*[slice(None)] * axis, block)
+        values[index] = _masked(variable[index])
     return values
 
 

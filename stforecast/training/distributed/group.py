@@ -32,7 +32,7 @@ class ProcessGroup:
         self._cleanup = ExitStack()
 
     @classmethod
-    def assemble(cls, settings: TrainSettings) -> Self:
+    def start(cls, settings: TrainSettings) -> Self:
         """The group that torchrun or srun started, or else a new one with `train.devices` − 1 workers."""
         given, kind = launched_ranks(settings.devices), choose_device(settings)
         ranks, gpus = given or Ranks(size=settings.devices), torch.cuda.device_count()
@@ -54,7 +54,7 @@ class ProcessGroup:
     def __exit__(self, *raised: Any) -> None:
         self._cleanup.__exit__(*raised)
 
-    def dissolve(self) -> None:
+    def close(self) -> None:
         self._cleanup.close()
 
     @property

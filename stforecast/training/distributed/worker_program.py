@@ -21,14 +21,14 @@ def main(folder: Path, device_kind: str, size: int, rank: int) -> int:
 
             from stforecast.training.distributed.group import ProcessGroup
             from stforecast.training.distributed.launchers import Ranks
-            from stforecast.training.trainer import assist
+            from stforecast.training.trainer import follow
 
             gc.freeze()
             gc.enable()
             device = torch.device(f"cuda:{rank}" if device_kind == "cuda" else "cpu")
             ready_file(folder, rank).touch()
             with ProcessGroup(Ranks(rank, size, rank), device, rendezvous_address(folder)) as group:
-                assist(group, signals)
+                follow(group, signals)
     except Stopped as stop:
         return stop.status
     except Exception as error:  # rank 0 reports it, unless it has a cause of its own

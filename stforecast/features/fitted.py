@@ -1,0 +1,60 @@
+"""The Features: all that is fitted to the training period, but for the network's weights."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from stforecast.config.settings import DataSettings
+from stforecast.data.frozen import FrozenRule
+from stforecast.data.panel import Flag, Panel
+from stforecast.errors import InputError, listing
+from stforecast.features.calendar import Calendar
+from stforecast.features.node_state import NodeState
+from stforecast.features.scaling import Scaler
+from stforecast.features.statics import fit_encoders
+from stforecast.features.usual import choose_calendar
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Features:
+    """The scaler and the calendar, which all nodes share, and the nodes' own state."""
+
+    scaler: Scaler
+    calendar: Calendar
+    nodes: NodeState
+
+    @classmethod
+    def fit(
+        cls, training: Panel, targets: int, frozen: FrozenRule, angles: Sequence[str], settings: DataSettings
+    ) -> Self:
+        """`training` is the training period alone, flagged by the `frozen` rule. Its first variables are targets."""
+        scaler, calendar = fit_shared(training, targets, angles, settings)
+        encoders = fit_encoders(pd.DataFrame() if training.facts is None else training.facts, settings.static)
+        if encoders:
+            log.info("Static inputs: %s (data.static overrides this).", listing(own.column for own in encoders))
+        return cls(scaler, calendar, NodeState.fit(training, targets, frozen, scaler, calendar, encoders))
+
+    def with_nodes(self, **parts: Any) -> Self:
+        """These features, with parts of the nodes' state replaced."""
+        return replace(self, nodes=replace(self.nodes, **parts))
+
+
+def fit_shared(training: Panel, targets: int, angles: Sequence[str], settings: DataSettings) -> tuple[Scaler, Calendar]:
+    """The scaler and the calendar that suit a training period."""
+    moments = training.moments(Flag.FROZEN).pooled()
+    if len(empty := np.array(training.variables)[moments.counts == 0]):
+        raise InputError(
+            f"{training.source}: {listing(empty)} has no reading in the training period, which ends at "
+            f"{training.clock.label(len(training) - 1)}. Remove the column, or start the data later."
+        )
+    scaler = Scaler.fit(moments, training.variables, training.units, angles)
+    if not settings.dated:
+        return scaler, Calendar()
+    values = scaler.unfolded_targets(training, targets)
+    return scaler, choose_calendar(values, training.local_times(), training.clock.step, settings.holidays)

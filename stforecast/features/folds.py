@@ -1,0 +1,78 @@
+"""Training windows whose usual values have not seen the window that they are for."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from stforecast.features.dataset import WindowDataset
+from stforecast.features.usual import SlotStatistics
+from stforecast.features.windows import Series
+from stforecast.models.batch import Batch
+
+_FOLDS, _FEWEST_FOLDS = 8, 3
+_FOLD_BYTES = 256 << 20
+_MOST_CPU_BYTES = 128 << 20
+_SHARE_OF_FREE_GPU_MEMORY = 0.2
+_ORIGINS_AT_ONCE = 256
+
+
+class OutOfFoldWindows:
+    """The windows up to a step, cut into folds. Each fold has usual values that are fitted without any of its steps.
+
+    Leaving out only a step's own reading is not enough: a window that spans a day would still give its targets away.
+    """
+
+    def __init__(self, dataset: WindowDataset, stop: int) -> None:
+        self._windows = windows = dataset.windows
+        self.origins, features = dataset.origins(range(stop)), windows.features
+        self.usual = usual = features.nodes.usual  # of all steps up to `stop`
+        scaled = features.scaler.unfolded_targets(windows.panel.period(range(stop)), len(windows.schema.targets))
+        if features.calendar.seasons:
+            scaled -= np.tensordot(windows.season_terms[:stop], usual.seasons, 1)
+        by_slot = SlotStatistics(scaled, windows.slots[:stop], features.calendar)
+        if stop > dataset.splits.train.stop:
+            self.usual = replace(usual, table=by_slot.table(np.arange(len(usual.table))), counts=by_slot.counts)
+
+        count = np.clip(_FOLD_BYTES // (2 * usual.table.size), _FEWEST_FOLDS, _FOLDS)
+        folds = np.array_split(self.origins, min(count, len(self.origins)))
+        history, horizon = windows.schema.history, windows.schema.horizon
+        spans = [range(fold[0] + 1 - history, fold[-1] + 1 + horizon) for fold in folds]
+        # The folds' steps lie end to end, each as a row. A step near a border has a row in both folds.
+        tables: list[np.ndarray] = []
+        table_rows: list[np.ndarray] = []
+        origin_rows = []
+        for fold, span in zip(folds, spans, strict=True):
+            slots, positions = np.unique(windows.slots[span.start : span.stop], return_inverse=True)
+            origin_rows.append(sum(map(len, table_rows)) + fold - span.start)
+            table_rows.append(sum(map(len, tables)) + positions)
+            tables.append(by_slot.table(slots, span).astype(np.float32 if count == _FOLDS else np.float16))
+        self._steps, self._origin_rows = np.concatenate(spans), np.concatenate(origin_rows)
+        self._table, self._table_rows = np.concatenate(tables), np.concatenate(table_rows)
+        self._on_device: tuple[Series, torch.Tensor] | None = None  # all rows, and each origin's last readings
+
+    def to(self, device: torch.device) -> None:
+        """Lay all rows out on the device if they fit, so that a batch is a few gathers there."""
+        schema, is_gpu = self._windows.schema, device.type == "cuda"
+        needed = 4 * len(self._steps) * len(schema.nodes) * (2 * len(schema.variables) + 6 * len(schema.targets))
+        if needed <= (_SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0] if is_gpu else _MOST_CPU_BYTES):
+            chunks = np.array_split(self.origins, len(self.origins) // _ORIGINS_AT_ONCE + 1)
+            last = torch.cat([self._windows.last(chunk) for chunk in chunks])
+            self._on_device = Series(*(part.to(device) for part in self._series(slice(None)))), last.to(device)
+
+    def batch(self, origins: np.ndarray) -> Batch:
+        numbers = np.searchsorted(self.origins, origins)
+        rows = self._windows.steps(self._origin_rows[numbers])
+        if self._on_device:
+            series, last = self._on_device
+            last = last[torch.from_numpy(numbers).to(last.device, non_blocking=True)]
+        else:
+            needed, rows = np.unique(rows, return_inverse=True)
+            series, last = self._series(needed), self._windows.last(origins)
+        return series.batch(
+            torch.from_numpy(rows).to(last.device, non_blocking=True), self._windows.schema.history, last
+        )
+
+    def _series(self, rows: np.ndarray | slice) -> Series:
+        table_rows = self._table[self._table_rows[rows]].astype(np.float32, copy=False)
+        return self._windows.series(self._steps[rows], table_rows)

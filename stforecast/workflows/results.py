@@ -1,0 +1,110 @@
+"""A run's results: from the trainer's last state to a calibrated, saved and scored Forecaster."""
+
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from stforecast.atomic import is_taken
+from stforecast.errors import InputError, WriteError
+from stforecast.inference import storage
+from stforecast.inference.calibration import Calibration, Calibrator
+from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.scoreboard import Scoreboard
+from stforecast.models.baselines import BASELINES
+from stforecast.reports.evidence import Diagnostics
+from stforecast.training.checkpoints import State
+from stforecast.workflows.run_folder import MODEL
+from stforecast.workflows.training_run import TrainingRun
+
+
+def finish(run: TrainingRun, state: State, test: range, diagnostics: Diagnostics | None) -> Forecaster:
+    """The run's model, with its scores on the validation period and on the `test` period, unless that is empty.
+
+    The bands are calibrated with the chosen weights, which have not learnt the validation period. The final model is
+    on disk before the test period is looked at.
+    """
+    dataset, schema, splits = run.dataset, run.dataset.windows.schema, run.dataset.splits
+
+    def score(model: storage.SavedModel, period: range, calibrator: Calibrator | None = None) -> dict[str, Any]:
+        forecaster, board = Forecaster.of(model, run.job.backbone), Scoreboard(dataset.windows)
+        forecaster.network.to(run.group.device)
+        with run.signals.at_once():
+            for forecast in forecaster.forecast(dataset.windows, dataset.origins(period)):
+                terms = board.add(forecast, dataset.windows.truth(forecast.steps))
+                if diagnostics and period == diagnostics.period:
+                    diagnostics.add(forecast, terms)
+                if calibrator:
+                    calibrator.add(forecast)
+        return board.summary()
+
+    chosen = {name.removeprefix("network."): weight for name, weight in state.best_weights.items()}
+    uncalibrated, calibrator = Calibration.neutral(schema, splits.train.stop), Calibrator(dataset.windows)
+    model = storage.SavedModel(schema, dataset.windows.features, uncalibrated, chosen)
+    by_split = {"validation": score(model, splits.validation, calibrator)}
+
+    if run.samplers.closing:  # the usual values that the closing steps went with
+        dataset = dataset.with_nodes(usual=run.samplers.closing.folds.usual)
+    calibration = Calibration(calibrator.factors(), splits.validation.stop)
+    model = storage.SavedModel(schema, dataset.windows.features, calibration, run.network.state_dict())
+    _save(model, run.folder.path / MODEL)
+    if test:
+        by_split["test"] = score(model, test)
+    run.tracked.retry()  # which gives the run its id, if the store was away
+    metrics = _metrics(run, state, by_split)
+    return replace(Forecaster.of(model, run.job.backbone), run_folder=run.folder.path, metrics=metrics)
+
+
+def _metrics(run: TrainingRun, state: State, by_split: dict[str, Any]) -> dict[str, Any]:
+    target = run.dataset.windows.schema.targets[0]
+    headline = by_split.get("test", by_split["validation"])[target]
+    return {
+        "target": target,
+        "validation": by_split["validation"][target]["model"],
+        "test": headline["model"] if "test" in by_split else None,
+        "baselines": {name: headline[name] for name in BASELINES},
+        "splits": by_split,
+        "steps": state.step,
+        "best_step": state.best_step,
+        "parameters": sum(weight.numel() for weight in run.network.parameters()),
+        "seconds": state.seconds,
+        "fingerprint": run.dataset.fingerprint,
+        "history": state.history,
+        "mlflow_run_id": run.tracked.id,
+    }
+
+
+def _save(model: storage.SavedModel, folder: Path) -> None:
+    """Write the model. If the run's disk is full, any other that has room will do."""
+    if is_taken(folder):  # as by an earlier try at this run, from the same last checkpoint
+        if not _is_saved(model, folder):
+            raise InputError(
+                f"{folder} is damaged, or is another run's model. Move it away, and resume to have it written again."
+            )
+        return
+    try:
+        storage.write(folder, model)
+    except (InputError, WriteError) as error:
+        for place in (None, "/var/tmp", Path.home(), "/dev/shm"):
+            with suppress(OSError, InputError, WriteError):
+                refuge = Path(tempfile.mkdtemp(prefix="stforecast-model-", dir=place))
+                storage.write(refuge, model)
+                break
+        else:
+            raise WriteError(f"{error} Free some space, and add --resume to carry on from the checkpoint.") from None
+        raise WriteError(f"{error} The trained model is saved in {refuge} instead: move it to a safe place.") from None
+
+
+def _is_saved(model: storage.SavedModel, folder: Path) -> bool:
+    """Whether the folder holds this model, by its weights: another processor may give the bands other last digits."""
+    try:
+        saved = storage.read(folder)
+    except InputError:
+        return False
+    is_alike = saved.schema.model_dump_json() == model.schema.model_dump_json()  # a grid's attributes may be NaN
+    return is_alike and all(
+        name in saved.weights and torch.equal(saved.weights[name].to(own), own) for name, own in model.weights.items()
+    )

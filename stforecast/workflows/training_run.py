@@ -1,0 +1,126 @@
+"""The frame round any training: its processes, its data, its folder and its MLflow run."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import nn
+
+from stforecast.data.sensor_data import read_sources
+from stforecast.errors import Stopped
+from stforecast.features.dataset import WindowDataset
+from stforecast.features.leaders import choose_leaders
+from stforecast.features.preparation import prepare
+from stforecast.inference.assembly import laplacian_of, new_network, sizes_of
+from stforecast.inference.forecaster import Forecaster
+from stforecast.models.backbones import BackboneFactory
+from stforecast.training.checkpoints import Checkpoints, State
+from stforecast.training.distributed.group import ProcessGroup
+from stforecast.training.distributed.shared_memory import share
+from stforecast.training.plan import with_choices
+from stforecast.training.sampler import Samplers, WindowSampler
+from stforecast.training.signals import Signals
+from stforecast.training.task import ForecastTask
+from stforecast.workflows import run_folder
+from stforecast.workflows.identity import digests_of
+from stforecast.workflows.job import Job
+from stforecast.workflows.run_record import read_metrics, record_terms, run_name
+
+if TYPE_CHECKING:
+    from stforecast.tracking.runs import Run
+
+log = logging.getLogger(__name__)
+
+
+class TrainingRun(NamedTuple):
+    """A job that is ready to be fitted, with its settings filled in from the data."""
+
+    job: Job
+    dataset: WindowDataset
+    samplers: Samplers[WindowSampler]
+    network: nn.Module
+    folder: run_folder.RunFolder
+    tracked: "Run"
+    group: ProcessGroup
+    signals: Signals
+
+    def fit(self, on_validation: Callable[[dict[str, float]], None] = lambda scores: None) -> State:
+        """Train the network, which then has the final weights, and let the other processes go."""
+        from stforecast.training.trainer import fit
+
+        def report(history: list[dict[str, float]]) -> None:
+            self.tracked.log_curves(history)
+            on_validation(history[-1])
+
+        settings, schema, features = self.job.settings.train, self.dataset.windows.schema, self.dataset.windows.features
+        sizes, spread = sizes_of(schema, features), float(features.scaler.spread[0])
+        task = ForecastTask(self.network, sizes, schema.quantiles, spread, settings.median_weight)
+        checkpoints = Checkpoints(
+            self.folder.path / run_folder.CHECKPOINTS, settings.checkpoint_minutes, self.folder.key
+        )
+        state = fit(task, self.samplers, settings, self.group, self.signals, checkpoints, report)
+        self.group.close()
+        return state
+
+
+def conduct(job: Job, work: Callable[[TrainingRun], Forecaster], closing: bool) -> Forecaster:
+    """What `work` makes of the job's run, or the saved model if that run is finished already.
+
+    `closing` asks for closing steps. Under torchrun or srun only rank 0 returns: the others exit after the training.
+    """
+    with Signals() as signals, ProcessGroup.start(job.settings.train) as group:
+        if not group.is_rank_zero:
+            from stforecast.training.trainer import follow
+
+            follow(group, signals)
+            raise SystemExit(0)
+        run_folder.refuse_if_taken(job.out, job.resume)
+        with signals.at_once():
+            samplers, network = _prepare(job, closing)
+        group.ranks.require_rows(samplers.validated.batch_size)
+        # These take seconds to load, which a fault in the data should not have to wait for.
+        from stforecast.tracking.runs import tracked_run
+        from stforecast.training.trainer import skip
+
+        samplers = share(group, samplers)
+        dataset = samplers.validated.dataset
+        job = job._replace(settings=with_choices(job.settings, dataset))
+        with (
+            torch.random.fork_rng(devices=[group.device] if group.device.type == "cuda" else []),
+            run_folder.claim(job.out, job.settings, digests_of(dataset), job.resume) as folder,
+        ):
+            if run_folder.is_done(folder.path):
+                skip(group)
+                return _finished(folder.path, job.backbone)
+            name, tags = job.prefix + run_name(job.settings, dataset.windows.schema), {"run_folder": str(folder.path)}
+            try:
+                with tracked_run(folder.key, folder.is_new, name, tags, job.parent) as tracked:
+                    record_terms(tracked, job.settings.flat(), job.settings, dataset)
+                    forecaster = work(TrainingRun(job, dataset, samplers, network, folder, tracked, group, signals))
+            except Stopped as stop:
+                stop.folder = folder.path
+                raise
+            if tracked.is_complete:
+                run_folder.mark_done(folder.path)
+            return forecaster
+
+
+def _prepare(job: Job, closing: bool) -> tuple[Samplers[WindowSampler], nn.Module]:
+    """The samplers and the untrained network."""
+    dataset = prepare(read_sources(job.settings, job.tables), job.settings)
+    graph = dataset.windows.features.nodes.graph
+    graph = replace(graph, lambda_max=laplacian_of(graph).lambda_max)
+    dataset = dataset.with_nodes(graph=graph, leaders=choose_leaders(dataset))
+    network = new_network(dataset.windows.schema, dataset.windows.features, job.backbone)
+    closer = WindowSampler(dataset, job.settings, closing=True) if closing else None
+    return Samplers(WindowSampler(dataset, job.settings), closer), network
+
+
+def _finished(folder: Path, backbone: BackboneFactory | None) -> Forecaster:
+    forecaster = Forecaster.load(folder / run_folder.MODEL, backbone)
+    metrics = read_metrics(folder)
+    log.info("The run has resumed at step %d, which was its last.", metrics["steps"])
+    return replace(forecaster, run_folder=folder, metrics=metrics)
