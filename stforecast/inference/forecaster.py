@@ -19,6 +19,7 @@ from stforecast.errors import ForecastError, InputError, log_notices
 from stforecast.features.fitted import Features
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
+from stforecast.graphs.graph import Graph
 from stforecast.inference import storage
 from stforecast.inference.assembly import new_network, sizes_of
 from stforecast.inference.bands import widened_to_usual
@@ -65,6 +66,10 @@ class Forecaster:
     def load(cls, folder: Path, backbone: BackboneFactory | None = None) -> Self:
         return cls.of(storage.read(folder), backbone)
 
+    @property
+    def graph(self) -> Graph:
+        return self.features.nodes.graph
+
     def forecast(self, windows: Windows, origins: np.ndarray) -> Iterator[Forecast]:
         """Forecast in float32, a few origins at a time, each from nothing later than itself."""
 
@@ -72,7 +77,7 @@ class Forecaster:
             return ((some, scaled) for some, _, scaled in self._run(windows, earlier))
 
         # Without a graph nothing passes between nodes, not even their errors.
-        is_apart = len(self.schema.nodes) > 1 and not len(self.features.nodes.graph.weights)
+        is_apart = len(self.schema.nodes) > 1 and not len(self.graph.weights)
         bands = RollingBands(windows, self.calibration, run, is_apart, self._cache)
         scaler, median = self.features.scaler, self.schema.quantiles.index(0.5)
         for some, inputs, scaled in self._run(windows, origins):

@@ -12,7 +12,6 @@ from stforecast.nn.sparse import SparseMatrix
 _EXACT_EIGENVALUE_NODES = 1000
 _LANCZOS_STEPS = 200
 _MOST_NODES_FOR_EIGENVECTORS = 5000
-_MOST_NODES_FOR_POLYNOMIALS = 1024
 # Beyond both of these, dense products win back all that the fused path saves.
 _MOST_NEIGHBOURS_TO_HOP, _MOST_DENSITY_TO_HOP = 100, 0.2
 
@@ -47,10 +46,11 @@ class ChebGraph(SparseMatrix):
         _place_like(self, edge_index, edge_weight)
 
     def chebyshev(self, x: Tensor, terms: int) -> list[Tensor]:
-        """T_k(L̃) x for k < `terms`."""
-        if terms < 3 or not self._has_polynomials(x):
-            return self._recursion(x, terms)
-        return [x, *torch.mm(self._polynomials(terms, x)[len(x) :], x.flatten(1)).view(terms - 1, *x.shape).unbind()]
+        """T_k(L̃) x for k < `terms`, by T_0 = I, T_1 = L̃ and T_k = 2 L̃ T_{k−1} − T_{k−2}."""
+        basis = [x] if terms == 1 else [x, self.times(x)]
+        while len(basis) < terms:
+            basis.append(self.times(basis[-1], 2).sub_(basis[-2]))
+        return basis
 
     def basis(self, terms: int) -> Basis:
         """The Chebyshev basis, as a recurrent cell takes it."""
@@ -67,36 +67,12 @@ class ChebGraph(SparseMatrix):
     def chebyshev_sum(self, signals: Tensor) -> Tensor:
         """Σ_k T_k(L̃) x_k for [node, ..., k, channel]. L̃ is symmetric, so this is the gradient of `chebyshev`."""
         terms, by_term = signals.shape[-2], signals.movedim(-2, 0)
-        if terms > 2 and self._has_polynomials(signals):
-            return torch.mm(self._polynomials(terms, signals).T, by_term.flatten(2).flatten(0, 1)).view(
-                by_term.shape[1:]
-            )
         # Sums over short slices are not vectorised, and copying them is.
         (*others, total), earlier = by_term.contiguous().unbind(), None
         for k in reversed(range(terms - 1)):  # Clenshaw's recursion
             following = self.times(total, 2 if k else 1).add_(others[k])
             total, earlier = following if earlier is None else following.sub_(earlier), total
         return total
-
-    def _recursion(self, x: Tensor, terms: int) -> list[Tensor]:
-        """T_0 = I, T_1 = L̃ and T_k = 2 L̃ T_{k−1} − T_{k−2}."""
-        basis = [x] if terms == 1 else [x, self.times(x)]
-        while len(basis) < terms:
-            basis.append(self.times(basis[-1], 2).sub_(basis[-2]))
-        return basis
-
-    def _has_polynomials(self, x: Tensor) -> bool:
-        """Whether to keep each T_k dense. That costs no more than a dense L̃, and one product gives all terms."""
-        return self.is_dense_for(x) and self.num_nodes <= _MOST_NODES_FOR_POLYNOMIALS
-
-    def _polynomials(self, terms: int, like: Tensor) -> Tensor:
-        """The dense T_k(L̃), stacked as [terms × node, node]."""
-
-        def stacked() -> Tensor:
-            identity = torch.eye(self.num_nodes, dtype=torch.float64, device=like.device)
-            return torch.cat(self._recursion(identity, terms)).to(like.dtype)
-
-        return self.derived(("polynomials", terms, like.dtype), stacked)
 
     def laplacian(self, x: Tensor) -> Tensor:
         """L x."""

@@ -43,6 +43,8 @@ def identify(path: Path, terms: Mapping[str, Any], digests: Mapping[str, str]) -
     try:
         identity = json.loads(path.read_bytes())
         key, before = identity["key"], dict(identity["terms"])
+        # A setting that came with a later version was at its default.
+        before = {term: default for term, default in Settings().flat().items() if term in now} | before
         changes = [
             f"{term} was {json.dumps(before.get(term))} and is now {json.dumps(now.get(term))}"
             for term in before | now

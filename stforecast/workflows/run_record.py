@@ -87,7 +87,7 @@ def record_report(run: "Run", forecaster: Forecaster, folder: Path, diagnostics:
 
     from stforecast.reports.run import run_page  # Matplotlib is slow to load
 
-    record = RunRecord(resolve(folder / CONFIG), schema, forecaster.features.nodes.graph, forecaster.metrics, evidence)
+    record = RunRecord(resolve(folder / CONFIG), schema, forecaster.graph, forecaster.metrics, evidence)
     page = run_page(record, schema.targets[0])
     record_page(run, page, folder)
     run.describe(f"{page.verdict} The artifact `{REPORT}` has the rest.")

@@ -65,7 +65,9 @@ def test_a_freeze_is_judged_from_within_its_split_and_reported(caplog):
     dataset = dataset_of(long_table("ABC", x=values))
     assert np.flatnonzero(np.isnan(dataset.windows.truth(slice(None)))[:, 0]).tolist() == list(range(1600, 1700))
     assert "masked 100 frozen readings (1.7%) at 1 of 3 nodes, most at 'A'" in caplog.text
-    assert not np.isnan(dataset_of(long_table("ABC", x=values), {"data.mask_frozen": False}).truth(slice(None))).any()
+    assert not np.isnan(
+        dataset_of(long_table("ABC", x=values), {"data.mask_frozen": False}).windows.truth(slice(None))
+    ).any()
 
 
 def test_long_runs_of_zeros_get_a_notice_in_speeds_but_not_in_rain(caplog):

@@ -98,8 +98,8 @@ def test_values_outside_the_valid_range_and_unwritten_cells_are_gaps(tmp_path):
 def test_land_cells_are_left_out_of_the_graph_and_empty_in_the_forecast():
     sea = field().where(lambda data: (data.lat != 51) | (data.lon != 1))
     model = quick_train(sea, {"train.steps": 2}, model="conv-lstm", horizon=2, history=4)
-    assert len(model.features.nodes.graph.nodes) == 11
-    assert len(model.features.nodes.graph.weights) == 2 * (9 + 8 + 12 - 8)
+    assert len(model.graph.nodes) == 11
+    assert len(model.graph.weights) == 2 * (9 + 8 + 12 - 8)
     np.testing.assert_array_equal(model.predict(sea).t[0].isnull(), sea.t[0].isnull())
 
 
