@@ -9,6 +9,7 @@ model:
   members: 1
 forecast:
   quantiles: [0.5]
+  blend: false
 train:
   optimizer: rmsprop
   learning_rate: 1e-3

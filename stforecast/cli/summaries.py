@@ -9,10 +9,10 @@ import numpy as np
 
 from stforecast.cli.hints import command_line
 from stforecast.config.settings import SAMPLE_PREFIX, DataSettings
+from stforecast.evaluation.scores import best_baseline, skill_vs_best
 from stforecast.features.schema import Schema
 from stforecast.inference.forecaster import Forecaster
-from stforecast.models.baselines import BASELINES
-from stforecast.reports.wording import ahead, beside_persistence, number, skill, unit_of
+from stforecast.reports.wording import ahead, beside_baseline, number, unit_of
 from stforecast.workflows.run_record import REPORT
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def print_run(forecaster: Forecaster, data: DataSettings, backbone: str | None) 
     split = "test" if "test" in splits else "validation"
     print_scores(split.capitalize(), splits[split], forecaster.schema, files, sys.stdout)
     for target, scores in splits["validation"].items():
-        baselines = [name for name in BASELINES if name != forecaster.schema.model.name]
+        baselines = [name for name in scores if name not in ("model", forecaster.schema.model.name)]
         if better := [name for name in baselines if scores[name]["mae"] <= scores["model"]["mae"]]:
             print(f"On validation, the model does not beat {' or '.join(better)} for {target!r}.")
     folder, *shown = map(short_path, [str(forecaster.run_folder), *files])
@@ -73,7 +73,7 @@ def print_scores(title: str, summary: dict[str, Any], schema: Schema, files: Seq
             continue
         errors = {ahead(schema, lead): [own["mae_by_lead"][lead - 1] for own in by_model.values()] for lead in leads}
         errors["all"] = [own["mae"] for own in by_model.values()]
-        rows = [["lead", schema.model.name, *BASELINES]]
+        rows = [["lead", schema.model.name, *list(by_model)[1:]]]
         rows += [[lead, *(number(error, model["mae"], digits=4) for error in row)] for lead, row in errors.items()]
         print(f"\n{title} MAE for {target!r}{sample}{in_unit(schema, target)}", file=stream)
         print_table(rows, stream)
@@ -81,10 +81,8 @@ def print_scores(title: str, summary: dict[str, Any], schema: Schema, files: Seq
 
 
 def _verdict(by_model: dict[str, Any], quantiles: Sequence[float]) -> str:
-    model, persistence = by_model["model"], by_model["persistence"]["mae"]
-    sentences = []
-    if persistence:
-        sentences.append(f"The error is {beside_persistence(skill(model['mae'], persistence))}.")
+    model, best = by_model["model"], best_baseline(by_model)
+    sentences = [f"The error is {beside_baseline(skill_vs_best(by_model), best)}."]
     if len(quantiles) > 1:
         sentences.append(f"The {quantiles[-1] - quantiles[0]:.0%} band held {model['coverage']:.1%} of the readings.")
     return " ".join(sentences)

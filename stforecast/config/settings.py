@@ -108,6 +108,7 @@ class ForecastSettings(Section):
     horizon: Duration = "12"
     history: Duration | None = None
     quantiles: Annotated[tuple[float, ...], BeforeValidator(_as_list)] = Field(default=(0.05, 0.5, 0.95), max_length=99)
+    blend: bool = True
 
     @field_validator("quantiles")
     @classmethod

@@ -33,6 +33,7 @@ class Flag(IntFlag):
     NONE = 0
     FROZEN = 1  # in a frozen run. No target is, since that takes hindsight
     KNOWN_FROZEN = 2  # so far into such a run that it was known at the time. No input is
+    DOUBTFUL = 4  # kept, though it may be a gap mark
 
 
 @dataclass(frozen=True)

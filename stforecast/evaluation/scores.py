@@ -1,7 +1,8 @@
 """Scores kept as sums and counts, so that a mean depends on neither the batch size nor the gaps."""
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,3 +80,17 @@ class Scores:
             *by_lead, overall = (np.sqrt(means) if name == "rmse" else means).tolist()
             summary |= {name: overall, f"{name}_by_lead": by_lead}
         return summary
+
+
+def skill(error: float, reference: float) -> float:
+    """The skill score: the share of the reference's error that is removed."""
+    return 1 - error / reference if reference else math.nan
+
+
+def best_baseline(by_model: Mapping[str, Any]) -> str:
+    """The baseline with the lowest MAE, among the scores of the "model" and of each baseline."""
+    return min((name for name in by_model if name != "model"), key=lambda name: by_model[name]["mae"])
+
+
+def skill_vs_best(by_model: Mapping[str, Any]) -> float:
+    return skill(by_model["model"]["mae"], by_model[best_baseline(by_model)]["mae"])

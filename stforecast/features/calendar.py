@@ -31,6 +31,7 @@ class Calendar(BaseModel):
     seasons: bool = False  # in the usual values
     yearly: bool = False  # as an input
     holidays: str | None = None  # a country, perhaps with a region. Its holidays count as Sundays
+    idle_weekdays: tuple[int, ...] = ()  # which the training period has, but never with a reading
 
     @classmethod
     def candidates(cls, step: pd.Timedelta, steps: int, holidays: str | None = None) -> list["Calendar"]:

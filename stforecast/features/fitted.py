@@ -57,4 +57,6 @@ def fit_shared(training: Panel, targets: int, angles: Sequence[str], settings: D
     if not settings.dated:
         return scaler, Calendar()
     values = scaler.unfolded_targets(training, targets)
-    return scaler, choose_calendar(values, training.local_times(), training.clock.step, settings.holidays)
+    calendar = choose_calendar(values, times := training.local_times(), training.clock.step, settings.holidays)
+    idle = np.setdiff1d(times.day_of_week, times.day_of_week[training.has_readings()])
+    return scaler, calendar.model_copy(update={"idle_weekdays": tuple(idle.tolist())})

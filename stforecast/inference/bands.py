@@ -5,16 +5,14 @@ add up over origins whatever the number of nodes.
 """
 
 from collections.abc import Sequence
-from statistics import NormalDist
 
 import numpy as np
-
-from stforecast.features.usual import LEVELS
 
 _NARROWEST, _WIDEST, _BINS = 1 / 16, 64, 64
 _BIN_WIDTH = np.log(_WIDEST / _NARROWEST) / (_BINS - 1)  # of the logarithm. The first bin is all below the narrowest
 _LEAST_DISTANCE = 1e-4  # in scaled units, like the next
 _AT_THE_FLOOR = 0.01
+_LARGEST_SQUARED = 2.5  # or one incident would set a node's band
 
 
 class Bands:
@@ -46,6 +44,18 @@ class Bands:
             )
         return counts
 
+    def squares(self, quantiles: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """The squared scores against the band's outer edges, and which were scored: [origin, 2, lead, node, target]."""
+        is_above = errors > 0
+        edge, side = (
+            np.where(is_above, quantiles[..., -1], quantiles[..., 0]),
+            np.where(is_above, *self._sides[[-1, 0]]),
+        )
+        is_scored = ~np.isnan(errors) & (side != 0) & (edge > self._floors + _AT_THE_FLOOR)
+        distances = self._distance(edge, quantiles[..., self._median], side)
+        scores = np.divide(errors, distances, np.zeros_like(errors), where=is_scored)
+        return np.stack([np.square(scores.clip(max=_LARGEST_SQUARED)), is_scored], axis=1)
+
     def factors_for(self, counts: np.ndarray) -> np.ndarray:
         """The factors [lead, target, quantile] that leave each level its due share of the scores, or else NaN."""
         counts = self._pooled @ counts
@@ -67,20 +77,5 @@ class Bands:
         return result
 
     @staticmethod
-    def _distance(edge: np.ndarray, median: np.ndarray, side: np.float32) -> np.ndarray:
+    def _distance(edge: np.ndarray, median: np.ndarray, side: np.ndarray) -> np.ndarray:
         return edge - median + side * np.float32(_LEAST_DISTANCE)
-
-
-def widened_to_usual(
-    quantiles: np.ndarray, levels: Sequence[float], usual: np.ndarray, is_angle: np.ndarray
-) -> np.ndarray:
-    """Quantiles that take in the `usual` range [origin, lead, LEVELS, node, target], extended by a normal law.
-
-    An angle's band takes its share of the compass.
-    """
-    middle, low, high = np.moveaxis(usual, 2, 0)[..., None]
-    deviations = np.array([NormalDist().inv_cdf(level) for level in levels]) / NormalDist().inv_cdf(LEVELS[-1])
-    edges = middle + deviations * np.where(deviations > 0, high - middle, middle - low)
-    round_the_compass = quantiles[..., [levels.index(0.5)]] + 4 * (np.array(levels) - 0.5)
-    edges = np.where(is_angle[:, None], round_the_compass, edges).astype(np.float32)
-    return np.where((edges - quantiles) * deviations > 0, edges, quantiles)

@@ -1,162 +1,125 @@
-"""Calibration: the bands' conformal factors, from the errors of earlier forecasts whose truth is known."""
+"""Calibration: the factors that make a model's bands hold at each lead, node and time of day."""
 
-import hashlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from stforecast.data.clock import DAY
-from stforecast.data.splits import any_between, origins_within
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.inference.bands import Bands
+from stforecast.inference.baselines import NAMES
 from stforecast.inference.forecast import Forecast
 
-_ORIGINS = 64  # earlier forecasts that a band rests on
-_STORED_WEIGHT = 8  # in origins: the stored factors steady a full set, and stand in for all that are lacking
-_ERRORS_TO_HALF_TRUST = 10
-_LEAST_SPACING = 5  # steps between calibration origins
+DAY_PARTS = 8
 
-Forecasts = Iterable[tuple[np.ndarray, np.ndarray]]  # origins, and their scaled and sorted quantiles
-CountsCache = dict[bytes, np.ndarray]  # the last call's counts, by a digest of the readings behind them
+_LEAST_SPACING = 5  # steps between calibration origins
+# The evidence at which a factor moves half of the way to what it shows.
+_HALF_TRUST_ERRORS, _HALF_TRUST_ORIGINS, _HALF_TRUST_DAYS = 10, 24, 6
+_LEANING, _MOST_LEANING = 4, 0.25  # a record of n horizons has bands that are wider by 4 / n
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The factors that a model stores for its bands. New weights need new ones."""
+    """What the validation period showed of a model's errors. New weights need a new one."""
 
-    factors: np.ndarray  # [lead, target, quantile]
+    by_lead: np.ndarray  # [lead, target, quantile]: conformal factors for the quantiles' distances from the median
+    by_node: np.ndarray  # [node, target]: further factors, which are 1 in the mean square
+    by_time: np.ndarray  # [part of the day, target]: the same
+    blend: np.ndarray  # [baseline, node, target]
     fitted_steps: int  # errors on the steps that the weights were fitted to say nothing
 
     @classmethod
-    def neutral(cls, schema: Schema, fitted_steps: int) -> "Calibration":
-        return cls(np.ones((schema.horizon, len(schema.targets), len(schema.quantiles)), np.float32), fitted_steps)
+    def neutral(cls, schema: Schema, fitted_steps: int) -> Self:
+        nodes, targets = len(schema.nodes), len(schema.targets)
+        shapes = [(schema.horizon, targets, len(schema.quantiles)), (nodes, targets), (DAY_PARTS, targets)]
+        by_lead, by_node, by_time = (np.ones(shape, np.float32) for shape in shapes)
+        return cls(by_lead, by_node, by_time, np.zeros((len(NAMES), nodes, targets), np.float32), fitted_steps)
+
+
+class ErrorSums(NamedTuple):
+    """The conformal scores of one origin's forecast, or their sum over many."""
+
+    counts: np.ndarray  # [lead or node, target, quantile, bin]
+    origins: np.ndarray  # [lead or node, target]: how many had a score to count
+    by_node: np.ndarray  # [squared scores or their number, node, target]. A fully observed origin counts 1
+    by_time: np.ndarray  # [the same, part of the day, target]
+
+    def plus(self, other: "ErrorSums", sign: int = 1) -> "ErrorSums":
+        return ErrorSums(*(own + np.int64(sign) * part for own, part in zip(self, other, strict=True)))
+
+
+NO_ERRORS = ErrorSums(*[np.zeros(1, np.int64)] * 4)
 
 
 class Calibrator:
-    """Finds the factors to store: those that the forecasts of a period call for together."""
+    """Turns forecasts into ErrorSums, and those into factors."""
 
     def __init__(self, windows: Windows) -> None:
-        self._windows, self._bands = windows, _bands_for(windows)
-        self._counts = np.zeros(1)
+        self._windows, schema, scaler = windows, windows.schema, windows.features.scaler
+        self.bands = Bands(schema.quantiles, scaler.scale(scaler.floor[: len(schema.targets)]))
+        # Calibration origins span several horizons but no season, and fall at every time of day.
+        step = schema.clock.step
+        least = max(_LEAST_SPACING if step < DAY / 2 else 1, schema.horizon // 5)
+        self.spacing = next(steps for steps in itertools.count(least) if math.gcd(steps, DAY // step or 1) == 1)
+        # Without a graph nothing passes between nodes, not even their errors.
+        self.is_apart = len(schema.nodes) > 1 and not len(windows.features.nodes.graph.weights)
+        self.leaning = np.float32(1 + min(_LEANING * schema.horizon / schema.seen_steps, _MOST_LEANING))
+        self._total = NO_ERRORS
+
+    def day_parts(self, origins: np.ndarray) -> np.ndarray:
+        """The part of the day that each lead falls in, [origin, lead]."""
+        slots, ahead = self._windows.features.calendar.slots, np.arange(1, self._windows.schema.horizon + 1)
+        return self._windows.slots[origins[:, None] + ahead] % slots * DAY_PARTS // slots
+
+    def sums(self, origins: np.ndarray, quantiles: np.ndarray, by_node: bool = False) -> list[ErrorSums]:
+        """The sums of each origin's scaled `quantiles`. Scores are counted for each lead, or else `by_node`."""
+        windows, schema, scaler = self._windows, self._windows.schema, self._windows.features.scaler
+        truth = windows.readings(origins[:, None] + np.arange(1, schema.horizon + 1))[..., : len(schema.targets)]
+        errors = scaler.shorter_way(scaler.scale(truth) - quantiles[..., schema.quantiles.index(0.5)])
+        counts = self.bands.count(*(part.swapaxes(1, 2) if by_node else part for part in (quantiles, errors)))
+        squares = self.bands.squares(quantiles, errors)  # [origin, 2, lead, node, target]
+        parts = self.day_parts(origins)[:, None, None] == np.arange(DAY_PARTS)[:, None]
+        by_time = parts @ squares.mean(axis=3) / schema.horizon
+        was_scored = np.asarray(counts.any(axis=(-2, -1)))
+        return list(map(ErrorSums, counts, was_scored, squares.mean(axis=2), by_time))
+
+    def group_factors(self, total: ErrorSums, prior: Calibration, spacing: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """The factors by node and by time of day, from the `prior`'s towards what the sums show.
+
+        The sums' origins are `spacing` times as dense as calibration origins, and say no more for that.
+        """
+        origins = total.by_node[1] / spacing
+        days = total.by_time[1].sum(axis=0) / spacing * (self.spacing * self._windows.schema.clock.step / DAY)
+        return (
+            _towards(prior.by_node, total.by_node, origins / (origins + _HALF_TRUST_ORIGINS)),
+            _towards(prior.by_time, total.by_time, days / (days + _HALF_TRUST_DAYS)),
+        )
 
     def add(self, forecast: Forecast) -> None:
-        errors = _errors(self._windows, forecast.origins, forecast.raw)
-        self._counts = self._counts + self._bands.count(forecast.raw, errors).sum(axis=0)
+        for sums in self.sums(forecast.origins, forecast.raw):
+            self._total = self._total.plus(sums)
 
-    def factors(self) -> np.ndarray:
-        """The factors. Few errors move them little from 1."""
-        errors = self._counts.sum(axis=-1) / _spacing(self._windows.schema)  # closer ones say much the same
-        trust = (errors / (errors + _ERRORS_TO_HALF_TRUST)).astype(np.float32)
-        return np.nan_to_num(self._bands.factors_for(self._counts), nan=1) ** trust
+    def calibration(self, blend: np.ndarray, fitted_steps: int) -> Calibration:
+        """The factors that all forecasts which were added call for. Few errors move them little from 1."""
+        neutral, total = Calibration.neutral(self._windows.schema, fitted_steps), self._total
+        errors = total.counts.sum(axis=-1) / self.spacing
+        trust = (errors / (errors + _HALF_TRUST_ERRORS)).astype(np.float32)
+        by_lead = np.nan_to_num(self.bands.factors_for(total.counts), nan=1) ** trust
+        return Calibration(by_lead, *self.group_factors(total, neutral, self.spacing), blend, fitted_steps)
 
 
-class RollingBands:
-    """Bands that follow the errors at the latest calibration origins.
+def _towards(prior: np.ndarray, sums: np.ndarray, trust: np.ndarray) -> np.ndarray:
+    """Each group's root mean square score over that of all groups, as far as it is trusted.
 
-    Those lie on a fixed grid of the model's clock, so a backtest and a single forecast use the same ones.
+    The 90 % quantile of errors is much the same multiple of their root mean square whatever their tails, so these
+    factors leave the pooled coverage as it is.
     """
-
-    def __init__(
-        self,
-        windows: Windows,
-        calibration: Calibration,
-        run: Callable[[np.ndarray], Forecasts],
-        by_node: bool,
-        cache: CountsCache,
-    ) -> None:
-        """Each lead has factors from the errors of all nodes or, `by_node`, each node from those of all leads."""
-        self._windows, self._calibration, self._run, self._by_node = windows, calibration, run, by_node
-        self._horizon, self._spacing, self._bands = (
-            windows.schema.horizon,
-            _spacing(windows.schema),
-            _bands_for(windows),
-        )
-        self._cache, self._grid = cache, self._choose_origins()
-        self._counts: dict[int, np.ndarray] = {}
-        self._in_use: set[int] = set()
-        self._total = self._scored = np.zeros(1, np.int64)  # their counts, and how many of them had an error to count
-        self._factors = calibration.factors[:, None]
-
-    def calibrated(self, origins: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-        """The calibrated quantiles. It is quickest with origins that rise from call to call."""
-        lasts = origins - self._horizon
-        stops = np.searchsorted(self._grid, lasts, "right")
-        starts = np.searchsorted(self._grid, lasts - _ORIGINS * self._spacing, "right")
-        if (own := np.isin(origins, self._grid)).any():
-            self._count([(origins[own], quantiles[own])])
-        by_origin = [self._factors_from(self._grid[start:stop]) for start, stop in zip(starts, stops, strict=True)]
-        return self._bands.calibrated(quantiles, np.stack(np.broadcast_arrays(*by_origin)))
-
-    def _choose_origins(self) -> np.ndarray:
-        windows, schema = self._windows, self._windows.schema
-        if len(schema.quantiles) == 1:
-            return np.arange(0)
-        origins = origins_within(range(len(windows.panel)), schema.history, self._horizon)
-        is_on_grid = (origins + windows.first_step) % self._spacing == 0
-        origins = windows.with_input(origins[is_on_grid & ~windows.reach_into(origins, self._calibration.fitted_steps)])
-        return origins[any_between(windows.has_readings, origins + 1, origins + self._horizon)]
-
-    def _factors_from(self, origins: np.ndarray) -> np.ndarray:
-        """The factors [lead, node or 1, target, quantile] that these calibration origins call for."""
-        wanted, stored = set(origins.tolist()), self._calibration.factors[:, None]
-        if wanted == self._in_use:
-            return self._factors
-        self._recall(sorted(wanted - self._counts.keys()))
-        for origin in wanted ^ self._in_use:
-            sign, counts = np.int64(1 if origin in wanted else -1), self._counts[origin]
-            self._total = self._total + sign * counts
-            self._scored = self._scored + sign * counts.any(axis=(-2, -1))
-        self._in_use, self._factors = wanted, stored
-        if wanted:
-            self._counts = {origin: counts for origin, counts in self._counts.items() if origin >= origins[0]}
-            recent, weight = self._bands.factors_for(self._total), self._scored[..., None] / (_ORIGINS + _STORED_WEIGHT)
-            recent, weight = (np.expand_dims(part, 0 if self._by_node else 1) for part in (recent, weight))
-            self._factors = stored + np.nan_to_num(recent - stored) * weight.astype(np.float32)
-        return self._factors
-
-    def _recall(self, origins: list[int]) -> None:
-        """Count the errors at these origins, or take them from the cache."""
-        if not origins:
-            return
-        digests = dict(zip(origins, self._digests(np.array(origins)), strict=True))
-        known = dict(self._cache)
-        self._counts |= {origin: known[digest] for origin, digest in digests.items() if digest in known}
-        self._count(self._run(np.array([origin for origin in origins if origin not in self._counts], int)))
-        self._cache.clear()
-        self._cache.update({digest: self._counts[origin] for origin, digest in digests.items()})
-
-    def _digests(self, origins: np.ndarray) -> Iterator[bytes]:
-        windows = self._windows
-        for steps, time in zip(windows.steps(origins), windows.panel.clock.times(origins), strict=True):
-            earlier = windows.carried[(steps[-1] + 1 - self._horizon) // windows.schema.history]
-            content = windows.readings(slice(steps[0], steps[-1] + 1)).tobytes() + earlier.tobytes()
-            yield hashlib.sha1(content + time.isoformat().encode(), usedforsecurity=False).digest()
-
-    def _count(self, forecasts: Forecasts) -> None:
-        for origins, quantiles in forecasts:
-            parts = (quantiles, _errors(self._windows, origins, quantiles))
-            counts = self._bands.count(*(part.swapaxes(1, 2) if self._by_node else part for part in parts))
-            self._counts.update(zip(origins.tolist(), counts, strict=True))
-
-
-def _bands_for(windows: Windows) -> Bands:
-    schema, scaler = windows.schema, windows.features.scaler
-    return Bands(schema.quantiles, scaler.scale(scaler.floor[: len(schema.targets)]))
-
-
-def _errors(windows: Windows, origins: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-    """The truth less the median, scaled."""
-    schema, scaler = windows.schema, windows.features.scaler
-    truth = windows.readings(origins[:, None] + np.arange(1, schema.horizon + 1))[..., : len(schema.targets)]
-    return scaler.shorter_way(scaler.scale(truth) - quantiles[..., schema.quantiles.index(0.5)])
-
-
-def _spacing(schema: Schema) -> int:
-    """The steps between calibration origins, which span several horizons but no season, at every time of day."""
-    step = schema.clock.step
-    least = max(_LEAST_SPACING if step < DAY / 2 else 1, schema.horizon // 5)
-    return next(spacing for spacing in itertools.count(least) if math.gcd(spacing, DAY // step or 1) == 1)
+    squares, counts = sums
+    is_known = (counts > 1e-9) & (squares.sum(axis=0) > 1e-9)  # what a running sum leaves is not exactly 0
+    with np.errstate(invalid="ignore", divide="ignore"):
+        shown = squares.clip(min=0) / counts / (squares.sum(axis=0) / counts.sum(axis=0))
+    return np.sqrt(np.where(is_known, prior**2 + trust * (shown - prior**2), prior**2)).astype(np.float32)

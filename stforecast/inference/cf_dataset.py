@@ -9,8 +9,10 @@ import xarray as xr
 
 from stforecast.features.schema import Schema
 from stforecast.inference.forecast import Forecast
+from stforecast.inference.status import Status
 
 _DEGREES = {"latitude": "degrees_north", "longitude": "degrees_east"}
+_STATUS_FLAGS = {"flag_values": np.array(list(Status), np.int8), "flag_meanings": " ".join(Status.__members__)}
 
 
 def to_dataset(forecast: Forecast, rolling: bool = False) -> xr.Dataset:
@@ -27,10 +29,11 @@ def to_dataset(forecast: Forecast, rolling: bool = False) -> xr.Dataset:
     fields: dict[str, list[xr.DataArray]] = defaultdict(list)
     for index, target in enumerate(schema.targets):
         level = schema.levels.get(target)
-        for band, values in forecast.by_quantile().items():
+        for band, values in (forecast.by_quantile() | {"status": forecast.status}).items():
             field = xr.DataArray(_laid_out(values[..., index] if rolling else values[0, ..., index], schema), dims=dims)
             field.attrs = {"long_name": f"{band or 'median'} of the forecast of {level.field if level else target}"}
-            field.attrs |= {"units": schema.units[target]} if target in schema.units else {}
+            unit = {"units": schema.units[target]} if target in schema.units else {}
+            field.attrs |= _STATUS_FLAGS if band == "status" else unit
             field.encoding = {"grid_mapping": schema.grid.mapping} if schema.grid and schema.grid.mapping else {}
             if level:
                 height = xr.Variable(level.dimension, [level.value], level.attributes)
@@ -64,11 +67,11 @@ def _space(schema: Schema) -> tuple[tuple[str, ...], dict[str, Any]]:
 
 
 def _laid_out(values: np.ndarray, schema: Schema) -> np.ndarray:
-    """[..., node] → [..., row, column] for a grid, with NaN in the cells that never had a reading."""
+    """[..., node] → [..., row, column] for a grid, with NaN or `absent` in cells that never had a reading."""
     if schema.grid is None:
         return values
     cells = schema.grid.cells(schema.nodes)
-    return np.where(cells >= 0, values[..., cells], np.nan)
+    return np.where(cells >= 0, values[..., cells], np.nan if values.dtype.kind == "f" else np.int8(Status.absent))
 
 
 def _stacked(levels: list[xr.DataArray], dims: tuple[str, ...]) -> xr.DataArray:

@@ -7,17 +7,19 @@ import pandas as pd
 
 from stforecast.data.clock import Clock
 from stforecast.features.schema import Schema
+from stforecast.inference.status import Status
 from stforecast.models.batch import Inputs
 
 
 @dataclass(frozen=True)
 class Forecast:
     values: np.ndarray  # [origin, lead, node, target, quantile], in the data's units
+    status: np.ndarray  # [origin, lead, node, target]: each one's Status
     origins: np.ndarray  # steps of the clock
     clock: Clock
     schema: Schema
     inputs: Inputs
-    raw: np.ndarray  # the network's own quantiles, scaled
+    raw: np.ndarray  # the scaled quantiles before calibration
     notices: tuple[str, ...] = ()  # of what the user should know, such as which sensors are absent
 
     @property
@@ -36,7 +38,8 @@ class Forecast:
             "variable": pd.Index(self.schema.targets)[target],
         }
         quantiles = {band or "forecast": values.ravel() for band, values in self.by_quantile().items()}
-        return pd.DataFrame(columns | quantiles, copy=False)
+        status = {"status": pd.Index(list(Status.__members__))[self.status.ravel()]}
+        return pd.DataFrame(columns | quantiles | status, copy=False)
 
     def by_quantile(self) -> dict[str, np.ndarray]:
         """The median, under no name, and then the others, under names like `q0.05`."""

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from stforecast.config.durations import format_duration
 from stforecast.config.overrides import amend_reading
 from stforecast.config.paths import user_path
 from stforecast.data.panel import Panel
@@ -22,9 +21,13 @@ from stforecast.features.windows import Windows
 from stforecast.graphs.graph import Graph
 from stforecast.inference import storage
 from stforecast.inference.assembly import new_network, sizes_of
-from stforecast.inference.bands import widened_to_usual
-from stforecast.inference.calibration import Calibration, CountsCache, Forecasts, RollingBands
+from stforecast.inference.blending import blend_shift
+from stforecast.inference.calibration import Calibration
 from stforecast.inference.forecast import Forecast
+from stforecast.inference.origins import choose_origin
+from stforecast.inference.rolling import Forecasts, RollingBands, SumsCache
+from stforecast.inference.status import Status, status_of
+from stforecast.inference.widening import widened
 from stforecast.interop.signals import from_signal, has_times, is_signal
 from stforecast.models.backbones import BackboneFactory
 from stforecast.models.batch import Inputs
@@ -49,7 +52,7 @@ class Forecaster:
     run_folder: Path | None = None  # where `train` has returned it, like `metrics`
     metrics: Mapping[str, Any] = field(default_factory=dict)
     # A model in service gets much the same readings again and again. This saves time, and changes no answer.
-    _cache: CountsCache = field(default_factory=dict, init=False)
+    _cache: SumsCache = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, model: storage.SavedModel, backbone: BackboneFactory | None = None) -> Self:
@@ -76,19 +79,17 @@ class Forecaster:
         def run(earlier: np.ndarray) -> Forecasts:
             return ((some, scaled) for some, _, scaled in self._run(windows, earlier))
 
-        # Without a graph nothing passes between nodes, not even their errors.
-        is_apart = len(self.schema.nodes) > 1 and not len(self.graph.weights)
-        bands = RollingBands(windows, self.calibration, run, is_apart, self._cache)
-        scaler, median = self.features.scaler, self.schema.quantiles.index(0.5)
+        bands, scaler = RollingBands(windows, self.calibration, run, self._cache), self.features.scaler
         for some, inputs, scaled in self._run(windows, origins):
-            banded = self._widened_if_silent(bands.calibrated(some, scaled), inputs, is_apart)
-            values = scaler.in_range(scaler.restore(banded), median, inputs.readings.numpy())
-            yield Forecast(values, some, windows.panel.clock, self.schema, inputs, scaled)
+            status, unaided = status_of(windows, some, inputs), self._unaided(inputs, bands.is_apart)
+            banded = widened(bands.calibrated(some, scaled), status, windows, some, inputs, unaided)
+            values = scaler.in_range(scaler.restore(banded), self.schema.quantiles.index(0.5), inputs.readings.numpy())
+            yield Forecast(values, status, some, windows.panel.clock, self.schema, inputs, scaled)
 
     def predict(
         self, data: Source | Sequence[Source], at: object = None, settings: Mapping[str, Any] | None = None
     ) -> "xr.Dataset":
-        """Forecast from the last reading in `data`, or from the last step at or before the time `at`."""
+        """Forecast from the end of the readings in `data`, or from the last step at or before the time `at`."""
         from stforecast.inference.cf_dataset import to_dataset  # the command line does without xarray
 
         forecast = self.forecast_at(self.read(data, settings), at)
@@ -109,27 +110,10 @@ class Forecaster:
 
     def forecast_at(self, panel: Panel, at: object = None, option: str = "--at") -> Forecast:
         """The forecast from one origin. Messages call the time `at` by the name `option`."""
-        windows, history, clock = Windows(panel, self.schema, self.features), self.schema.history, panel.clock
-        if at is None:
-            origin = windows.last_step
-        else:
-            origin = int(np.floor(clock.locate(option, at) + 1e-9))
-            if not 0 <= origin < len(panel):
-                raise InputError(
-                    f"{option} {at}: {panel.source} runs from {clock.label(0)} to {clock.label(len(panel) - 1)}."
-                )
-        if origin + 1 < history:
-            raise InputError(
-                f"{panel.source}: the model needs {history} steps ({format_duration(history * clock.step)}) "
-                f"of history, but there are {origin + 1} up to {clock.label(origin)}. Include earlier readings."
-            )
-        origins = windows.with_input(np.array([origin]))
-        if not len(origins):
-            raise InputError(
-                f"{panel.source}: the {history} steps up to {clock.label(origin)} have no reading. Choose another time."
-            )
-        self._require_future(panel, origin)
-        return replace(next(self.forecast(windows, origins)), notices=tuple(windows.silence_notices(origins)))
+        windows = Windows(panel, self.schema, self.features)
+        origin, notices = choose_origin(windows, at, option)
+        forecast = next(self.forecast(windows, origins := np.array([origin])))
+        return replace(forecast, notices=(*notices, *windows.silence_notices(origins)))
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write a self-contained model folder. Nothing that exists is overwritten."""
@@ -137,7 +121,7 @@ class Forecaster:
         storage.write(user_path(folder), model)
 
     def _run(self, windows: Windows, origins: np.ndarray) -> Iterator[tuple[np.ndarray, Inputs, np.ndarray]]:
-        """Some of the origins, their inputs, and the network's scaled quantiles in order."""
+        """Some of the origins, their inputs, and the scaled quantiles in order, before calibration."""
         device = next(self.network.parameters()).device
         sizes = sizes_of(self.schema, self.features)
         values = (sizes.history + sizes.horizon) * sizes.variables * sizes.quantiles
@@ -149,28 +133,21 @@ class Forecaster:
                 scaled = self.network(Inputs(*(part.to(device) for part in inputs))).quantiles.cpu().numpy()
             if not np.isfinite(scaled).all():
                 raise ForecastError("The network's forecast is not finite. Look for absurd readings, or train again.")
-            yield some, inputs, _in_order(scaled)
+            scaled = _in_order(scaled)
+            if (blend := self.calibration.blend).any():
+                shift = blend_shift(blend, scaled[..., self.schema.quantiles.index(0.5)], windows, some, inputs)
+                scaled += (shift * (status_of(windows, some, inputs) == Status.ok))[..., None]  # as on validation
+            yield some, inputs, scaled
 
-    def _widened_if_silent(self, quantiles: np.ndarray, inputs: Inputs, is_apart: bool) -> np.ndarray:
-        """Quantiles that take in the usual range of a target that no node has. The network has not learnt that."""
-        targets, history = len(self.schema.targets), self.schema.history
-        is_silent = np.isnan(inputs.readings.numpy()[..., :targets]).all(axis=1 if is_apart else (1, 2), keepdims=True)
-        if not is_silent.any():
-            return quantiles
-        usual, is_angle = inputs.usual.numpy()[:, history:, 1:], self.features.scaler.is_angle[:targets]
-        wide = widened_to_usual(quantiles, self.schema.quantiles, usual, is_angle)
-        return np.where(is_silent[..., None], wide, quantiles)
+    def _unaided(self, inputs: Inputs, is_apart: bool) -> np.ndarray:
+        """Which targets lack readings in a way that the network has not learnt to do without.
 
-    def _require_future(self, panel: Panel, origin: int) -> None:
-        end = origin + self.schema.horizon
-        for name in self.schema.future_inputs:
-            known = ~np.isnan(panel.of_variables([name]).read(slice(origin + 1, None))).all(axis=(1, 2))
-            if not known[: end - origin].any() or not known[end - origin - 1 :].any():
-                raise InputError(
-                    f"{panel.source}: the model needs {name!r} for the times that it forecasts, "
-                    f"{panel.clock.label(origin + 1)} to {panel.clock.label(end)}. Add rows for them, with the "
-                    "readings left empty."
-                )
+        It has learnt outages at some nodes, but not a target that no node has. One of format 1 has learnt neither.
+        """
+        is_missing = np.isnan(inputs.readings.numpy()[..., : len(self.schema.targets)])
+        if not self.features.nodes.moments.counts.any():
+            return is_missing[:, -1:]
+        return is_missing.all(axis=1 if is_apart else (1, 2), keepdims=True)
 
 
 def _in_order(quantiles: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 Arrays = dict[str, np.ndarray]
 
+_RANGE = 6  # standard deviations, which stand in for the extremes
 _RENAMED = {
     "profile.": "usual.",
     "nodes.units": "nodes.scale",
@@ -13,7 +14,7 @@ _RENAMED = {
     "embedding.exchange.": "embedding.nodes.exchange.",
     "head.tell.": "head.message.",
     "head.listen.": "head.update.",
-    "bands.stretch": "bands.factors",
+    "bands.stretch": "calibration.by_lead",
 }
 
 
@@ -22,8 +23,11 @@ def from_format_1(manifest: dict[str, Any], arrays: Arrays) -> tuple[dict[str, A
     arrays = migrated_arrays(arrays)
     none, table = np.zeros(arrays["nodes.scale"].shape), arrays["usual.table"]
     arrays |= {"moments.counts": none.astype(int), "moments.sums": none, "moments.squares": none}
-    arrays |= dict.fromkeys(("moments.lowest", "moments.highest"), np.full(none.shape, np.nan, np.float32))
-    arrays["usual.counts"] = np.full_like(table[:, 0], manifest["schema"]["seen_steps"] / len(table))
+    for name, side in (("moments.lowest", -1), ("moments.highest", 1)):
+        arrays[name] = (arrays["scaler.mean"] + side * _RANGE * arrays["scaler.spread"]) * arrays["nodes.scale"]
+    # A slot without readings was given its mean in place of each quantile.
+    is_empty = (table[:, 1:] == table[:, :1]).all(axis=1)
+    arrays["usual.counts"] = ~is_empty * np.float32(manifest["schema"]["seen_steps"] / len(table))
     graph = {"lambda_max": manifest["lambda_max"], "kernel_width": None}
     return manifest | {"graph": graph, "encoders": []}, arrays
 

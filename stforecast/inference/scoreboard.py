@@ -7,8 +7,8 @@ import numpy as np
 
 from stforecast.evaluation.scores import Scores
 from stforecast.features.windows import Windows
+from stforecast.inference.baselines import baseline_forecast, baselines_of
 from stforecast.inference.forecast import Forecast
-from stforecast.models.baselines import BASELINES
 
 
 class Scoreboard:
@@ -17,19 +17,20 @@ class Scoreboard:
         areas = schema.grid.areas(schema.nodes) if schema.grid else None
         scores = partial(Scores, schema.horizon, schema.targets, areas=areas, angles=schema.reading.angles or ())
         self._model = scores(schema.quantiles)
-        self._references = {name: scores() for name in BASELINES}
+        self._names = baselines_of(windows)
+        self._baselines = {name: scores() for names in self._names.values() for name in names}
 
     def add(self, forecast: Forecast, truth: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
-        terms = {"model": self._model.add(forecast.values, truth)}
-        inputs, scaler = forecast.inputs, self._windows.features.scaler
-        for name, baseline in BASELINES.items():
-            terms[name] = self._references[name].add(scaler.restore(baseline(inputs).numpy()[..., None]), truth)
+        terms, windows = {"model": self._model.add(forecast.values, truth)}, self._windows
+        for name, scores in self._baselines.items():
+            scaled = baseline_forecast(name, windows, forecast.origins, forecast.inputs)
+            terms[name] = scores.add(windows.features.scaler.restore(scaled[..., None]), truth)
         return terms
 
     def summary(self) -> dict[str, Any]:
-        """The scores, as {target: {"model": scores, "persistence": scores, "seasonal": scores}}."""
-        everyone = {"model": self._model, **self._references}
+        """The scores, as {target: {"model": scores, "persistence": scores, ...}}."""
+        by_name = {"model": self._model, **self._baselines}
         return {
-            target: {name: scores.summary(target) for name, scores in everyone.items()}
-            for target in self._windows.schema.targets
+            target: {name: by_name[name].summary(target) for name in ("model", *names)}
+            for target, names in self._names.items()
         }

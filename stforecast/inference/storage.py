@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from io import BufferedReader, BytesIO
 from pathlib import Path
@@ -56,7 +57,7 @@ def write(folder: Path, model: SavedModel) -> None:
         "usual": vars(nodes.usual),
         "graph": {"edges": nodes.graph.edges, "weights": nodes.graph.weights},
         "leaders": nodes.leaders._asdict(),
-        "bands": {"factors": model.calibration.factors},
+        "calibration": {name: part for name, part in vars(model.calibration).items() if name != "fitted_steps"},
     }
     arrays = {f"{group}.{name}": array for group, named in groups.items() for name, array in named.items()}
     content = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
@@ -139,4 +140,5 @@ def _unpacked(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Sav
     )
     features = Features(Scaler(**groups["scaler"]), Calendar.model_validate(manifest["calendar"]), nodes)
     weights = {name: torch.from_numpy(array) for name, array in groups["network"].items()}
-    return SavedModel(schema, features, Calibration(groups["bands"]["factors"], schema.seen_steps), weights)
+    calibration = replace(Calibration.neutral(schema, schema.seen_steps), **groups["calibration"])
+    return SavedModel(schema, features, calibration, weights)

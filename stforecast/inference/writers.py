@@ -47,8 +47,9 @@ def write_forecasts(forecasts: Iterable[Forecast], out: Path | None, rolling: bo
     rest = iter(forecasts)
     first = next(rest)
     # Only these are kept, since a part's inputs are several times as large.
-    values, origins = zip(*((part.values, part.origins) for part in chain([first], rest)), strict=True)
-    dataset = to_dataset(replace(first, values=np.concatenate(values), origins=np.concatenate(origins)), rolling)
+    kept = zip(*((part.values, part.status, part.origins) for part in chain([first], rest)), strict=True)
+    values, status, origins = map(np.concatenate, kept)
+    dataset = to_dataset(replace(first, values=values, status=status, origins=origins), rolling)
     # Neither format allows these in a name.
     dataset = dataset.rename({name: re.sub(r"^\W|[/\\\x00-\x1f]", "_", str(name)) for name in dataset.data_vars})
     with atomic_write(out) as draft, warnings.catch_warnings(action="ignore"):

@@ -18,7 +18,7 @@ from stforecast.features.schema import Schema
 from stforecast.reports.wording import ahead, number
 
 MODEL, TRUTH, GREY = "#1f63c6", "#1c2430", "#8a94a3"
-BASELINE_COLOURS = {"persistence": "#d9822b", "seasonal": "#4a9a78"}
+BASELINE_COLOURS = {"persistence": "#d9822b", "seasonal": "#4a9a78", "usual-median": "#9a6fb0", "last-week": "#b0544f"}
 WIDTH = 10  # inches
 
 _STYLE: Any = {
@@ -79,12 +79,12 @@ def time_axis(axes: Axes, schema: Schema, clock: Clock, steps: np.ndarray, ticks
 
 def draw_baselines(axes: Axes, by_model: Mapping[str, Any], leads: np.ndarray) -> None:
     """Add the baselines' errors to axes that have the models'. One far behind is left off the scale."""
-    baselines = {name: np.array(by_model[name]["mae_by_lead"]) for name in BASELINE_COLOURS}
+    baselines = {name: np.array(by_model[name]["mae_by_lead"]) for name in by_model if name != "model"}
     top = 1.5 * np.nanmax([axes.dataLim.ymax, *np.fmin.reduce(list(baselines.values()))])
     for name, errors in baselines.items():
         is_off = np.nanmin(errors) > top
         label = f"{name}: {number(by_model[name]['mae'])}, off the chart" if is_off else f"{name} baseline"
-        style = {"color": BASELINE_COLOURS[name], "marker": "o" if len(leads) == 1 else "", "linewidth": 1.4}
+        style = {"color": BASELINE_COLOURS.get(name, GREY), "marker": "o" if len(leads) == 1 else "", "linewidth": 1.4}
         axes.plot(leads, errors, "--", label=label, scaley=False, **style)  # type: ignore[arg-type]
     shown = [np.nanmax(line.get_ydata()) for line in axes.lines if np.nanmin(line.get_ydata()) <= top]
     axes.set_ylim(0, 1.06 * max(shown) or 1)

@@ -22,7 +22,7 @@ def comparison_page(board: Leaderboard, failures: Mapping[str, str]) -> Page:
     leader, (header, *rows) = board.leader, board.text_rows()
     with styled():
         figures = {"ranking": rendered(_ranking_figure(board)), "by_lead": rendered(_curves_figure(board))}
-    settings, is_beaten = shown_settings(leader.settings), board.table.skill.iloc[0] < 0 or board.loses_to_seasonal
+    settings, is_beaten = shown_settings(leader.settings), board.table.skill_vs_best.iloc[0] < -1e-6
     return render_page(
         "comparison.html",
         figures | run_figures(leader, 0, _OF_THE_LEADER),

@@ -62,7 +62,7 @@ def forecasts_figure(schema: Schema, evidence: Evidence, index: int) -> Figure:
 
 def leads_figure(schema: Schema, target: str, by_model: Mapping[str, Any]) -> Figure:
     """The MAE by lead. `by_model` has the scores of the "model" and of each baseline."""
-    figure, (axes,) = subplots(3.1)
+    figure, (axes,) = subplots(3.3, top=0.55)
     leads = lead_axis(axes, schema)
     style = "o-" if len(leads) <= 24 else "-"
     axes.plot(leads, by_model["model"]["mae_by_lead"], style, color=MODEL, lw=2.4, ms=4, label=schema.model.name)

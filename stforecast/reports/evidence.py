@@ -32,7 +32,8 @@ class Evidence(NamedTuple):
     origin_weight: np.ndarray  # [origin, target]: readings, which on a grid count by their cell's area
     node_count: np.ndarray  # [node, target]
     node_mae: np.ndarray  # [node, target], NaN where nothing was scored
-    node_persistence: np.ndarray
+    baselines: np.ndarray  # [target]: the name of the strongest
+    node_baseline: np.ndarray  # [node, target]: its MAE
     node_coverage: np.ndarray
     shown_nodes: np.ndarray  # [best / typical / worst, target]
     shown_steps: np.ndarray  # [point]: the times of some late forecasts at the longest lead
@@ -52,8 +53,12 @@ class Evidence(NamedTuple):
     def load(cls, path: Path, companions: Sequence[Path]) -> Self:
         mend = "Copy the run again, or delete its folder and train it again."
         try:
-            with np.load(path) as arrays:
-                evidence, digests = cls(*(arrays[name] for name in cls._fields)), arrays["companions"]
+            with np.load(path) as file:
+                arrays = dict(file)
+            if "node_persistence" in arrays:  # format 1
+                arrays["node_baseline"] = errors = arrays["node_persistence"]
+                arrays["baselines"] = np.full(errors.shape[1], "persistence")
+            evidence, digests = cls(*(arrays[name] for name in cls._fields)), arrays["companions"]
         except Exception:  # NumPy and zipfile have many kinds of error for a damaged file
             raise InputError(f"{path}: the file is missing or damaged. {mend}") from None
         for companion, digest in zip(companions, digests, strict=True):
@@ -110,16 +115,17 @@ class Diagnostics:
             over_leads = own[name].sum(axis=1)
             self._by_node[name] += over_leads.sum(axis=0)
             self._by_origin[name].append(self._areas @ over_leads)
-        self._by_node["persistence"] += terms["persistence"]["absolute"].sum(axis=(0, 1))
+        for name in terms.keys() - {"model"}:
+            self._by_node[name] += terms[name]["absolute"].sum(axis=(0, 1))
         self._kept.append(forecast.values[np.isin(forecast.origins, self._shown), -1])
 
-    def evidence(self) -> Evidence:
+    def evidence(self, baselines: Sequence[str]) -> Evidence:
+        """The evidence, with the errors of each target's strongest baseline, which `baselines` names."""
         windows, count = self._dataset.windows, self._by_node["weight"]
         schema, panel = windows.schema, windows.panel
         with np.errstate(invalid="ignore"):
-            mae, persistence, coverage = (
-                self._by_node[name] / count for name in ("absolute", "persistence", "covered")
-            )
+            mae, coverage = (self._by_node[name] / count for name in ("absolute", "covered"))
+            baseline = np.column_stack([self._by_node[name][:, at] for at, name in enumerate(baselines)]) / count
         steps, kept, targets = self._shown + schema.horizon, np.concatenate(self._kept), np.arange(len(schema.targets))
         truth = windows.truth(steps)
         nodes = np.column_stack([_best_typical_worst(mae[:, index], truth[:, :, index]) for index in targets])
@@ -132,7 +138,8 @@ class Diagnostics:
             origin_weight=np.concatenate(self._by_origin["weight"]),
             node_count=count.astype(int),
             node_mae=mae,
-            node_persistence=persistence,
+            baselines=np.array(baselines),
+            node_baseline=baseline,
             node_coverage=coverage,
             shown_nodes=nodes,
             shown_steps=steps,

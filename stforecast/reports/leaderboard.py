@@ -11,8 +11,9 @@ from stforecast.config.comparison import NO_GRAPH
 from stforecast.data.clock import DAY
 from stforecast.errors import InputError
 from stforecast.evaluation.ranking import Difference, block_length, paired_difference
+from stforecast.evaluation.scores import best_baseline, skill
 from stforecast.reports.evidence import RunRecord
-from stforecast.reports.wording import beside_persistence, number, percent, skill
+from stforecast.reports.wording import beside_baseline, number, percent
 
 LEADER, TIED, BEHIND, UNKNOWN = "leader", "within noise", "behind", "too few origins"
 _MOST_NAMED = 3
@@ -29,17 +30,11 @@ class Leaderboard(NamedTuple):
     def leader(self) -> RunRecord:
         return next(iter(self.runs.values()))[0]
 
-    @property
-    def loses_to_seasonal(self) -> bool:
-        """Whether the seasonal baseline beats every model, which skill over persistence would hide."""
-        return self.table.index[0] != "seasonal" and self.leader.scores["seasonal"]["mae"] < self.table.mae.iloc[0]
-
     def verdict(self) -> str:
         """A sentence on which model is best, and whether its lead is more than noise."""
         first, others = next(self.table.itertuples()), self.table.iloc[1:]
-        lead = f"{first.Index} has the lowest error"
-        if math.isfinite(first.skill):
-            lead += f", {beside_persistence(first.skill)}"
+        baseline = best_baseline(self.leader.scores)
+        lead = f"{first.Index} has the lowest error, {beside_baseline(first.skill_vs_best, baseline)}"
         tied = list(others.index[others.standing == TIED])
         if (others.standing == UNKNOWN).any():
             return f"{lead}. The period is too short to tell whether its lead is real."
@@ -53,8 +48,8 @@ class Leaderboard(NamedTuple):
     def findings(self) -> list[str]:
         """Further sentences: what the graph is worth, and reasons to doubt the ranking."""
         findings = []
-        if self.loses_to_seasonal:
-            findings.append("No model beats the seasonal baseline, which takes the usual value.")
+        if self.table.skill_vs_best.iloc[0] < -1e-6:
+            findings.append(f"No model beats the {best_baseline(self.leader.scores)} baseline.")
         for name, runs in self.runs.items():
             if without := self.runs.get(f"{name}:{NO_GRAPH}"):
                 gap, error = _difference(runs, without, self.block), self.table.mae[f"{name}:{NO_GRAPH}"]
@@ -76,11 +71,11 @@ class Leaderboard(NamedTuple):
         def fine(value: float, sign: str = "") -> str:
             return sign * (value >= 0) + number(value, like, digits=4)
 
-        header = ["model", "MAE", "± seeds", "skill", "in band", "parameters", "seconds", "gap", "95% interval", ""]
+        header = ["model", "MAE", "± seeds", "vs best", "in band", "parameters", "seconds", "gap", "95% interval", ""]
         return [header] + [
             [
                 row.Index,
-                *(fine(row.mae), fine(row.mae_sd), percent(row.skill, signed=True), percent(row.coverage)),
+                *(fine(row.mae), fine(row.mae_sd), percent(row.skill_vs_best, signed=True), percent(row.coverage)),
                 *(f"{row.parameters:,}", number(row.seconds, digits=2)),
                 fine(row.gap, "+") * (row.standing != LEADER),
                 f"{fine(row.gap_low, '+')} to {fine(row.gap_high, '+')}" * (row.standing in (TIED, BEHIND)),
@@ -121,6 +116,7 @@ def _row(runs: Sequence[RunRecord], leaders: Sequence[RunRecord], block: int) ->
         "seconds": np.mean([run.metrics["seconds"] for run in runs]),
         **dict(zip(("gap", "gap_low", "gap_high"), gap, strict=True)),
         "standing": standing,
+        "skill_vs_best": skill(scores.mae.mean(), leaders[0].scores[best_baseline(leaders[0].scores)]["mae"]),
     }
 
 

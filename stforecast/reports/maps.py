@@ -24,8 +24,8 @@ _LABEL_OFFSETS = [(8, 16), (-56, -3), (12, -20)]  # from the top down: apart, th
 
 
 def sensors_figure(schema: Schema, graph: Graph, evidence: Evidence, index: int) -> Figure:
-    """A map of each sensor's error on target `index`, and that error against the one of persistence."""
-    mae, persistence = evidence.node_mae[:, index], evidence.node_persistence[:, index]
+    """A map of each sensor's error on target `index`, and that error against that of the strongest baseline."""
+    mae, baseline = evidence.node_mae[:, index], evidence.node_baseline[:, index]
     figure, (axes, beside) = subplots(4.6, columns=2, wspace=0.3, width_ratios=[1.9, 1])  # type: ignore[arg-type]
     points = _places(axes, schema) if schema.places else _layout(axes, graph)
     links = points[graph.edges[:, graph.edges[0] < graph.edges[1]][:, :_MOST_LINKS].T]
@@ -45,10 +45,12 @@ def sensors_figure(schema: Schema, graph: Graph, evidence: Evidence, index: int)
         axes.annotate(ranks[node].lower(), points[node], offset, textcoords="offset points", bbox=box, arrowprops=arrow)
     axes.set_title(axis_label(schema, schema.targets[index], "Mean absolute error") + " of each sensor")
 
-    top = 1.06 * np.nanmax([mae, persistence]) or 1
+    top = 1.06 * np.nanmax([mae, baseline]) or 1
     beside.axline((0, 0), slope=1, color=TRUTH, linestyle="--", linewidth=1)
-    beside.plot(persistence, mae, "o", color=MODEL, ms=max(size**0.5 * 0.7, 1.5), alpha=0.6, mew=0, rasterized=is_many)
-    beside.set(xlim=(0, top), ylim=(0, top), xlabel="Error of persistence", ylabel="Error of the model")
+    beside.plot(baseline, mae, "o", color=MODEL, ms=max(size**0.5 * 0.7, 1.5), alpha=0.6, mew=0, rasterized=is_many)
+    beside.set(
+        xlim=(0, top), ylim=(0, top), xlabel=f"Error of {evidence.baselines[index]}", ylabel="Error of the model"
+    )
     beside.set_title("Under the line, the model wins")
     return figure
 
@@ -59,13 +61,13 @@ def fields_figure(schema: Schema, grid: Grid, evidence: Evidence, index: int) ->
     figure, axes = subplots(6.6, 2, 2, hspace=0.3, wspace=0.2, right=0.93)
     mae, both = evidence.node_mae[:, index], _colour_range(np.concatenate([truth, median]))
     with np.errstate(invalid="ignore", divide="ignore"):
-        gain = 100 * (1 - mae / evidence.node_persistence[:, index])
+        gain = 100 * (1 - mae / evidence.node_baseline[:, index])
     limit = float(np.clip(np.abs(gain[np.isfinite(gain)]).max(initial=0), 1, 100))
     fields: dict[str, tuple[np.ndarray, dict[str, Any]]] = {
         f"Readings at {time_label(schema, int(evidence.shown_steps[-1]))}": (truth, both),
         f"As forecast {ahead(schema, schema.horizon)} earlier": (median, both),
         axis_label(schema, target, "Mean absolute error"): (mae, {"cmap": _ERROR_COLOURS, **_colour_range(mae)}),
-        "Skill over persistence (%)": (gain, {"cmap": "RdBu", "vmin": -limit, "vmax": limit}),
+        f"Skill over {evidence.baselines[index]} (%)": (gain, {"cmap": "RdBu", "vmin": -limit, "vmax": limit}),
     }
     for subplot, (title, (values, colours)) in zip(axes, fields.items(), strict=True):
         figure.colorbar(draw_field(subplot, schema, grid, values, **colours), fraction=0.05, pad=0.02)

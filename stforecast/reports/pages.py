@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stforecast.atomic import atomic_write
+from stforecast.evaluation.scores import best_baseline, skill
 from stforecast.reports import wording
 
 
@@ -31,5 +32,7 @@ def render_page(template: str, figures: Mapping[str, bytes], verdict: str, **con
     )
     environment.filters |= {"number": wording.number, "percent": wording.percent, "name": wording.printable}
     sources = {name: f"data:image/svg+xml;base64,{b64encode(svg).decode()}" for name, svg in figures.items()}
-    html = environment.get_template(template).render(figures=sources, verdict=verdict, skill=wording.skill, **content)
+    html = environment.get_template(template).render(
+        figures=sources, verdict=verdict, skill=skill, best_baseline=best_baseline, **content
+    )
     return Page(html, figures, verdict)

@@ -9,13 +9,21 @@ from typing import Any
 import numpy as np
 
 from stforecast.config.settings import Settings
+from stforecast.evaluation.scores import best_baseline, skill_vs_best
 from stforecast.features.schema import Schema
 from stforecast.reports import curves, maps
 from stforecast.reports.canvas import rendered, styled
 from stforecast.reports.evidence import RunRecord
 from stforecast.reports.pages import Page, render_page
-from stforecast.reports.wording import ahead, data_name, node_noun, percent, printable, skill, time_label, unit_of
+from stforecast.reports.wording import ahead, data_name, node_noun, percent, printable, time_label, unit_of
 
+_RULES = {
+    "persistence": "repeating the last reading",
+    "seasonal": "taking the usual mean",
+    "usual-median": "taking the usual median",
+    "last-week": "repeating last week",
+    "zero": "always forecasting 0",
+}
 _MOST_LISTED = 2500
 _CLEAR_GAIN = 0.02
 _FAIR_COVERAGE = 0.03
@@ -30,7 +38,7 @@ def run_page(record: RunRecord, target: str) -> Page:
     scored = np.flatnonzero(~np.isnan(mae))
     columns = (
         mae,
-        evidence.node_persistence[:, index],
+        evidence.node_baseline[:, index],
         evidence.node_coverage[:, index],
         evidence.node_count[:, index],
     )
@@ -48,7 +56,8 @@ def run_page(record: RunRecord, target: str) -> Page:
         units={name: unit_of(schema, name) for name in schema.variables},
         sensors=[(schema.nodes[node], *(column[node] for column in columns)) for node in worst_first],
         scored=len(scored),
-        wins=int((mae < evidence.node_persistence[:, index]).sum()),
+        node_baseline=evidence.baselines[index],
+        wins=int((mae < evidence.node_baseline[:, index]).sum()),
         links=len(record.graph.weights) // 2,
         faults=data_faults(record),
         variables=_variables(record),
@@ -116,14 +125,13 @@ def run_figures(record: RunRecord, index: int, only: Collection[str] | None = No
 
 
 def _verdict(by_model: Mapping[str, Any]) -> tuple[str, str]:
-    """The headline and its CSS class. It is against the stronger baseline, so that a weak one cannot flatter."""
+    """The headline and its CSS class. It is against the strongest baseline, so that a weak one cannot flatter."""
     if not by_model["model"]["count"]:
         return "There was no reading to score the model on.", "poor"
-    rival = min(by_model.keys() - {"model"}, key=lambda name: (by_model[name]["mae"], name))
-    gain = skill(by_model["model"]["mae"], by_model[rival]["mae"])
-    rule = {"persistence": "repeating the last reading", "seasonal": "taking the usual value"}.get(rival, rival)
+    rival, gain = best_baseline(by_model), skill_vs_best(by_model)
+    rule = f"{_RULES[rival]} ({rival})"
     if gain >= _CLEAR_GAIN:
-        return f"The model beats both simple rules: its error is {gain:.0%} lower than that of {rule}.", "good"
+        return f"The model beats every simple rule: its error is {gain:.0%} lower than that of {rule}.", "good"
     if gain > -_CLEAR_GAIN or by_model["model"]["mae"] == by_model[rival]["mae"]:
         return f"The model is about as good as {rule}, and no better.", "fair"
     excess = f": its error is {-gain:.0%} higher" if np.isfinite(gain) else ""
@@ -134,8 +142,8 @@ def _findings(schema: Schema, by_model: Mapping[str, Any]) -> list[str]:
     model, findings = by_model["model"], []
     if not model["count"]:
         return []
-    best_baseline = np.min([scores["mae_by_lead"] for name, scores in by_model.items() if name != "model"], axis=0)
-    lost = np.flatnonzero(np.array(model["mae_by_lead"]) > best_baseline) + 1
+    lowest = np.min([scores["mae_by_lead"] for name, scores in by_model.items() if name != "model"], axis=0)
+    lost = np.flatnonzero(np.array(model["mae_by_lead"]) > lowest) + 1
     if 0 < len(lost) < schema.horizon:
         named = ", ".join(ahead(schema, lead) for lead in lost[:4].tolist()) + " and more" * (len(lost) > 4)
         findings.append(f"A simple rule does better at {len(lost)} of the {schema.horizon} leads: {named}.")

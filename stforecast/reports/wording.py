@@ -25,16 +25,12 @@ def percent(share: float, signed: bool = False) -> str:
     return f"{share:{'+' if signed else ''}.1%}" if math.isfinite(share) else "–"
 
 
-def skill(error: float, reference: float) -> float:
-    """The skill score: the share of the reference's error that is removed."""
-    return 1 - error / reference if reference else math.nan
-
-
-def beside_persistence(gain: float) -> str:
-    """An error's skill in words, like "12.0% under that of persistence"."""
-    if not round(gain, 3):
-        return "level with that of persistence"
-    return f"{abs(gain):.1%} {'under' if gain > 0 else 'OVER'} that of persistence"
+def beside_baseline(gain: float, baseline: str) -> str:
+    """An error's skill in words, like "12.0% under that of the strongest baseline, persistence"."""
+    if not math.isfinite(gain):
+        return f"no lower than that of the strongest baseline, {baseline}, which has none"
+    how = f"{abs(gain):.1%} {'under' if gain > 0 else 'OVER'}" if round(gain, 3) else "level with"
+    return f"{how} that of the strongest baseline, {baseline}"
 
 
 def data_name(settings: Settings) -> str:

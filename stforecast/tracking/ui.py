@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _LOOPBACK = "127.0.0.1"
 _VIEW = "scores"
 _VIEW_TAG = f"mlflow.sharedViewState.{_VIEW}"
-_COLUMNS = ("test/mae", "test/skill", "test/coverage", "validation/mae", "cost/parameters", "cost/seconds")
+_COLUMNS = ("test/mae", "test/skill_vs_best", "test/coverage", "validation/mae", "cost/parameters", "cost/seconds")
 
 
 def saved_view() -> dict[str, str]:
@@ -27,7 +27,7 @@ def saved_view() -> dict[str, str]:
         "selectedColumns": columns,
         "columnOrder": ["0", name, "runDateAndNestInfo", *columns],  # the first holds the tick boxes
         "columnWidths": {name: 380, "metrics.`cost/parameters`": 130},
-        "chartsSearchFilter": "^(test/(mae|mae_by_lead|skill|coverage)|(train|val)/loss)$",
+        "chartsSearchFilter": "^(test/(mae|mae_by_lead|skill_vs_best|coverage)|(train|val)/loss)$",
         "runsHiddenMode": "SHOW_ALL",  # charts would have only the first ten
     }
     view = {"name": "Scores", "createdAt": int(time.time() * 1000), "state": json.dumps(state)}

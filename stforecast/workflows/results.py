@@ -10,7 +10,9 @@ import torch
 
 from stforecast.atomic import is_taken
 from stforecast.errors import InputError, WriteError
+from stforecast.evaluation.scores import best_baseline, skill_vs_best
 from stforecast.inference import storage
+from stforecast.inference.blending import BlendFitter
 from stforecast.inference.calibration import Calibration, Calibrator
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.scoreboard import Scoreboard
@@ -29,7 +31,7 @@ def finish(run: TrainingRun, state: State, test: range, diagnostics: Diagnostics
     """
     dataset, schema, splits = run.dataset, run.dataset.windows.schema, run.dataset.splits
 
-    def score(model: storage.SavedModel, period: range, calibrator: Calibrator | None = None) -> dict[str, Any]:
+    def score(model: storage.SavedModel, period: range, *fitters: Calibrator | BlendFitter) -> dict[str, Any]:
         forecaster, board = Forecaster.of(model, run.job.backbone), Scoreboard(dataset.windows)
         forecaster.network.to(run.group.device)
         with run.signals.at_once():
@@ -37,18 +39,20 @@ def finish(run: TrainingRun, state: State, test: range, diagnostics: Diagnostics
                 terms = board.add(forecast, dataset.windows.truth(forecast.steps))
                 if diagnostics and period == diagnostics.period:
                     diagnostics.add(forecast, terms)
-                if calibrator:
-                    calibrator.add(forecast)
+                for fitter in fitters:
+                    fitter.add(forecast)
         return board.summary()
 
     chosen = {name.removeprefix("network."): weight for name, weight in state.best_weights.items()}
     uncalibrated, calibrator = Calibration.neutral(schema, splits.train.stop), Calibrator(dataset.windows)
     model = storage.SavedModel(schema, dataset.windows.features, uncalibrated, chosen)
-    by_split = {"validation": score(model, splits.validation, calibrator)}
+    blender = BlendFitter(dataset.windows, dataset.origins(splits.validation))
+    by_split = {"validation": score(model, splits.validation, calibrator, blender)}
 
     if run.samplers.closing:  # the usual values that the closing steps went with
         dataset = dataset.with_nodes(usual=run.samplers.closing.folds.usual)
-    calibration = Calibration(calibrator.factors(), splits.validation.stop)
+    blends = run.job.settings.forecast.blend and schema.model.name not in BASELINES
+    calibration = calibrator.calibration(blender.weights() if blends else uncalibrated.blend, splits.validation.stop)
     model = storage.SavedModel(schema, dataset.windows.features, calibration, run.network.state_dict())
     _save(model, run.folder.path / MODEL)
     if test:
@@ -65,7 +69,9 @@ def _metrics(run: TrainingRun, state: State, by_split: dict[str, Any]) -> dict[s
         "target": target,
         "validation": by_split["validation"][target]["model"],
         "test": headline["model"] if "test" in by_split else None,
-        "baselines": {name: headline[name] for name in BASELINES},
+        "baselines": {name: scores for name, scores in headline.items() if name != "model"},
+        "best_baseline": best_baseline(headline),
+        "skill_vs_best": skill_vs_best(headline),
         "splits": by_split,
         "steps": state.step,
         "best_step": state.best_step,

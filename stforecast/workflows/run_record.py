@@ -14,12 +14,13 @@ from stforecast.config.comparison import model_label
 from stforecast.config.overrides import resolve
 from stforecast.config.settings import Settings
 from stforecast.errors import InputError
+from stforecast.evaluation.scores import best_baseline, skill, skill_vs_best
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.schema import Schema
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.storage import MANIFEST
 from stforecast.reports.evidence import Diagnostics, RunRecord
-from stforecast.reports.wording import ahead, data_name, printable, skill
+from stforecast.reports.wording import ahead, data_name, printable
 from stforecast.workflows.run_folder import CONFIG, METRICS, MODEL
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ def record_results(run: "Run", forecaster: Forecaster, folder: Path, as_pyfunc: 
     else:
         run.log_path(folder / MODEL)
     run.log_metrics(_tracked(forecaster.metrics))
+    run.set_tags({"best_baseline": forecaster.metrics["best_baseline"]})
     for part in (CONFIG, METRICS):
         run.log_path(folder / part)
 
@@ -80,7 +82,8 @@ def best_effort(extra: str) -> Iterator[None]:
 
 
 def record_report(run: "Run", forecaster: Forecaster, folder: Path, diagnostics: Diagnostics) -> None:
-    evidence, schema = diagnostics.evidence(), forecaster.schema
+    schema, splits = forecaster.schema, forecaster.metrics["splits"]
+    evidence = diagnostics.evidence(list(map(best_baseline, splits.get("test", splits["validation"]).values())))
     evidence.save(folder / EVIDENCE, companions_of_evidence(folder))
     if os.environ.get(_DRAW) == "0":
         return
@@ -110,21 +113,23 @@ def _tracked(metrics: Mapping[str, Any]) -> dict[str, float | list[float]]:
     """
     names: dict[str, float | list[float]] = {}
     for split, targets in metrics["splits"].items():
-        for target, everyone in targets.items():
+        for target, by_model in targets.items():
             prefix = split if target == metrics["target"] else f"{split}/{target.replace('/', '_')}"
-            for owner, scores in everyone.items():
+            for owner, scores in by_model.items():
                 path, wanted = (prefix, _OF_THE_MODEL) if owner == "model" else (f"{prefix}/{owner}", _OF_A_BASELINE)
                 names |= {f"{path}/{name}": scores[name] for name in wanted if name in scores}
-        everyone = targets[metrics["target"]]
-        names[f"{split}/skill"] = skill(everyone["model"]["mae"], everyone["persistence"]["mae"])
+        by_model = targets[metrics["target"]]
+        names[f"{split}/skill"] = skill(by_model["model"]["mae"], by_model["persistence"]["mae"])
+        names[f"{split}/skill_vs_best"] = skill_vs_best(by_model)
     return names | {"cost/parameters": metrics["parameters"], "cost/seconds": metrics["seconds"]}
 
 
 def read_metrics(folder: Path) -> dict[str, Any]:
-    """A run's scores, as `Forecaster.metrics` had them."""
-    with suppress(OSError, ValueError, TypeError):
-        if "steps" in (metrics := _with_nan(json.loads((folder / METRICS).read_bytes()))):
-            return metrics
+    """A run's scores, as `Forecaster.metrics` had them. Those of format 1 gain the best baseline."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        metrics = _with_nan(json.loads((folder / METRICS).read_bytes()))
+        by_model = {"model": metrics["test"] or metrics["validation"], **metrics["baselines"]}
+        return {"best_baseline": best_baseline(by_model), "skill_vs_best": skill_vs_best(by_model)} | metrics
     raise InputError(f"{folder / METRICS}: the file is missing or damaged. Copy the run again, or train again.")
 
 

@@ -15,13 +15,13 @@ def test_train_ends_with_a_table_and_a_next_command_that_works(run):
     status, out, err = run("train", "my data.csv", "--target", "temp", "--horizon", "10min", *QUICK_FLAGS)
     rows = [line.split() for line in out.strip().splitlines()]
     assert status == 0
-    assert rows[1] == ["lead", "gcrn2-gru", "persistence", "seasonal"]
+    assert rows[1] == ["lead", "gcrn2-gru", "persistence", "seasonal", "usual-median"]
     assert [row[0] for row in rows[2:5]] == ["5min", "10min", "all"]
     assert "3 nodes, 1000 steps of 5min" in err
 
     status, out, _ = run(*shlex.split(out.splitlines()[-1])[2:])
     table = pd.read_csv(io.StringIO(out))
-    assert list(table) == ["origin", "lead", "time", "node", "variable", "forecast", "q0.05", "q0.95"]
+    assert list(table) == ["origin", "lead", "time", "node", "variable", "forecast", "q0.05", "q0.95", "status"]
     assert table.iloc[-1, :5].tolist() == ["2024-03-04T11:15:00", 2, "2024-03-04T11:25:00", "C", "temp"]
     assert (status, len(table)) == (0, 6)
 

@@ -120,11 +120,24 @@ def test_a_short_history_gets_the_stored_band_and_changed_readings_are_not_taken
         return float((forecast["x_q0.95"] - forecast["x_q0.05"]).mean())
 
     stored, long = width(table[-20 * 12 :]), width(table)
-    assert stored == pytest.approx(width(table[: 20 * 500]), rel=1e-4)  # the training period gives no errors either
+    assert stored == pytest.approx(width(table[: 20 * 560]), rel=1e-4)  # the training period gives no errors either
     assert long > 2 * stored > 1.5 * width(table.assign(x=table.x / 3))
 
 
 def test_a_few_validation_errors_barely_move_the_stored_band():
     noise = long_table("A", step="1h", x=np.random.default_rng(0).normal(size=(200, 1)))
-    stretch = quick_train(noise, {"train.steps": 150}, horizon=12, model="seasonal").calibration.factors
+    stretch = quick_train(noise, {"train.steps": 150}, horizon=12, model="seasonal").calibration.by_lead
     assert 0.6 < stretch.min() <= stretch.max() < 1.5
+
+
+@pytest.mark.parametrize("noisy", ["node", "time"])
+def test_bands_hold_at_each_node_and_time_of_day(noisy):
+    """This model's own band is the same everywhere, so calibration has to do it all."""
+    is_noisy = np.arange(20) < 5 if noisy == "node" else np.arange(3000)[:, None] % 24 < 6
+    values = np.random.default_rng(0).normal(size=(3000, 20)) * np.where(is_noisy, 2, 1)
+    table = long_table([f"n{node:02}" for node in range(20)], "1h", x=values)
+    model = quick_train(table, {"train.steps": 150}, model="seasonal")
+    rows = stforecast.backtest(model, table).forecasts.merge(table)
+    group = rows.node < "n05" if noisy == "node" else rows.time.dt.hour < 6
+    held = rows.x.between(rows["q0.05"], rows["q0.95"]).groupby(group).mean()
+    assert held.tolist() == pytest.approx([0.9, 0.9], abs=0.04)  # one band for all would hold 0.97 and 0.70

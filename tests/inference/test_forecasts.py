@@ -30,7 +30,7 @@ def test_exactly_one_window_is_enough(model, readings):
     forecast = model.predict(window_ending(readings, "2024-03-04 07:55"))
     assert forecast.time.dt.strftime("%H:%M").values.tolist() == ["08:00", "08:05", "08:10"]
     assert forecast.node.values.tolist() == ["A", "B", "C"]
-    assert set(forecast) == {"temp", "temp_q0.05", "temp_q0.95", "rain", "rain_q0.05", "rain_q0.95"}
+    assert set(forecast) == {name + part for name in ("temp", "rain") for part in ("", "_q0.05", "_q0.95", "_status")}
     assert forecast[["temp", "rain"]].equals(model.predict(readings, at="2024-03-04T07:57")[["temp", "rain"]])
 
 

@@ -34,7 +34,11 @@ def assert_forecasts_as_it_did(folder, fresh):
     expected = pd.read_csv(folder / "forecast.csv", dtype={"node": str})
     assert [time.isoformat() for time in table.time] == expected.time.tolist()
     assert table[["node", "variable"]].values.tolist() == expected[["node", "variable"]].values.tolist()
-    np.testing.assert_allclose(table.loc[:, "forecast":], expected.loc[:, "forecast":], atol=4e-3)
+    # Bands are calibrated outside the weights, so a later version may mend those of an earlier format.
+    kept = slice("forecast", "q0.95" if "status" in expected else "forecast")
+    np.testing.assert_allclose(table.loc[:, kept], expected.loc[:, kept], atol=4e-3)
+    widths = [part["q0.95"] - part["q0.05"] for part in (table, expected)]
+    assert (widths[0] > 0.7 * widths[1]).all() and np.median(widths[0] / widths[1]) < 1.5
 
 
 @pytest.fixture
@@ -61,7 +65,7 @@ def test_the_stored_model_has_every_part():
     assert len(model.network) == 2 and nodes.leaders.nodes.size and nodes.statics.size
     assert calendar.seasons and calendar.yearly and calendar.holidays and calendar.kinds > 1
     assert nodes.usual.drifts.any() and scaler.is_angle.any() and 100 in scaler.ceiling
-    assert np.ptp(nodes.scale) > 0.5 and np.ptp(model.calibration.factors) > 0.1
+    assert np.ptp(nodes.scale) > 0.5 and np.ptp(model.calibration.by_lead) > 0.1
 
 
 def test_the_present_format_is_what_is_saved_now(copied):

@@ -93,15 +93,15 @@ def test_the_faults_of_the_data_are_named_and_no_folder_is(odd):
 @pytest.mark.parametrize(
     ("mae", "seasonal", "verdict"),
     [
-        (3, 9, "beats both simple rules: its error is 25% lower than that of repeating the last reading"),
-        (3, 2, "does worse than taking the usual value: its error is 50% higher"),
+        (3, 9, "beats every simple rule: its error is 25% lower than that of repeating the last reading"),
+        (3, 2, "does worse than taking the usual mean (seasonal): its error is 50% higher"),
         (3.99, 9, "about as good as repeating the last reading"),
     ],
 )
 def test_the_verdict_is_against_the_stronger_baseline(model, monkeypatch, mae, seasonal, verdict):
     monkeypatch.setattr("stforecast.reports.run.rendered", lambda _: b"")
     record = read_run(model.run_folder)
-    for name, error in {"model": mae, "persistence": 4, "seasonal": seasonal}.items():
+    for name, error in {"model": mae, "persistence": 4, "seasonal": seasonal, "usual-median": 9}.items():
         record.scores[name]["mae"] = error
     assert verdict in run_page(record, "temp").verdict
 

@@ -12,6 +12,7 @@ from mlflow import MlflowClient
 
 import stforecast
 from stforecast.config.settings import Settings, TrainSettings
+from stforecast.reports.leaderboard import rank
 from stforecast.training.distributed import slots
 from stforecast.workflows.job import Job
 from stforecast.workflows.worker_pool import run_jobs
@@ -48,10 +49,15 @@ def test_the_leaderboard_is_the_arithmetic_of_its_members(comparison):
     assert second.standing == ("behind" if second.gap_low > 0 else "within noise")
 
 
-@pytest.mark.parametrize("share", [0.99, 1.01])
-def test_a_leader_that_loses_to_the_usual_value_is_told_so(comparison, monkeypatch, share):
-    monkeypatch.setitem(comparison.board.leader.scores["seasonal"], "mae", share * comparison.leaderboard.mae.min())
-    assert ("No model beats the seasonal" in " ".join(comparison.board.findings())) == (share < 1)
+@pytest.mark.parametrize("gain", [-0.01, 0.01])
+def test_a_leader_that_loses_to_a_baseline_is_told_so(comparison, monkeypatch, gain):
+    monkeypatch.setitem(
+        comparison.board.leader.scores["seasonal"], "mae", comparison.leaderboard.mae.min() / (1 - gain)
+    )
+    monkeypatch.setitem(comparison.board.leader.scores["persistence"], "mae", 99)
+    board = rank(comparison.board.runs)
+    assert ("No model beats the seasonal" in " ".join(board.findings())) == (gain < 0)
+    assert f"1.0% {'OVER' if gain < 0 else 'under'} that of the strongest baseline, seasonal" in board.verdict()
 
 
 def test_members_are_scored_on_the_same_readings(comparison):

@@ -1,0 +1,41 @@
+"""The baselines: simple rules that a model is scored beside, and that a node is blended with where they beat it."""
+
+import numpy as np
+
+from stforecast.data.clock import DAY
+from stforecast.features.windows import Windows
+from stforecast.models.baselines import persistence, seasonal
+from stforecast.models.batch import Inputs
+
+NAMES = ("persistence", "seasonal", "usual-median", "last-week", "zero")  # a saved blend has this order
+
+
+def baselines_of(windows: Windows) -> dict[str, list[str]]:
+    """The baselines that make sense for each target. That depends on the model alone, and not on the fresh data."""
+    schema, features = windows.schema, windows.features
+    week, zeros = week_of(windows), features.scaler.scale(np.zeros(len(schema.targets), np.float32))
+    is_mostly_zero = (abs(features.nodes.usual.table[:, 1, :, : len(zeros)] - zeros) < 1e-5).mean(axis=(0, 1)) > 0.5
+    common = [*NAMES[:3], *["last-week"] * (0 < week < schema.seen_steps)]
+    return {name: common + ["zero"] * bool(flag) for name, flag in zip(schema.targets, is_mostly_zero, strict=True)}
+
+
+def baseline_forecast(name: str, windows: Windows, origins: np.ndarray, inputs: Inputs) -> np.ndarray:
+    """A baseline's scaled forecast, [origin, lead, node, target]."""
+    if name in ("persistence", "seasonal"):
+        return (persistence if name == "persistence" else seasonal)(inputs).numpy()
+    history, scale = windows.schema.history, windows.features.scaler.scale
+    median = inputs.usual.numpy()[:, history:, 1]
+    if name == "usual-median":
+        return median
+    if name == "zero":
+        return scale(np.zeros_like(median))
+    week, ahead = week_of(windows), windows.steps(origins)[:, history:]
+    steps = ahead + (origins[:, None] - ahead) // week * week  # the latest week that is known at the origin
+    earlier = scale(windows.readings(steps.clip(min=0))[..., : median.shape[-1]])
+    return np.where(np.isnan(earlier) | (steps < 0)[..., None, None], median, earlier)
+
+
+def week_of(windows: Windows) -> int:
+    """The steps in a week, or 0 where the clock has no such cycle."""
+    step = windows.schema.clock.step
+    return 7 * DAY // step if windows.schema.reading.dated and step <= DAY and not 7 * DAY % step else 0

@@ -1,0 +1,115 @@
+"""Rolling bands, which follow the errors of the latest forecasts whose truth is known at the origin."""
+
+import hashlib
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from stforecast.data.panel import time_blocks
+from stforecast.data.splits import any_between, origins_within
+from stforecast.features.windows import Windows
+from stforecast.inference.baselines import NAMES, week_of
+from stforecast.inference.calibration import NO_ERRORS, Calibration, Calibrator, ErrorSums
+
+_ORIGINS = 64  # earlier forecasts that a band rests on
+_STORED_WEIGHT = 8  # in origins: the stored factors steady a full set, and stand in for all that are lacking
+
+Forecasts = Iterable[tuple[np.ndarray, np.ndarray]]  # origins, and their scaled and sorted quantiles
+SumsCache = dict[bytes, ErrorSums]  # the last call's sums, by a digest of all that they rest on
+
+
+class RollingBands:
+    """Calibrates forecasts by the errors at the latest calibration origins.
+
+    Those lie on a fixed grid of the model's clock, so a backtest and a single forecast use the same ones.
+    """
+
+    def __init__(
+        self, windows: Windows, stored: Calibration, run: Callable[[np.ndarray], Forecasts], cache: SumsCache
+    ) -> None:
+        self._windows, self._stored, self._run, self._cache = windows, stored, run, cache
+        self._calibrator, self._horizon = Calibrator(windows), windows.schema.horizon
+        self.is_apart, self._grid = self._calibrator.is_apart, self._choose_origins()
+        self._sums: dict[int, ErrorSums] = {}
+        self._in_use: set[int] = set()
+        self._total, self._factors = NO_ERRORS, self._stored_factors()
+
+    def calibrated(self, origins: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+        """The calibrated quantiles. It is quickest with origins that rise from call to call."""
+        calibrator, lasts = self._calibrator, origins - self._horizon
+        stops = np.searchsorted(self._grid, lasts, "right")
+        starts = np.searchsorted(self._grid, lasts - _ORIGINS * calibrator.spacing, "right")
+        if (own := np.isin(origins, self._grid)).any():
+            self._add([(origins[own], quantiles[own])])
+        factors = []
+        for start, stop, parts in zip(starts, stops, calibrator.day_parts(origins), strict=True):
+            by_lead_and_node, by_time = self._factors_from(self._grid[start:stop])
+            factors.append(by_lead_and_node * (calibrator.leaning * by_time[parts, None, :, None]))
+        return calibrator.bands.calibrated(quantiles, np.stack(factors))
+
+    def _choose_origins(self) -> np.ndarray:
+        windows, schema = self._windows, self._windows.schema
+        if len(schema.quantiles) == 1:
+            return np.arange(0)
+        origins = origins_within(range(len(windows.panel)), schema.history, self._horizon)
+        is_on_grid = (origins + windows.first_step) % self._calibrator.spacing == 0
+        origins = windows.with_input(origins[is_on_grid & ~windows.reach_into(origins, self._stored.fitted_steps)])
+        return origins[any_between(windows.has_readings, origins + 1, origins + self._horizon)]
+
+    def _stored_factors(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._stored.by_lead[:, None] * self._stored.by_node[..., None], self._stored.by_time
+
+    def _factors_from(self, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The factors [lead, node, target, quantile] and [part of the day, target] that these origins call for."""
+        wanted = set(origins.tolist())
+        if wanted == self._in_use:
+            return self._factors
+        self._recall(sorted(wanted - self._sums.keys()))
+        for origin in wanted ^ self._in_use:
+            self._total = self._total.plus(self._sums[origin], 1 if origin in wanted else -1)
+        self._in_use, self._factors = wanted, self._stored_factors()
+        if wanted:
+            self._sums = {origin: sums for origin, sums in self._sums.items() if origin >= origins[0]}
+            recent = self._calibrator.bands.factors_for(self._total.counts)
+            weight = (self._total.origins[..., None] / (_ORIGINS + _STORED_WEIGHT)).astype(np.float32)
+            stored = self._factors[0] if self.is_apart else self._stored.by_lead
+            factors = stored + np.nan_to_num(recent - stored) * weight
+            if self.is_apart:  # each node has had its own, from its errors at all leads
+                self._factors = factors, self._stored.by_time
+            else:
+                by_node, by_time = self._calibrator.group_factors(self._total, self._stored)
+                self._factors = factors[:, None] * by_node[..., None], by_time
+        return self._factors
+
+    def _recall(self, origins: list[int]) -> None:
+        """Take the sums at these origins from the cache, or else forecast from them."""
+        if not origins:
+            return
+        digests, known = dict(zip(origins, self._digests(np.array(origins)), strict=True)), dict(self._cache)
+        self._sums |= {origin: known[digest] for origin, digest in digests.items() if digest in known}
+        self._add(self._run(np.array([origin for origin in origins if origin not in self._sums], int)))
+        self._cache.clear()
+        self._cache.update({digest: self._sums[origin] for origin, digest in digests.items()})
+
+    def _digests(self, origins: np.ndarray) -> Iterator[bytes]:
+        """A digest of each origin's time, inputs and truth."""
+        windows = self._windows
+        steps, rows = np.unique(windows.steps(origins), return_inverse=True)
+        checksums = np.concatenate(
+            [self._checksums(steps[block]) for block in time_blocks(steps.shape + windows.panel.shape[1:])]
+        )
+        for own, last, time in zip(rows, windows.last(origins), windows.panel.clock.times(origins), strict=True):
+            content = checksums[own].tobytes() + last.numpy().tobytes() + time.isoformat().encode()
+            yield hashlib.sha1(content, usedforsecurity=False).digest()
+
+    def _checksums(self, steps: np.ndarray) -> np.ndarray:
+        parts = [np.ascontiguousarray(part.numpy()) for part in self._windows.series(steps)]
+        if self._stored.blend[NAMES.index("last-week")].any():
+            parts.append(self._windows.readings((steps - week_of(self._windows)).clip(min=0)))
+        return np.array([[zlib.crc32(row) for row in part] for part in parts]).T
+
+    def _add(self, forecasts: Forecasts) -> None:
+        for origins, quantiles in forecasts:
+            sums = self._calibrator.sums(origins, quantiles, by_node=self.is_apart)
+            self._sums.update(zip(origins.tolist(), sums, strict=True))
