@@ -1,8 +1,8 @@
 """Atomic writes: a file or folder is written whole or not at all."""
 
 import os
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -41,6 +41,16 @@ def is_taken(path: Path, ignored: Collection[str] = ()) -> bool:
         return path.exists()
     except OSError as error:
         raise _unwritable(path, error) from None
+
+
+def check_replaceable(path: Path, kind: str, is_of_kind: Callable[[Path], bool]) -> None:
+    """Refuse a path that holds anything but an earlier output of this `kind`, such as "forecast", or nothing."""
+    if not is_taken(path) or (path.is_file() and not path.stat().st_size):
+        return
+    with suppress(Exception):  # decoders raise every kind of error for a file that is not theirs
+        if (path.is_file() or path.is_dir()) and is_of_kind(path):
+            return
+    raise InputError(f"{path}: this exists, and is not an earlier {kind}. Choose another name, or delete it.")
 
 
 def _unwritable(path: Path, error: OSError) -> InputError:

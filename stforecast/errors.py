@@ -1,9 +1,10 @@
 """The exceptions that users meet, and the phrases that their messages share."""
 
+import json
 import logging
 import shlex
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
@@ -30,6 +31,16 @@ class Stopped(SystemExit):
         self.status, self.step = 128 + signal, step  # the step of the checkpoint, if it came during training
         self.folder: Path | None = None  # of the run to resume
         super().__init__(self.status)
+
+
+def question(problem: str, choices: Mapping[str, Mapping[str, str | Sequence[str]]]) -> InputError:
+    """A refusal that lists what the input could mean, one a line, each ending in the settings that choose it."""
+    lines = [f"{problem} Add one of these:"]
+    for meaning, settings in choices.items():
+        values = (own if isinstance(own, str) else json.dumps(own, ensure_ascii=False) for own in settings.values())
+        flags = (f"--set {shlex.quote(f'{key}={value}')}" for key, value in zip(settings, values, strict=True))
+        lines.append(f"  {meaning}: {' '.join(flags)}")
+    return InputError("\n".join(lines))
 
 
 def log_notices(notices: Iterable[str]) -> None:

@@ -193,9 +193,9 @@ def _load_and_read(
 ) -> tuple["Forecaster", "Panel"]:
     from stforecast.config.overrides import parse_assignments
     from stforecast.data.sources import expand_sources
-    from stforecast.inference.writers import check_forecast_path
+    from stforecast.inference.writers import check_output
     from stforecast.workflows.predict import load
 
-    check_forecast_path(out, map(Path, expand_sources(data)))
+    check_output(out, map(Path, expand_sources(data)))
     forecaster = load(model, backbone)
     return forecaster, forecaster.read(data, parse_assignments(assignments or []))

@@ -1,5 +1,7 @@
 """Every setting, with its default and its range."""
 
+import codecs
+import re
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
@@ -39,18 +41,43 @@ class ReadSettings(Section):
     layout: Literal["auto", "wide", "long"] = "auto"
     header: bool | None = None
     time: Texts = ()
-    node: str | None = None
+    node: str | tuple[str, ...] | None = None
+    variable: Texts = ()
+    value: Texts = ()
+    slots: Texts | None = None
+    pattern: str | None = None
     names: Texts = ()
     start: str | None = None
     step: Duration | None = None
     timezone: str | None = None
     dayfirst: bool | None = None
+    encoding: str | None = None
     decimal: Literal[".", ","] | None = None
     missing: Texts = ()
     mask_sentinels: bool = True
     angles: Texts | None = None
     future: Texts = ()
     dated: bool = True
+
+    @property
+    def node_name(self) -> str | None:
+        """The setting data.node for NetCDF, Zarr and GRIB. A list names the columns of a table."""
+        return self.node if isinstance(self.node, str) else None
+
+    @field_validator("pattern")
+    @classmethod
+    def _has_both_fields(cls, pattern: str | None) -> str | None:
+        if pattern is not None and not re.fullmatch(r"{node}.+{variable}|{variable}.+{node}", pattern):
+            raise ValueError(f"{pattern!r} is no pattern. Write it like {{node}}_{{variable}}.")
+        return pattern
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_encoding(cls, name: str | None) -> str | None:
+        try:
+            return None if name is None else codecs.lookup(name).name
+        except LookupError:
+            raise ValueError(f"{name!r} is no encoding. Name one like cp1250, shift_jis or utf-16-le.") from None
 
     @field_validator("start", mode="before")
     @classmethod

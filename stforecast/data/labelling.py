@@ -36,7 +36,7 @@ def label_variables(records: list[Records], wanted: Sequence[str]) -> list[Recor
     """Files that share times and nodes are different variables. `wanted` are the names that the user gave."""
     unnamed = [index for index, part in enumerate(records) if part.variables is UNNAMED]
     vague = [at for at, part in enumerate(records) if plain_name(" ".join(part.variables.names)) in _ANY_VARIABLE]
-    if _any_clash([records[index] for index in vague]):
+    if any_clash([records[index] for index in vague]):
         unnamed += vague
     if not unnamed:
         return records
@@ -64,21 +64,21 @@ def are_stations(wide: list[Records]) -> bool:
     columns = {name for part in wide for name in part.nodes.names}
     labels = list(dict.fromkeys(_PERIOD.sub("", part.label) for part in wide))
     if len(columns) == 1 and len({frozenset(measures_in([label])) for label in labels}) == 1:
-        return _any_clash(wide)  # the names tell no variables apart, so the one column is the variable
+        return any_clash(wide)  # the names tell no variables apart, so the one column is the variable
     if len(labels) < 2 or len(columns) > _MOST_VARIABLES or measures_in(labels):
         return False
     stems = {re.sub(r"\d", "", name) for name in columns}
     are_ids = all(re.search(r"\d{3}", name) for name in columns) or (len(stems) == 1 < len(columns) and all(stems))
     shared = set.intersection(*({*words(label)} for label in labels))
     differ_by_number = all(any(re.search(r"\d", word) for word in {*words(label)} - shared) for label in labels)
-    return differ_by_number and not are_ids and _any_clash(wide)
+    return differ_by_number and not are_ids and any_clash(wide)
 
 
 def _names(parts: list[Records]) -> list[str]:
     """The plainest names under which no two files of one name clash."""
     labels = [part.label for part in parts]
     periodless = [" ".join(_PERIOD.sub("", label).split()).strip("-_. ") for label in labels]
-    if not _any_clash(parts):
+    if not any_clash(parts):
         is_one = len(set(periodless)) == 1 and periodless[0]
         return [periodless[0] if is_one else labels[0] if len(parts) == 1 else "value"] * len(parts)
     folders = [PurePath(part.source).parent.name.rpartition("=")[2] for part in parts]  # as in station=A
@@ -89,12 +89,13 @@ def _names(parts: list[Records]) -> list[str]:
         groups = defaultdict(list)
         for name, part in zip(names, parts, strict=True):
             groups[name].append(part)
-        if all(names) and not any(map(_any_clash, groups.values())):
+        if all(names) and not any(map(any_clash, groups.values())):
             return names
     raise InputError(f"{parts[0].source} and others have the same names and times, but other readings. Rename them.")
 
 
-def _any_clash(parts: list[Records]) -> bool:
+def any_clash(parts: list[Records]) -> bool:
+    """Whether two of the files have different readings for the same times and nodes."""
     spans = [(part.times.min(), part.times.max(), frozenset(part.nodes.names), part) for part in parts]
     if len({span[0].tz is None for span in spans}) > 1:
         return False  # refused when they are put on a clock

@@ -6,6 +6,7 @@ from stforecast.errors import InputError
 
 MOST_NODES = 500_000
 MOST_CORRELATED_NODES = 50_000
+MOST_LINE_BYTES = 1 << 22
 MOST_TEXT_BYTES = 4_000_000_000
 MOST_UNPACKED_BYTES = 8_000_000_000
 
@@ -15,11 +16,15 @@ class Limits(NamedTuple):
 
     steps: int = 20_000_000
     cells: int = 2_000_000_000
+    columns: int = 100_000  # of a text table
 
     def check_shape(self, source: str, steps: int, nodes: int, variables: int) -> None:
         _check(source, nodes, MOST_NODES, "nodes", "Cut out a region, or coarsen the grid.")
         _check(source, steps, self.steps, "steps", "Give a shorter period, or readings at a longer step.")
         self.check_cells(source, steps * nodes * variables)
+
+    def check_columns(self, source: str, columns: int) -> None:
+        _check(source, columns, self.columns, "columns", "Check the line breaks, or give a row for each time and node.")
 
     def check_cells(self, source: str, cells: int) -> None:
         _check(source, cells, self.cells, "cells", "Give fewer variables or nodes, or a shorter period.")

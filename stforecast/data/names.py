@@ -26,6 +26,8 @@ LATITUDE_NAMES = _spellings("latitude", "lat", "latitud", "breite")
 LONGITUDE_NAMES = _spellings("longitude", "lon", "lng", "long", "longitud", "laenge")
 X_NAMES, Y_NAMES = _spellings("x", "easting"), _spellings("y", "northing")
 HEIGHT_NAMES = _spellings("elevation", "altitude", "elev", "alti")
+FACT_NAMES = {*LATITUDE_NAMES, *LONGITUDE_NAMES, *HEIGHT_NAMES}
+ID_NAME = re.compile(r"[\W_](?i:id|code)$|[a-z]I[dD]$|^(?i:identif)")
 NODE_NAMES = (
     *(thing + suffix for thing in ("node", "station", "sensor", "detector", "site") for suffix in ("id", "")),
     *("stn", "uniqueid", "locationid", "location", "city", "stationname", "name", "id"),
@@ -40,6 +42,9 @@ _PADDING = " \t\r\n\0"
 # Spaces that look like the plain one, and marks that do not show.
 _LOOK_ALIKES = str.maketrans("\u00a0\u2009\u202f\u3000", "    ", "\u200b\ufeff")
 
+_COUNTER = re.compile(
+    r"unnamed\d*|index|idx|id|row|rowid|rownumber|record|recordid|year|month|day|hour|minute|weekday|time"
+)
 _FLAG = re.compile(
     r"(?:^|[\W_])(?:qc|qn|qa|flags?|version|attributes)(?:$|[\W_\d])|^quality$|^qualit(?:ae|ä)t|quality[\W_]?(?:flag|code|level)"
     r"|^# \w+ \w|^(?:%|pct|percent)[\W_]?observed$",
@@ -48,6 +53,8 @@ _FLAG = re.compile(
 _MEASURE = re.compile(
     r"temp(?:erat\w*)?|humid\w*|pressure|precip\w*|rain(?:fall)?|wind(?:speed|dir\w*|gust)?|dew(?:point)?|speed|flow"
     r"|volume|occupancy|(?:t|d|rh|ws)\d+m|t(?:min|max|avg|mean)|rh|rhum|prcp|pres|m?slp|dwpt|wspd|wdir|pm\d+|[ncs]o2|o3"
+    r"|ozone?|(?:di|mon)?oxides?|\w+temperatuu?r|\w*feuchte?|\w*feuchtigkeit|luftdruck|niederschlag\w*|neerslag|humedad"
+    r"|presion|pression|umidade?|umidita|\w*(?:温度|气温|気温|湿度|气压|気圧|降水|风速|風速)\w*"
 )
 
 
@@ -64,7 +71,7 @@ def plain_name(name: str) -> str:
 @lru_cache(maxsize=1 << 16)
 def words(name: str) -> tuple[str, ...]:
     """`windDir_10m (°)` is `wind`, `dir`, `10m`."""
-    bare = unicodedata.normalize("NFKD", re.sub(r"\(.*\)|\[.*\]", "", name))
+    bare = unicodedata.normalize("NFKD", re.sub(r"\(.*\)|\[.*\]", "", name[:1000]))
     bare = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub("[\u0300-\u036f]", "", bare))
     return tuple(re.findall(r"[^\W_]+", bare.casefold()))
 
@@ -72,6 +79,11 @@ def words(name: str) -> tuple[str, ...]:
 def is_flag(name: str) -> bool:
     """Whether a column tells of the readings' quality, and is not one itself."""
     return bool(_FLAG.search(name))
+
+
+def is_counter(name: str) -> bool:
+    """Whether a column numbers the rows, or repeats a part of their time."""
+    return bool(_COUNTER.fullmatch(plain_name(name)))
 
 
 def names_a_node(column: str) -> bool:
@@ -93,9 +105,13 @@ def same_unit(one: str, other: str) -> bool:
 
 
 def split_unit(header: str) -> tuple[str, str | None]:
-    """`speed (km/h)` and `speed [km/h]` are the variable `speed` with a unit."""
-    match = re.fullmatch(r"(.+?) *[(\[]([^()\[\]]+)[)\]]", header)
-    return (match[1], match[2]) if match else (header, None)
+    """The variable and the unit in a name such as `speed (km/h)` or `speed [km/h]`."""
+    if not (match := re.search(r"(?<=.)[(\[]([^()\[\]]+)[)\]]$", header)):
+        return header, None
+    name = header[: match.start()].rstrip(" ")
+    if ": " in match[1] and ", " in name:  # a logger's `Temp, °C (S/N: 123)`
+        return name.rpartition(", ")[0], name.rpartition(", ")[2]
+    return name, match[1]
 
 
 def match_name(name: str, names: Sequence[str]) -> str | None:

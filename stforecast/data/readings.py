@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,7 @@ class Trained(NamedTuple):
 
     clock: Clock
     markers: Mapping[str, Sequence[float]]
+    nodes: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class DetectedFormat:
     dayfirst: bool | None
     angles: tuple[str, ...]
     sentinels: dict[str, dict[float, int]]  # for each variable, how often numbers occurred that cannot be readings
-    joined_node: str | None  # as data.node would name the columns, where an id takes several
+    roles: dict[str, Any]  # of a table's columns, as the settings that would read another alike
     undated: list[Sheet]  # tables among the files that hold no readings, and may describe the nodes
 
 
@@ -63,7 +64,10 @@ def read_panel(
     Nodes and variables come out sorted, so the order of rows and columns never matters.
     """
     with opened(sources, name=name) as items:
-        records, undated, notices = load_records([item._replace(limits=limits) for item in items], settings)
+        loaded = load_records(
+            [item._replace(limits=limits) for item in items], settings, trained.nodes if trained else ()
+        )
+    records, notices, undated = loaded.records, loaded.notices, [own.sheet for own in loaded.refusals if own.sheet]
     others = len({part.source for part in records}) - 1
     source = records[0].source + f" and {others} more" * bool(others)
     notices += _notes(source, records)
@@ -98,8 +102,9 @@ def read_panel(
     panel = replace(_with_places(panel, records), notices=(*notices, *of_marks, *of_stamps, *of_duplicates))
     first = next(part for part in records if part.nodes.names)
     order = first.nodes.names if first.nodes.of_row is None and len(first.nodes.names) == len(nodes) else ()
-    joined = next(filter(None, (part.joined_node for part in records)), None)
-    detected = DetectedFormat(first.layout, named_nodes, order, first.dayfirst, angles, sentinels, joined, undated)
+    detected = DetectedFormat(
+        first.layout, named_nodes, order, first.dayfirst, angles, sentinels, loaded.roles, undated
+    )
     _describe(panel, detected, first.time_columns)
     return panel, detected
 

@@ -52,7 +52,6 @@ class Records:
     levels: Mapping[str, Level] = field(default_factory=dict)
     calendar: str = "standard"
     dayfirst: bool | None = None
-    joined_node: str | None = None  # as data.node would name the columns, where an id takes several
     time_columns: Sequence[str] = ()
     is_counted: bool = False  # the file has no times, so they come from data.start and data.step
     notes: Mapping[str, list[str]] = field(default_factory=dict)  # a sentence with {} and the names that go in it

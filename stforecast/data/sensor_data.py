@@ -11,7 +11,7 @@ import pandas as pd
 
 from stforecast.config.settings import Settings
 from stforecast.data.named import NAMED_SETS
-from stforecast.data.panel import Panel
+from stforecast.data.panel import Coordinates, Panel
 from stforecast.data.readings import DetectedFormat, read_panel
 from stforecast.data.tabular.places import NodeTable, read_node_table
 from stforecast.data.tabular.sheets import read_sheet
@@ -19,6 +19,8 @@ from stforecast.data.tabular.tables import Sheet
 from stforecast.errors import InputError, listing, log_notices
 
 log = logging.getLogger(__name__)
+
+_FAR_DEGREES, _FAR_METRES = 5, 10_000
 
 
 class SensorData(NamedTuple):
@@ -28,7 +30,7 @@ class SensorData(NamedTuple):
 
 
 def read_sources(settings: Settings, tables: Mapping[str, Any] | None = None) -> SensorData:
-    """`tables` stand in for the paths under `data.files`, `data.nodes` and `data.edges`."""
+    """The data of a job. `tables` stand in for the paths under `data.files`, `data.nodes` and `data.edges`."""
     sources = settings.flat() | dict(tables or {})
     graph_parts = {part: sources[f"data.{part}"] for part in ("nodes", "edges")}
     for name in NAMED_SETS.keys() & settings.data.files:
@@ -36,14 +38,15 @@ def read_sources(settings: Settings, tables: Mapping[str, Any] | None = None) ->
         if all(source is None for source in graph_parts.values()):
             graph_parts |= dict.fromkeys(NAMED_SETS[name].parts.keys() & graph_parts.keys(), name)
     # The small files come first, so that a wrong path does not have to wait for the readings.
-    nodes, edges = (None if source is None else read_sheet(source, part) for part, source in graph_parts.items())
+    encoding = settings.data.encoding
+    nodes, edges = (None if own is None else read_sheet(own, part, encoding) for part, own in graph_parts.items())
     panel, detected = read_panel(sources["data.files"], settings.data)
     log_notices(panel.notices)
     at_hand = [] if panel.coordinates else detected.undated
     decimal = settings.data.decimal
     table = read_node_table(nodes, panel.nodes, decimal) if nodes else _node_table_among(at_hand, panel, settings)
     if table is None:
-        return SensorData(panel, detected, edges)
+        return SensorData(without_null_island(panel), detected, edges)
     if nodes and not (table.coordinates or panel.coordinates or edges) and settings.graph.kind in ("auto", "nearest"):
         raise InputError(
             f"{table.name}: no coordinates among the columns {listing(nodes.first_row)}. Call two of them latitude "
@@ -53,7 +56,24 @@ def read_sources(settings: Settings, tables: Mapping[str, Any] | None = None) ->
         detected = replace(detected, order=tuple(panel.nodes[position] for position in table.order))
     facts = pd.concat([table.facts, panel.facts], axis=1)
     facts = facts.loc[:, ~facts.columns.duplicated()]
-    return SensorData(replace(panel, coordinates=table.coordinates or panel.coordinates, facts=facts), detected, edges)
+    panel = replace(panel, coordinates=table.coordinates or panel.coordinates, facts=facts)
+    return SensorData(without_null_island(panel), detected, edges)
+
+
+def without_null_island(panel: Panel) -> Panel:
+    """The panel with no place for the nodes at 0, 0, if the others are far from there: exports write that for none."""
+    if panel.grid or not panel.coordinates:
+        return panel
+    points, geographic = panel.coordinates.points, panel.coordinates.geographic
+    is_null = (points == 0).all(axis=1)
+    others = points[~is_null & np.isfinite(points).all(axis=1)]
+    if not is_null.any() or not len(others):
+        return panel
+    spacing = np.hypot(*np.ptp(others, axis=0)) / np.sqrt(len(others))
+    if np.hypot(*others.T).min() < max(3 * spacing, _FAR_DEGREES if geographic else _FAR_METRES):
+        return panel
+    log.warning("%s: 0, 0 is taken for no place, at %s.", panel.source, listing(np.array(panel.nodes)[is_null]))
+    return replace(panel, coordinates=Coordinates(np.where(is_null[:, None], np.nan, points), geographic))
 
 
 def without_empty_cells(panel: Panel, training_steps: int) -> Panel:
@@ -69,7 +89,7 @@ def without_empty_cells(panel: Panel, training_steps: int) -> Panel:
 
 
 def _node_table_among(sheets: list[Sheet], panel: Panel, settings: Settings) -> NodeTable | None:
-    """A folder or a workbook of readings often holds the stations' places too."""
+    """The first sheet that places the nodes, as a folder or a workbook of readings often has one."""
     for sheet in sheets:
         with suppress(InputError):
             if (table := read_node_table(sheet, panel.nodes, settings.data.decimal)).coordinates:

@@ -40,8 +40,7 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
     history, horizon = _window_lengths(panel, splits, settings)
     places = None if panel.grid else panel.coordinates
     # A fresh file may be too short to show these, and one without times needs a start of its own.
-    node = settings.data.node or detected.joined_node
-    learnt = {"dayfirst": detected.dayfirst, "angles": detected.angles, "node": node, "start": None}
+    learnt = {"dayfirst": detected.dayfirst, "angles": detected.angles, **detected.roles, "start": None}
     members = int(np.clip(_ENSEMBLE_NODES // len(panel.nodes), 1, _MOST_MEMBERS))
     schema = Schema(
         nodes=panel.nodes,

@@ -86,7 +86,7 @@ class Schema(BaseModel):
     ) -> Panel:
         """Fresh data on the model's own node and variable axes."""
         settings = DataSettings(**reading.model_dump(), targets=self.targets + self.past_inputs)
-        panel, detected = read_panel(data, settings, Trained(self.clock, self.markers), limits, name)
+        panel, detected = read_panel(data, settings, Trained(self.clock, self.markers, self.nodes), limits, name)
         if len(panel.nodes) == len(self.nodes) == 1 and not detected.named_nodes:
             panel = replace(panel, nodes=self.nodes)
         panel = self.align(panel)

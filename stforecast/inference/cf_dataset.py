@@ -1,5 +1,6 @@
 """Forecasts as CF datasets, over stations or on the grid that the data had."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -16,7 +17,10 @@ _STATUS_FLAGS = {"flag_values": np.array(list(Status), np.int8), "flag_meanings"
 
 
 def to_dataset(forecast: Forecast, rolling: bool = False) -> xr.Dataset:
-    """One origin over time or, if `rolling`, many over origin and lead. Zoned times are given in UTC."""
+    """The forecast as a dataset: one origin over time or, if `rolling`, many over origin and lead.
+
+    Zoned times are given in UTC.
+    """
     schema, clock = forecast.schema, forecast.clock
     origins, times = (_savable(clock.dates(steps.ravel())) for steps in (forecast.origins, forecast.steps))
     leads = np.arange(1, schema.horizon + 1)
@@ -48,6 +52,18 @@ def to_dataset(forecast: Forecast, rolling: bool = False) -> xr.Dataset:
         if name in coordinates:
             dataset[name].attrs["standard_name"] = standard_name
     return dataset
+
+
+def with_legal_names(dataset: xr.Dataset) -> xr.Dataset:
+    """The dataset under names that NetCDF and Zarr allow: `a/b` becomes `a_b` or, if that is taken, `a_b_`."""
+    taken, names = {str(name) for name in dataset.variables}, {}
+    for name in map(str, dataset.data_vars):
+        if (legal := re.sub(r"^\W|[/\\\x00-\x1f]", "_", name)) != name:
+            while legal in taken:
+                legal += "_"
+            taken.add(legal)
+            names[name] = legal
+    return dataset.rename(names)
 
 
 def _savable(dates: Any) -> np.ndarray:

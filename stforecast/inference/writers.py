@@ -1,11 +1,9 @@
 """Write forecasts and other tables, in the format that a file's name asks for."""
 
 import json
-import re
 import sys
 import warnings
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -17,32 +15,53 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from stforecast.atomic import atomic_write, is_taken
+from stforecast.atomic import atomic_write, check_replaceable, is_taken
 from stforecast.errors import InputError
 from stforecast.inference.forecast import Forecast
+from stforecast.inference.plain_tables import LABELS
 
+FORECAST_COLUMNS = (*LABELS, "forecast")
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 _FORMULA = r"^(?![+-]?[\d.]+$)(?=[=+\-@\t\r])"
 
 
-def check_forecast_path(out: Path | None, inputs: Iterable[Path]) -> None:
-    """Refuse a bad `--out` before the work is done."""
+def check_output(out: Path | None, inputs: Iterable[Path], leading: Sequence[str] = FORECAST_COLUMNS) -> None:
+    """Refuse a bad `--out` before the work is done. An earlier output of its kind has these `leading` columns."""
     if out is None:
         return
     if out.suffix.lower() not in (".csv", ".parquet", ".nc", ".zarr"):
         raise InputError(f"--out {out}: name a file that ends in .csv, .parquet, .nc or .zarr.")
-    if is_taken(out) and (out.is_dir() or out.suffix.lower() == ".zarr") and not _is_our_zarr(out):
-        raise InputError(f"--out {out}: this exists, and is not an earlier forecast. Choose another name.")
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+    if is_taken(out) and any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"--out {out}: this is one of the data files. Name another file.")
+    if (out.is_dir() and out.suffix.lower() != ".zarr") or (out.is_file() and out.suffix.lower() == ".zarr"):
+        raise InputError(f"--out {out}: this exists, and is not an earlier output. Choose another name.")
+    check_replaceable(out, "output of this kind", lambda path: _is_earlier_output(path, leading))
+
+
+def _is_earlier_output(path: Path, leading: Sequence[str]) -> bool:
+    """Whether a table starts with these columns, or a dataset is ours and has an origin just if they do."""
+    if path.suffix.lower() == ".csv":
+        with path.open(encoding="utf-8") as file:
+            columns = file.readline(1000).rstrip("\n").split(",")
+    elif path.suffix.lower() == ".parquet":
+        columns = pyarrow.parquet.read_schema(path).names
+    elif path.suffix.lower() == ".zarr":
+        source = json.loads((path / ".zattrs").read_bytes()).get("source")
+        return source == "stforecast" and (path / "origin").exists() == ("origin" in leading)
+    else:
+        import netCDF4  # tables do without it
+
+        with netCDF4.Dataset(path) as dataset:
+            return dataset.source == "stforecast" and ("origin" in dataset.variables) == ("origin" in leading)
+    return columns[: len(leading)] == list(leading)
 
 
 def write_forecasts(forecasts: Iterable[Forecast], out: Path | None, rolling: bool) -> None:
-    """In the format that `out` ends in. `rolling` is for a backtest's many origins."""
+    """Write forecasts in the format that `out` ends in. `rolling` is for a backtest's many origins."""
     if out is None or out.suffix.lower() in (".csv", ".parquet"):
         write_tables((forecast.to_frame() for forecast in forecasts), out)
         return
-    from stforecast.inference.cf_dataset import to_dataset  # tables do without xarray
+    from stforecast.inference.cf_dataset import to_dataset, with_legal_names  # tables do without xarray
 
     rest = iter(forecasts)
     first = next(rest)
@@ -50,8 +69,7 @@ def write_forecasts(forecasts: Iterable[Forecast], out: Path | None, rolling: bo
     kept = zip(*((part.values, part.status, part.origins) for part in chain([first], rest)), strict=True)
     values, status, origins = map(np.concatenate, kept)
     dataset = to_dataset(replace(first, values=values, status=status, origins=origins), rolling)
-    # Neither format allows these in a name.
-    dataset = dataset.rename({name: re.sub(r"^\W|[/\\\x00-\x1f]", "_", str(name)) for name in dataset.data_vars})
+    dataset = with_legal_names(dataset)
     with atomic_write(out) as draft, warnings.catch_warnings(action="ignore"):
         if out.suffix.lower() == ".nc":
             dataset.to_netcdf(draft, engine="netcdf4")
@@ -59,12 +77,6 @@ def write_forecasts(forecasts: Iterable[Forecast], out: Path | None, rolling: bo
             dataset.to_zarr(draft, zarr_format=2)  # which every reader opens, ids of text included
             if out.exists():  # a folder cannot be replaced in one move
                 out.rename(draft.with_name("earlier"))
-
-
-def _is_our_zarr(folder: Path) -> bool:
-    with suppress(OSError, ValueError, AttributeError):
-        return json.loads((folder / ".zattrs").read_bytes()).get("source") == "stforecast"
-    return False
 
 
 def write_tables(frames: Iterable[pd.DataFrame], out: Path | None) -> None:

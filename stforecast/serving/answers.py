@@ -21,7 +21,7 @@ from stforecast.inference.plain_tables import plain_table, reading_for
 
 _SOURCE = "the request"
 _EXAMPLE = '{"readings": [{"time": "2024-03-31T08:05", "node": "A", "speed": 61.5}, ...]}'
-_MOST_CELLS = 20_000_000
+_MOST_CELLS, _MOST_COLUMNS = 20_000_000, 10_000
 
 
 class Answerer:
@@ -35,7 +35,7 @@ class Answerer:
         # A few scattered rows can stand for a huge array, so the limit on the body's size is not enough.
         each_step = len(schema.nodes) * len(schema.variables)
         steps = max(min(_MOST_CELLS // each_step, 200_000), 4 * (schema.history + schema.horizon))
-        self._limits = Limits(steps, max(_MOST_CELLS, steps * each_step))
+        self._limits = Limits(steps, max(_MOST_CELLS, steps * each_step), max(_MOST_COLUMNS, 2 * each_step))
 
     def description(self) -> dict[str, Any]:
         schema = self._forecaster.schema
@@ -95,10 +95,12 @@ def _parse_json(body: bytes, at: str | None, limits: Limits) -> tuple[pd.DataFra
 def _as_table(readings: Any, limits: Limits) -> pd.DataFrame:
     if isinstance(readings, list) and readings and all(isinstance(row, dict) for row in readings):
         names = dict.fromkeys(chain.from_iterable(readings))
+        limits.check_columns(_SOURCE, len(names))
         limits.check_cells(_SOURCE, len(names) * len(readings))
         readings = {name: [row.get(name) for row in readings] for name in names}
     if not (isinstance(readings, dict) and readings and all(isinstance(cells, list) for cells in readings.values())):
         raise InputError(f'"readings" must hold the readings themselves, as rows or as columns, like {_EXAMPLE}')
+    limits.check_columns(_SOURCE, len(readings))
     if len(lengths := {len(cells) for cells in readings.values()}) > 1:
         raise InputError(f'The columns of "readings" have {listing(sorted(lengths))} cells. Give each the same number.')
     columns = {}

@@ -23,7 +23,16 @@ _LOADER = "stforecast_loader"
 _PACKAGE = Path(__file__).parent.parent
 _NOT_FOR_FORECASTS = {
     *("fastapi", "jinja2", "matplotlib", "optuna", "pytorch-lightning", "rich", "sqlalchemy", "typer", "uvicorn"),
-    *("clevercsv", "h5py", "netcdf4", "pooch", "python-calamine", "xarray", "zarr"),  # the input is a table already
+    *(
+        "beautifulsoup4",
+        "clevercsv",
+        "h5py",
+        "netcdf4",
+        "pooch",
+        "python-calamine",
+        "xarray",
+        "zarr",
+    ),  # it gets a table
 }
 
 

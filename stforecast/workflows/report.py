@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
+from stforecast.atomic import check_replaceable
 from stforecast.config.comparison import entry_name, model_label
 from stforecast.config.overrides import resolve
 from stforecast.config.paths import user_path
@@ -35,6 +36,8 @@ def report(
     path = user_path(out) if out else source / REPORT
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise InputError(f"--out {out}: name a file that ends in .html.")
+    if out:
+        check_replaceable(path, "report", lambda page: b"<footer>Made by stforecast." in page.read_bytes())
     _page(source, target).save(path)
     return path
 

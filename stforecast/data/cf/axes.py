@@ -77,11 +77,11 @@ def find_space(name: str, dataset: xr.Dataset, time_dims: Collection[str], setti
     degrees, planar = _pair(dataset, "latitude", "longitude"), _pair(dataset, "y", "x")
     position = degrees or planar
     dims = [str(dim) for key in position or () for dim in dataset[key].dims if dim not in time_dims]
-    if settings.node:
-        key = match_name(settings.node, [*map(str, dataset.variables), *map(str, dataset.dims)])
+    if settings.node_name:
+        key = match_name(settings.node_name, [*map(str, dataset.variables), *map(str, dataset.dims)])
         if key is None or len(dataset[key].dims) != 1:
             raise InputError(
-                f"{name}: data.node is {settings.node!r}, which lists no stations. It has {listing(dataset.dims)}."
+                f"{name}: data.node is {settings.node_name!r}, which lists no stations. It has {listing(dataset.dims)}."
             )
         own = [str(dataset[key].dims[0])]
         return Space(tuple(own), position if {*dims} == {*own} else None, bool(degrees))

@@ -174,7 +174,7 @@ def _placed(base: Records, dataset: xr.Dataset, space: Space, time_dims: list[st
         base = replace(base, layout=layout, grid=grid, nodes=Labels(tuple(ids)))
         points = grid.points().reshape(-1, 2)
     else:
-        ids = station_ids(base.source, dataset, space, settings.node)
+        ids = station_ids(base.source, dataset, space, settings.node_name)
         layout = f"stations along {space.dims[0]!r}" if space.dims else "a station a file"
         base = replace(base, layout=layout, nodes=Labels(ids) if ids else UNNAMED)
         pair = [np.broadcast_to(fixed[key].values.ravel(), len(base.nodes.names)) for key in space.position or ()]

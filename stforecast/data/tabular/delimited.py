@@ -1,41 +1,47 @@
-"""Split a delimited text file into cells of text."""
+"""Split a delimited text file into fields."""
 
 import csv
 import re
+from collections import Counter
 from itertools import compress, islice
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute
 import pyarrow.csv
 
-from stforecast.data.limits import check_text
+from stforecast.data.limits import MOST_LINE_BYTES, check_text
 from stforecast.data.names import as_label
 from stforecast.data.sources import Item
 from stforecast.data.tabular.headers import HEADER_WITHIN_LINES, find_header, is_date, is_number
 from stforecast.data.tabular.stacking import two_row_header
-from stforecast.data.tabular.tables import Sheet
+from stforecast.data.tabular.tables import NoReadings, Sheet
 from stforecast.errors import InputError
 
-_SNIFFED_CHARACTERS = 2000
+_SNIFFED_CHARACTERS, _SAMPLED_BYTES = 2000, 2_000_000
 _LONGEST_PREAMBLE = 1000
 _CELLS_COMPARED, _FEWEST_COMPARED = 10_000, 200  # among fewer, a whole cell is too often the only short one
 _SEPARATORS = ",;\t|"
+_WIDEST_LONE_LINE = 1000
+_TOO_LONG = f"a line is longer than the limit of {MOST_LINE_BYTES:,} bytes. Check the line breaks."
+_LIKE_A_ROW = re.compile(r"\d{4}|^\W*\d")  # rows have a year, or start with a number
 
 
-def read_delimited(item: Item) -> Sheet:
-    text = _as_utf8(item)
+def read_delimited(item: Item, encoding: str | None) -> Sheet:
+    """The table in a text file. `encoding` is the setting data.encoding."""
+    text, found_encoding = _as_utf8(item, encoding)
     try:
-        lines = _first_lines(text)
-        if (separator := _sniff(lines)) is None:  # columns lined up with spaces; a date keeps its time of day
-            text = re.sub(rb"(?m)^(?:# +| +)| +(?=\r?$)", b"", text)
-            text, separator = re.sub(rb" +(?! |\d\d?:\d\d|[AP]M\b)", b"\t", text), "\t"
-            lines = _first_lines(text)
+        lines = _first_lines(item.name, text)
+        if is_aligned := not (separator := _sniff(lines)):  # columns lined up with spaces; a date keeps its time of day
+            text = re.sub(rb"(?m)^(?:# +| +)|(?<! ) ++(?=\r?$)", b"", text.replace(b"\t", b" "))
+            text, separator = re.sub(rb"(?<! ) ++(?!\d\d?:\d\d|[AP]M\b)", b"\t", text), "\t"
+            lines = _first_lines(item.name, text)
+        item.limits.check_columns(item.name, max(line.count(separator) for line in lines) + 1)
         rows = [next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in lines]
     except csv.Error as error:
         raise InputError(f"{item.name}: this is not a text table ({error}). Export it again as CSV.") from None
+    _refuse_prose(item.name, [row for row in rows if any(row)], is_aligned)
     first_line, width = find_header(item.name, rows)
     top = [[as_label(cell) for cell in (row + [""] * width)[:width]] for row in rows[: first_line + 2]]
     first_line, first_row = two_row_header(item.name, top, first_line) or (first_line, top[first_line - 1])
@@ -45,35 +51,57 @@ def read_delimited(item: Item) -> Sheet:
     cells, notices = _cells(item.name, body, separator, [is_number(cell.strip()) for cell in usual], first_line)
     if _ends_in_last_cell(text, cells):
         notices += _check_last_cell(item.name, cells.iloc[:, -1])
-    return Sheet(item.name, item.label, first_row, cells, first_line, separator, notices=tuple(notices))
+    return Sheet(item.name, item.label, first_row, cells, first_line, separator, False, tuple(notices), found_encoding)
 
 
-def _as_utf8(item: Item) -> bytes:
+def _as_utf8(item: Item, encoding: str | None) -> tuple[bytes, str]:
+    """The file's text, and the encoding that it was in. Valid UTF-8 is read as that, unless another UTF is stated."""
     check_text(item.name, item.content.stat().st_size)
-    text = item.content.read_bytes()
-    if not text.isascii() or b"\0" in text[:100]:
-        decoded = charset_normalizer.from_bytes(text, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-        text = str(decoded or "").encode()
+    text, found = item.content.read_bytes(), "utf-8"
+    if encoding or not text.isascii():
+        from bs4 import UnicodeDammit  # slow to load
+
+        likely = [encoding] if encoding and encoding.startswith("utf") else ["utf-8", encoding or "windows-1252"]
+        decoded = UnicodeDammit(text, user_encodings=likely)
+        text, found = (decoded.unicode_markup or "").encode(), decoded.original_encoding or ""
+        if found not in (*likely, decoded.detector.sniffed_encoding) or decoded.contains_replacement_characters:
+            raise InputError(
+                f"{item.name}: this is not text in {' or '.join(likely)}. Save it as CSV in UTF-8, or name its "
+                "encoding with data.encoding."
+            )
     if not text or text.isspace():
-        raise InputError(
-            f"{item.name}: the file is empty, or is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8."
-        )
+        raise InputError(f"{item.name}: the file is empty. Export it again.")
+    if re.match(rb'\s*(?:\[\s*)*(?:\{\s*"|\[\s*\[)', text):
+        raise NoReadings(f"{item.name}: this is JSON, which is not read. Export the readings as CSV.")
     if (at := text.find(b"\0")) >= 0:
         line = text.count(b"\n", 0, at) + 1
         raise InputError(
             f"{item.name}, line {line}: it holds zero bytes, as after a power cut or an unfinished download. "
-            "Copy the file again, or delete the line."
+            "Copy the file again, or delete the line. If the file is in UTF-16, set data.encoding to utf-16-le."
         )
-    return text
+    return text, found
+
+
+def _refuse_prose(name: str, rows: list[list[str]], is_aligned: bool) -> None:
+    """Refuse a file of notes, whose lines differ in width and are mostly words, and a file that is one long line."""
+    long = [row for row in rows if len(row) > _WIDEST_LONE_LINE]
+    if 0 < len(long) < 3 and not any(is_date(field) for row in long for field in (*row[:20], *row[-20:])):
+        raise NoReadings(
+            f"{name}: a line has {len(long[0]):,} fields, but no time and no table. Check the line breaks."
+        )
+    late = rows if is_aligned and len(rows) <= 20 else rows[len(rows) // 2 :]
+    numeric = sum(any(map(is_date, row[:20])) or is_number(row[0]) or sum(map(is_number, row)) > 1 for row in late)
+    if numeric < len(late) / 4 and max(Counter(map(len, late)).values()) < 0.8 * len(late):
+        raise NoReadings(f"{name}: it holds notes, and is no data file. Name the files of readings.")
 
 
 def _ends_in_last_cell(text: bytes, cells: pd.DataFrame) -> bool:
-    """With no line break or closing quote to show that the cell is whole."""
+    """Whether no line break or closing quote shows that the last field is whole."""
     return len(cells) > 1 and bool(last := cells.iloc[-1, -1]) and text.endswith(last.encode())
 
 
 def _check_last_cell(name: str, column: pd.Series) -> list[str]:
-    """Many whole files lack the last line break too, so a cut shows only in a cell that is shorter than the others."""
+    """A notice if the last field is shorter than those above it: many whole files lack the last line break too."""
     shapes = column.tail(_CELLS_COMPARED).str.replace(r"\d", "0", regex=True)
     last, others = shapes.iloc[-1], shapes.iloc[:-1]
     place = f"{name}, line {column.index[-1]}: the file ends in {column.iloc[-1][:60]!r}, with no line break"
@@ -84,20 +112,25 @@ def _check_last_cell(name: str, column: pd.Series) -> list[str]:
     return [f"{place}. Cells above it are longer, so check that the file is whole."] if is_short else []
 
 
-def _first_lines(text: bytes) -> list[str]:
-    """A preamble of comments does not count towards the lines that are searched for a header."""
-    comments = re.match(rb"(?:#[^\r\n]*(?:\r\n?|\n))*", text)
+def _first_lines(name: str, text: bytes) -> list[str]:
+    """The lines that are searched for a header. A preamble of comments does not count towards their number."""
+    comments = re.match(rb"(?:#[^\r\n]*(?:\r\n?|\n))*+", text)
     count = HEADER_WITHIN_LINES + 2 * len(comments[0].splitlines() if comments else [])
-    found = (line[0].decode() for line in re.finditer(rb"[^\r\n]*(?:\r\n?|\n|$)", text))
-    lines = list(islice(found, count))
-    # Rows have a year or start with a number. Where few lines do, the preamble goes on.
-    if sum(bool(re.search(r"\d{4}|^\W*\d", line)) for line in lines[count // 2 :]) < count / 4:
-        lines += islice(found, _LONGEST_PREAMBLE * 2)
+    lines: list[str] = []
+    for line in islice(re.finditer(rb"[^\r\n]*(?:\r\n?|\n|$)", text), count + 2 * _LONGEST_PREAMBLE):
+        if line.end() - line.start() > MOST_LINE_BYTES:
+            raise InputError(f"{name}: {_TOO_LONG}")
+        lines.append(line[0].decode())
+        has_rows = (
+            len(lines) == count and sum(bool(_LIKE_A_ROW.search(own)) for own in lines[count // 2 :]) >= count / 4
+        )
+        if has_rows or (line.end() > _SAMPLED_BYTES and len(lines) >= 20):
+            break
     return lines
 
 
-def _sniff(lines: list[str]) -> str | None:
-    """Judge from the later lines, since a preamble is prose. None where they hold no separator."""
+def _sniff(lines: list[str]) -> str:
+    """The separator, or nothing for spaces. It is judged from the later lines, since a preamble is prose."""
     filled = [line for line in lines if line.strip()]
     sample = "".join(filled[len(filled) // 2 if len(filled) > 20 else 0 :])[:_SNIFFED_CHARACTERS].rsplit("\n", 1)[0]
     # Only a mark that is in most lines can part the columns, and one that parts a header must be in that too.
@@ -105,8 +138,10 @@ def _sniff(lines: list[str]) -> str | None:
     marks = [mark for mark in _SEPARATORS if sum(mark in line for line in late) >= len(late) / 2]
     if "," in marks and len(marks) > 1 and not any(re.search(r"\D,|,\D", line) for line in late):
         marks.remove(",")  # decimal commas
+    if marks == ["\t"] and re.match(r"\d{4}(?: +\d\d?){2,}\t", late[-1]):  # the parts of a date, set off by spaces
+        return "" if any(len(line.split()) == len(late[-1].split()) and line[0].isalpha() for line in filled) else "\t"
     if len(marks) < 2:
-        return next(iter(marks), None)
+        return next(iter(marks), "")
     import clevercsv  # slow to load, and most files leave it nothing to choose
 
     try:
@@ -156,14 +191,16 @@ def _cells(
         batches = pyarrow.csv.open_csv(
             pa.BufferReader(body if body.size else b"\n"),
             # One thread, because only then does Arrow number the rows that it rejects.
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 22),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=MOST_LINE_BYTES),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_misfit
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )
         table = pa.Table.from_batches(map(_trimmed, batches), batches.schema)
-    except pa.ArrowInvalid:
+    except pa.ArrowInvalid as error:
+        if "straddl" in str(error):
+            raise InputError(f"{name}: {_TOO_LONG}") from None
         if misfits and not is_ignored(misfits[-1]):
             raise refusal(misfits[-1]) from None
         raise

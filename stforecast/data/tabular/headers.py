@@ -22,7 +22,7 @@ DATE = (
 )
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d., ]*(?:[eE][-+]?\d+)?")
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|.*[°%/].*|-|deg\w*|[CFK]|[ckm]?m|[hk]?Pa|mb(?:ar)?|mph|kph|kts?|pp[mb]|k?Wh?|Volts?|units?"
+    r"[(\[].*[)\]]|.*[°%/].*|-|[Dd]eg[\w ]*|[CFK]|[ckm]?m|[hk]?Pa|mb(?:ar)?|mph|kph|kts?|pp[mb]|k?Wh?|Volts?|units?"
     r"|UTC|TS|RN|Avg|Smp|Tot|Min|Max|mo|dy|hr|mn|sec|days|hours|mi|nmi|ft|in",
 )
 _TOTAL = re.compile(
@@ -37,7 +37,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_date(cell: str) -> bool:
-    return bool(re.search(DATE, cell))
+    return bool(re.search(DATE, cell[:80]))
 
 
 def is_unit(cell: str) -> bool:
@@ -106,12 +106,14 @@ def without_notes(table: Table, has_header: bool) -> tuple[Table, dict[str, str]
     leading = next((index for index, row in enumerate(top) if any(is_number(c) or is_date(c) for c in row)), 0)
     dropped = np.arange(len(frame)) < (leading if any(map(is_date, top[leading])) or are_units(top[0]) else 0)
     units = {}
-    if dropped[0] and are_units(top[0]):
+    if dropped[0] and (are_units(top[0]) or len({*top[0][1:]}) == 1 < len(top[0]) - 1):
         units = {column: unit.strip("()[]") for column, unit in zip(frame.columns, top[0], strict=True) if unit}
     for back, row in enumerate(frame.tail(_NOTE_ROWS).to_numpy(object)[:0:-1], 1):
         cells = [cell for cell in map(as_label, row) if cell]
         is_remark = len(cells) == 1 and not cells[0][0].isdigit() and frame.shape[1] > 1
-        if not is_remark and (not _TOTAL.fullmatch(cells[0]) or any(map(is_date, cells))):
+        is_unlabelled = is_date(top[leading][0]) and not as_label(row[0]) and all(map(is_number, cells))
+        is_total = (is_unlabelled or _TOTAL.fullmatch(cells[0])) and not any(map(is_date, cells))
+        if not is_remark and not is_total:
             break
         dropped[-back] = True
     if table.separator and has_header:  # files joined end to end
@@ -139,5 +141,8 @@ def _first_dated_row(rows: list[list[str]], body: list[int]) -> tuple[int | None
 
 
 def are_units(row: Sequence[str]) -> bool:
+    """Whether a row holds the units of its columns."""
     cells = [cell for cell in row[1:] if cell]
+    if row[0] == "TS":  # as loggers mark the row
+        return True
     return sum(is_unit(cell) and not re.match(r"\w.+[(\[]", cell) for cell in cells) > len(cells) / 2

@@ -1,199 +1,177 @@
-"""What each column of a table of readings is for."""
+"""The role of each column in a table of readings: as the settings state it, or else as it is recognised."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from stforecast.config.settings import DataSettings
 from stforecast.data.names import (
-    HEIGHT_NAMES,
-    LATITUDE_NAMES,
-    LONGITUDE_NAMES,
-    NODE_NAMES,
+    FACT_NAMES,
+    ID_NAME,
     X_NAMES,
     Y_NAMES,
-    as_label,
+    is_counter,
     is_flag,
-    match_name,
     measures_in,
     named_columns,
-    names_a_node,
     plain_name,
     split_unit,
     words,
 )
-from stforecast.data.tabular.headers import is_unit
-from stforecast.data.tabular.keys import count_repeats, further_keys
+from stforecast.data.tabular.keys import Keys, find_keys, names_variable, possible_variables
+from stforecast.data.tabular.quantities import MOST_COMPARED, are_ids, are_statistics, names_differ, values_differ
+from stforecast.data.tabular.slots import Slots
+from stforecast.data.tabular.stacking import possible_patterns
 from stforecast.data.tabular.tables import Table
-from stforecast.data.tabular.time_columns import (
-    TIME_OF_DAY,
-    TimeColumns,
-    is_another_time,
-    may_count_periods,
-    share_matching,
-)
-from stforecast.data.tabular.unfolding import VALUE
+from stforecast.data.tabular.time_columns import is_another_time, share_matching
+from stforecast.errors import InputError, listing, question
 
-_ID_NAME = re.compile(r"[\W_](?i:id|code)$|[a-z]I[dD]$|^(?i:identif)")
-_VARIABLE_NAMES = ("variable", "parameter", "measure", "metric", "element", "field", "variablename", "parametername")
 _VALUE_WORDS = {"value", "reading", "measurement", "concentration", "result"}
-_COUNTER = re.compile(
-    r"unnamed\d*|index|idx|id|row|rowid|rownumber|record|recordid|year|month|day|hour|minute|weekday|time"
-)
-_COORDINATES = {*LATITUDE_NAMES, *LONGITUDE_NAMES}
-_FACTS = {*_COORDINATES, *HEIGHT_NAMES}
-_KEYS_WITHIN = 30  # columns
-_MOST_VARIABLES = 100
+_NAMES_COMPARED = 200
+_TIMES_COMPARED = 2000
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
+    """The roles of a table's columns, other than its time."""
+
     wide: bool  # a column for each node, or else a column for each variable
-    node: list[str]  # the columns that together name each row's node
-    variable: str | None  # a column that names each row's variable
+    keys: Keys
     measures: list[str]
     skipped: list[str]  # flags, counters and fixed facts
-    planar: list[str]  # x and y, where they place the nodes
+    place: list[str]  # the two coordinates, if it has them
 
 
 def find_layout(
-    table: Table, time: TimeColumns | None, settings: DataSettings, is_alone: bool, units: Mapping[str, str]
+    table: Table,
+    stamps: list[str],
+    slots: Slots | None,
+    settings: DataSettings,
+    units: Mapping[str, str],
+    is_alone: bool,
+    nodes: Collection[str],
 ) -> Layout:
-    """`is_alone` is false where the table is one of several. `units` come from a row under the header."""
-    value = VALUE if table.is_unfolded else None
-    stamps = time.names if time else []
-    others = [column for column in table.frame.columns.tolist() if column not in stamps and column != value]
-    node, variable = ([], None) if settings.layout == "wide" else _keys(table, settings, others, stamps)
-    others = [column for column in others if column not in (*node, variable)]
-    if value:
-        return Layout(not node and not variable, node, variable, [value], [], [])
+    """The table's layout. `units` are from a row under the header, and `nodes` are those of a saved model."""
+    columns = table.frame.columns.tolist()
+    others = [column for column in columns if column not in stamps]
+    if slots:
+        in_slots = {column for run in (*slots.readings.values(), *slots.flags) for column in run}
+        others = [column for column in others if column not in in_slots]
+    keys = Keys([], []) if settings.layout == "wide" else find_keys(table, settings, others, stamps, bool(slots))
+    others = [column for column in others if column not in (*keys.node, *keys.variable)]
     targets, future = named_columns(settings.targets, others), named_columns(settings.future, others)
-    planar = table.find_pair(X_NAMES, Y_NAMES) if node else []
-    if planar and ({*planar} & targets or table.groups([*node, *planar])[1] > table.groups(node)[1]):
-        planar = []  # they change, so they are readings
-    others = [column for column in others if column not in planar]
+    place = table.degree_columns or (table.find_pair(X_NAMES, Y_NAMES) if keys.node else [])
+    is_plain = place and plain_name(place[0]) in FACT_NAMES
+    if not is_plain and any(column in targets or not table.determines(keys.node, column) for column in place):
+        place = []  # they change, so they are readings
+    if slots:
+        runs = list(slots.readings.values())[: 1 if keys.variable else None]
+        return Layout(False, keys, [column for run in runs for column in run], [], place)
+    others = [column for column in others if column not in place]
     wide = settings.layout == "wide"
-    if settings.layout == "auto" and not node and variable is None and not targets - future:
-        measures = [column for column in others[: 2 * _MOST_VARIABLES] if _is_measure(table, column, True)]
-        wide = not _name_variables(measures, is_alone, units)
-    kept = {column: column in targets or column in future or _is_measure(table, column, wide) for column in others}
-    named = [name for name in others if kept[name] and _VALUE_WORDS & {*words(name)}] if variable else []
-    if len(named := [name for name in named if plain_name(name) == "value"] or named) == 1:
-        kept = {column: column in named for column in others}
-    skipped = [column for column in others if not kept[column] and (wide or plain_name(column) not in _COORDINATES)]
-    return Layout(wide, node, variable, [column for column in others if kept[column]], skipped, planar)
+    if settings.layout == "auto" and settings.node is None and not keys.node + keys.variable and not targets - future:
+        measures = [own for own in others[:_NAMES_COMPARED] if own not in future and _is_measure(table, own, True)]
+        wide = any(split_unit(own)[0] in nodes or own in nodes for own in measures) or not _are_variables(
+            measures, units, is_alone
+        )
+    kept = [table.require(name, "data.value") for name in settings.value]
+    kept = kept or [own for own in others if own in targets or own in future or _is_measure(table, own, wide)]
+    named = [column for column in kept if _VALUE_WORDS & {*words(column)}] if keys.variable else []
+    if len(named := [column for column in named if plain_name(column) == "value"] or named) == 1:
+        kept = named
+    is_kept = set(kept)
+    return Layout(wide, keys, kept, [column for column in others if column not in is_kept], place)
 
 
-def is_counter(column: str) -> bool:
-    return bool(_COUNTER.fullmatch(plain_name(column)))
+def doubt_of_columns(
+    table: Table, layout: Layout, columns: list[str], values: np.ndarray, units: Mapping[str, str], is_named: bool
+) -> InputError | None:
+    """The question to ask where the `columns` beside a time could be nodes, variables or both.
+
+    `is_named` tells that the file's name says what the one variable is.
+    """
+    by_name = names_differ(columns[:_NAMES_COMPARED], units)
+    if len(columns) < 2 or (by_name is False and (is_named or not layout.wide or are_ids(columns))):
+        return None
+    patterns = possible_patterns(columns)
+    if by_name is False and ((len(columns) > MOST_COMPARED and not patterns) or not values_differ(values)):
+        return None
+    patterns = {
+        own: pair for own, pair in patterns.items() if not names_differ(pair[0], {}) and not are_statistics(pair[0])
+    }
+    if by_name and not patterns:
+        return None
+    choices = {
+        f"Nodes like {listing(nodes, 2)}, with variables like {listing(variables, 2)}": {"data.pattern": pattern}
+        for pattern, (nodes, variables) in patterns.items()
+    }
+    choices["Each is a variable of one node"] = {"data.layout": "long"}
+    choices |= {} if by_name else {"Each is a node, and all measure the same": {"data.layout": "wide"}}
+    return question(f"{table.name}: the columns {listing(columns, 4)} can be read in several ways.", choices)
 
 
-def counts_up(cells: pd.Series) -> bool:
-    return bool((np.diff(pd.to_numeric(cells, errors="coerce").to_numpy(float)) == 1).all())
+def doubt_of_keys(
+    table: Table, layout: Layout, stamps: list[str], slots: Slots | None, values: np.ndarray
+) -> InputError | None:
+    """The question to ask where a column that was taken for a part of the node's id could name the variable."""
+    node, name = layout.keys.node, layout.measures[0]
+    if layout.keys.variable or (len(slots.readings) if slots else values.shape[1]) > 1:
+        return None
+    if measures_in([name]) or split_unit(name)[1] or len(table.frame) < 2:
+        return None
+    others = [column for column in table.frame.columns[:MOST_COMPARED] if column not in (*stamps, *layout.measures)]
+    found = possible_variables(table, node, others, stamps)
+    are_counts = slots and slots.are_hours and found and not np.nansum(values % 1)
+
+    def is_likely(column: str) -> bool:
+        if names_variable(column) or (slots and not slots.are_hours and stamps and found[column]):
+            return True
+        times = table.groups(stamps)[0]
+        rows = times % (times.max() // _TIMES_COMPARED + 1) == 0
+        means = pd.DataFrame(values[rows]).groupby([times[rows], table.factorized(column)[0][rows]]).mean()
+        return not are_counts and values_differ(means.stack().unstack(1).to_numpy())
+
+    if not any(map(is_likely, found)):
+        return None
+    choices = {
+        f"{own!r} names the variable": {"data.variable": [own], "data.node": rest} for own, rest in found.items()
+    }
+    choices["All rows measure the same"] = {"data.node": node}
+    return question(f"{table.name}: its rows could be of different quantities.", choices)
 
 
-def _name_variables(columns: list[str], is_alone: bool, unit_row: Mapping[str, str]) -> bool:
+def counts_up(column: pd.Series) -> bool:
+    """Whether each number is one more than the last."""
+    return bool((np.diff(pd.to_numeric(column, errors="coerce").to_numpy(float)) == 1).all())
+
+
+def _are_variables(columns: list[str], units: Mapping[str, str], is_alone: bool) -> bool:
     """Whether the columns beside the time are one station's variables, and not nodes."""
-    if len(columns) > _MOST_VARIABLES:
-        return False
-    units = {split_unit(column)[1] for column in columns} - {None}
-    if len(columns) == 1 and units:
-        return True
-    units |= {unit_row.get(column) for column in columns}
-    kinds = measures_in(columns)
-    if is_alone:
-        return bool(kinds) and sum(is_unit(unit or "") for unit in units) > 1
-    return len(kinds) >= min(2, len(columns))
+    if len(columns) == 1:
+        return bool(split_unit(columns[0])[1] or (not is_alone and measures_in(columns)))
+    return bool(names_differ(columns, units)) or (
+        not is_alone and len(columns) <= 100 and len(measures_in(columns)) > 1
+    )
 
 
 def _is_measure(table: Table, column: str, wide: bool) -> bool:
     # In a wide table a bare QC is a node, such as Quebec, and only A_qc is a flag.
-    if (is_flag(column) and not (wide and len(column) == 2)) or (not wide and _ID_NAME.search(column)):
+    if (is_flag(column) and not (wide and len(column) == 2)) or (not wide and ID_NAME.search(column)):
         return False
-    if is_counter(column) or plain_name(column) in _FACTS:
+    name = plain_name(column)
+    if is_counter(column) or name in FACT_NAMES or re.fullmatch(r"(?:status|units?)\d+", name):
         return False
-    # `No` may be nitric oxide, or Norway, so its cells decide.
-    if plain_name(column) in ("no", "nr", "n", "") and len(table.frame) > 5 and counts_up(table.frame[column].head(50)):
+    # `No` may be nitric oxide and `Hr` a humidity, so their values decide.
+    if name in ("no", "nr", "n", "") and len(table.frame) > 5 and counts_up(table.frame[column].head(50)):
+        return False
+    if name == "hr" and share_matching(table.frame[column], "0?0|12") == 1:
         return False
     return not (is_another_time(table, column) or _grades_another(table, column))
 
 
 def _grades_another(table: Table, column: str) -> bool:
-    """Such as `QT`, `Q_T` or `T_q` beside `T`, with one digit in each cell."""
+    """Whether a column is like `QT`, `Q_T` or `T_q` beside `T`, with one digit in each row."""
     graded = re.sub(r"^[Qq]_?|_[Qq]$", "", column)
     return graded != column and graded in table.frame and share_matching(table.frame[column], r"\d?") == 1
-
-
-def _keys(table: Table, settings: DataSettings, others: list[str], stamps: list[str]) -> tuple[list[str], str | None]:
-    """The columns that name a row's node, and the one that names its variable."""
-    named = (table.find([name]) for name in _VARIABLE_NAMES)
-    variable = next((column for column in named if column and _is_text(table.frame[column])), None)
-    if not stamps:
-        return [], variable
-    if settings.node:
-        names = [settings.node] if match_name(settings.node, list(table.frame)) else settings.node.split("+")
-        node = [table.require(name.strip(), "data.node") for name in names]
-    else:
-        node = _node_column(table, others, stamps, variable)
-    keys = [*node, variable] if variable else node
-    if not count_repeats(table, stamps, keys):
-        return node, variable
-
-    free = [column for column in others[:_KEYS_WITHIN] if column not in keys and not is_flag(column)]
-    free = [column for column in free if not may_count_periods(table, column, stamps)]
-    places = [column for column in free if plain_name(column) in _COORDINATES]
-    further = further_keys(table, stamps, keys, [column for column in free if plain_name(column) not in _FACTS])
-    if not further and further_keys(table, stamps, keys, places):
-        further = places
-    keys = [*node * (not settings.node), *further]
-    variable = variable or next((column for column in keys if further and _lists_measures(table, column)), None)
-    return node if settings.node else [column for column in keys if column != variable], variable
-
-
-def _node_column(table: Table, others: list[str], stamps: list[str], variable: str | None) -> list[str]:
-    frame = table.frame
-    others = [column for column in others if not is_another_time(table, column)]
-
-    def kinds(column: str) -> int:
-        return len(table.factorized(column)[1])
-
-    named = [column for name in NODE_NAMES if (column := table.find([name])) in others]
-    named += [column for column in others[:20] if names_a_node(column) and column not in named]
-    # Whatever it is called, a column of ids is likely to stand before the time.
-    leading = [column for column in frame.columns[:1] if column in others and not is_counter(column)]
-    leading = [column for column in leading if share_matching(frame[column], r"\d{3,}|.*[^\W\d].*") == 1]
-    if count_repeats(table, stamps, []) < len(frame) / 4:
-        # An id that differs on nearly every row counts rows, not nodes.
-        few = [column for column in named if kinds(column) <= max(len(frame) / 2, 1)]
-        return (few or [column for column in leading if kinds(column) == 1])[:1]
-
-    keys = [variable] if variable else []
-    if named and kinds(named[0]) < len(frame) and not count_repeats(table, stamps, [*keys, named[0]]):
-        return named[:1]
-    labels = [column for column in others if _ID_NAME.search(column) or _is_text(frame[column])]
-    if not named:  # a code or a word that is the same on every row tells nothing apart
-        labels = [column for column in labels if kinds(column) > 1]
-    candidates = [column for column in dict.fromkeys([*named, *labels] or leading) if column != variable]
-    if len(candidates) < 2:
-        return candidates
-    # Of `city` and `id`, the node is the first that tells a time's rows apart.
-    repeats = {}
-    for column in [column for column in candidates if kinds(column) < len(frame)] or candidates:
-        repeats[column] = round(count_repeats(table, stamps, [*keys, column]) / len(frame), 2)
-        if not repeats[column]:
-            break
-    return [min(repeats, key=repeats.__getitem__)]
-
-
-def _lists_measures(table: Table, column: str) -> bool:
-    names = [as_label(name) for name in table.factorized(column)[1][:_MOST_VARIABLES]]
-    return len(measures_in(names)) >= max(2, len(names) / 3)
-
-
-def _is_text(cells: pd.Series) -> bool:
-    if cells.dtype.kind in "iuf":
-        return False
-    return share_matching(cells, rf"[-+−\d., eE]*|(?i:n/?a|nan|null)|{TIME_OF_DAY}") < 0.5

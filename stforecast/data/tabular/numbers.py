@@ -3,8 +3,7 @@
 import json
 import re
 import shlex
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 
 from stforecast.data.angles import COMPASS_POINTS, names_wind
 from stforecast.data.tabular.tables import Table
-from stforecast.errors import InputError
+from stforecast.errors import question
 
 _PLAIN_GAPS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 _MISSING_WORDS = {
@@ -29,6 +28,8 @@ _TRACES = ("t", "tr", "trace")  # of rain or snow: less than can be measured
 _MARK = r"(?<=\d) ?([*#†%°]|(?![eEkKmM])[A-Za-z])$"
 _PADDED_WITH_FLAG = r"[+-]0\d{2,},\w"  # a decimal comma never follows padding like this
 _CELLS_SAMPLED, _STRETCHES = 5000, 4
+_HUNDREDS = r"[1-8]\d\d|9[0-8]\d|99[0-7]"
+_UNDER_1000 = rf"{_HUNDREDS}|[1-8]\d?|9[0-8]"
 _NO_TEXT = pa.scalar(None, pa.large_string())
 # The whole part of a number may be grouped in thousands, by the mark that is not the decimal one or by spaces.
 _NUMBER = {
@@ -192,30 +193,30 @@ def _text_columns(table: Table, columns: Sequence[str]) -> list[str]:
 
 
 def _decimal_mark(table: Table, columns: Sequence[str], sample: list[str]) -> str:
-    """The mark under which more cells are numbers."""
-    if mark := _better_mark(sample):
+    """The table's decimal mark. The user is asked where it could be either."""
+    if mark := _better_mark(pd.Series(sample, dtype="str")):
         return mark
     if not (text := _text_columns(table, columns)):
         return "."
-    # Mostly whole numbers, such as rain: the few cells with a comma must not be missed.
-    columns_as_text = (table.frame[column].astype("str") for column in text)
-    with_commas = pd.concat(cells[cells.str.contains(",", regex=False)] for cells in columns_as_text)
-    if mark := _better_mark(with_commas.unique()):
+    # Mostly whole numbers, such as rain or counts: the few fields with a mark must not be missed.
+    as_text = [table.frame[column].astype("str") for column in text]
+    marked = [own[own.str.contains(",", regex=False) | own.str.contains(".", regex=False)] for own in as_text]
+    spellings = pd.Series(pd.concat(marked).unique(), dtype="str")
+    if mark := _better_mark(spellings):
         return mark
-    unsettled = with_commas[with_commas.str.fullmatch(_NUMBER[","])].tolist()
-    if table.separator == ";":  # the usual sign of a decimal comma, so 1.054 beside 972 may well be 1054
-        spellings = pd.Series(sample, dtype="str")
-        if spellings.str.fullmatch(r"[1-9]\d\d").any():
-            unsettled += spellings[spellings.str.fullmatch(r"-?\d+\.\d{3}")].tolist()
-    if unsettled:
-        raise InputError(
-            f"{table.name}: the mark in {unsettled[0]!r} could be for decimals or thousands. "
-            "Say which the file's decimal mark is: --set data.decimal=, or --set data.decimal=."
-        )
+    unsettled = spellings[spellings.str.fullmatch(_NUMBER[","])]
+    if len(unsettled) and not unsettled.str.contains(",").any():
+        # Points may be for thousands only beside smaller whole numbers, other than marks for gaps such as 999.
+        patterns = [_UNDER_1000 if len(own) else _HUNDREDS * (table.separator != ",") for own in marked]
+        if not any(own.str.fullmatch(whole).any() for own, whole in zip(as_text, patterns, strict=True) if whole):
+            return "."
+    if len(unsettled):
+        choices = {"A decimal point": {"data.decimal": "."}, "A decimal comma": {"data.decimal": ","}}
+        raise question(f"{table.name}: the mark in {unsettled.iloc[0]!r} could be for decimals or thousands.", choices)
     return "."
 
 
-def _better_mark(cells: Iterable[str]) -> str | None:
-    spellings = [unicodedata.normalize("NFKC", cell) for cell in cells]
-    point, comma = (sum(map(bool, map(re.compile(_NUMBER[mark]).fullmatch, spellings))) for mark in ".,")
+def _better_mark(spellings: pd.Series) -> str | None:
+    """The decimal mark under which more of these are numbers, or None if neither is."""
+    point, comma = (spellings.str.normalize("NFKC").str.fullmatch(_NUMBER[mark]).sum() for mark in ".,")
     return None if point == comma else "." if point > comma else ","

@@ -1,93 +1,174 @@
 """Parse a sheet of readings into Records."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from stforecast.config.settings import DataSettings
-from stforecast.data.names import as_label, measures_in, named_columns, same_unit, split_unit
+from stforecast.data.names import as_label, match_name, measures_in, named_columns, same_unit, split_unit
 from stforecast.data.records import EVERYWHERE, UNNAMED, Labels, Records
-from stforecast.data.tabular.headers import is_number, starts_with_header, without_notes
-from stforecast.data.tabular.layout import Layout, find_layout
+from stforecast.data.tabular.headers import is_number, is_unit, starts_with_header, without_notes
+from stforecast.data.tabular.keys import stated_node
+from stforecast.data.tabular.layout import Layout, doubt_of_columns, doubt_of_keys, find_layout
 from stforecast.data.tabular.numbers import NumberReader
 from stforecast.data.tabular.places import places_in_readings
-from stforecast.data.tabular.stacking import stacked
-from stforecast.data.tabular.tables import NoReadings, Sheet, Table
+from stforecast.data.tabular.slots import Slots, dates_in_header, find_slots, with_a_row_a_slot
+from stforecast.data.tabular.stacking import stacked, with_names_split
+from stforecast.data.tabular.tables import ENCODING_NOTE, NoReadings, Sheet, Table
 from stforecast.data.tabular.time_columns import TimeColumns, find_time_columns, time_names
-from stforecast.data.tabular.times import in_zone, read_stamps
+from stforecast.data.tabular.times import Stamps, in_zone, read_stamps
 from stforecast.data.tabular.undated import GIVE_TIMES, times_of_rows
-from stforecast.data.tabular.unfolding import VALUE, unfolded
-from stforecast.errors import InputError, listing
+from stforecast.errors import InputError, listing, question
 
 WIDE = "wide, a column for each node (data.layout overrides this)"
 
 
-def parse_sheet(sheet: Sheet, settings: DataSettings, is_alone: bool, steps_before: int) -> list[Records]:
-    """`steps_before` counts the rows of earlier files, which a table without times follows on from."""
+class Parsed(NamedTuple):
+    records: list[Records]
+    roles: dict[str, Any]  # the settings that would read another table alike
+    doubt: InputError | None  # the question to ask, unless the other files settle it
+
+
+def parse_sheet(
+    sheet: Sheet, settings: DataSettings, nodes: Collection[str], is_alone: bool, steps_before: int
+) -> Parsed:
+    """The readings in a sheet. `nodes` are those of a saved model, which has no questions left.
+
+    `steps_before` counts the rows of earlier files, which a table without times follows on from.
+    """
     has_header = starts_with_header(sheet) if settings.header is None else settings.header
     table, units, dropped = without_notes(sheet.table(has_header), has_header)
-    table = unfolded(stacked(table)) if has_header else _with_names(table, settings)
-    time = find_time_columns(table, () if table.is_unfolded else settings.time)
-    if time is None and not settings.start:
-        raise NoReadings(
-            f"{table.name}: none of the columns {listing(table.frame)} holds dates. Name it with "
-            f"--set data.time=NAME or, if each row is one step, {GIVE_TIMES} "
-            "A node table goes after --nodes, and a graph after --edges."
-        )
-    layout = find_layout(table, time, settings, is_alone, units)
+    table = stacked(table) if has_header else _with_names(table, settings)
+    settings = _fitting(settings, table) if nodes else settings
+    known = {*nodes, *named_columns(settings.targets, table.frame.columns.tolist())}
+    dates = dates_in_header(table, settings.slots, known)
+    time = None if dates else find_time_columns(table, settings.time)
+    names = time.names if time else []
+    if settings.pattern:
+        table = stacked(with_names_split(table, settings.pattern, names, units, {*nodes, *settings.targets}))
+    stamps = _stamps(table, time, dates, settings, steps_before)
+    if dates:
+        every_row = np.tile(stamps.times.tz_localize(None).to_numpy(), (len(table.frame), 1))
+        slots: Slots | None = Slots({"": dates}, [], every_row, None, False)
+    else:
+        slots = find_slots(table, names, stamps.times, settings.slots, known) if time else None
+    layout = find_layout(table, names, slots, settings, units, is_alone, nodes)
     reader = NumberReader(table, layout.measures, settings.decimal, settings.missing)
     columns, values = reader.read_all(layout.measures)
-    text = sorted({*layout.measures} - {*columns}, key=layout.measures.index)
-    if not columns:
+    text = (
+        [column for column in layout.measures if column not in columns] if len(columns) < len(layout.measures) else []
+    )
+    if not columns or (slots and text):
         example = f" {text[0]!r} holds text such as {table.cell(0, text[0])}." if text else ""
         raise InputError(f"{table.name}: no column holds readings.{example} Write readings as plain numbers.")
-    nodes = Labels.by_row(table.ids(*layout.node)) if layout.node else UNNAMED
-    by_row = Labels.by_row(_in_one_case(table.ids(layout.variable))) if layout.variable else None
-    if time is None:
-        times, dayfirst = times_of_rows(table, settings, steps_before), None
-    else:
-        times, dayfirst = read_stamps(table, time, settings.dayfirst)
-        if settings.timezone:
-            series = [labels.of_row for labels in (nodes, by_row) if labels and labels.of_row is not None]
-            times = in_zone(table, time.names[0], times, series, settings.timezone)
+    empty = [] if layout.wide or slots else _empty_columns(columns, values, settings)
+    if empty:
+        columns, values = [own for own in columns if own not in empty], values[:, ~np.isin(columns, empty)]
+
+    node, variable, doubt = layout.keys
+    if not (nodes or doubt) and settings.node is None:
+        if node and not settings.pattern:
+            doubt = doubt_of_keys(table, layout, names, slots, values)
+        elif settings.layout == "auto" and not (node or variable or slots or known or settings.value):
+            is_named = not is_alone and bool(measures_in([sheet.label]))
+            own = ~np.isin(columns, list(named_columns(settings.future, columns))) if settings.future else slice(None)
+            doubt = doubt_of_columns(
+                table, layout, np.array(columns, object)[own].tolist(), values[:, own], units, is_named
+            )
+    run = next(iter(slots.readings.values())) if slots else []
     notes = {
+        ENCODING_NOTE: [sheet.encoding] * (sheet.encoding != "utf-8"),
         "left out {} as flags, counters or fixed facts": layout.skipped,
         "left out {} as text": text,
+        "left out {} as empty": empty,
         "read {} as gaps": sorted(reader.gap_words),
         "read numbers like {} without their marks": reader.marked,
         "read {} as a trace, which is 0": sorted(reader.traces),
-        "took the times in the header, and called the readings under them {}": [VALUE] * table.is_unfolded,
-        "took {} together for the node's id (data.node overrides this)": layout.node * (len(layout.node) > 1),
-        "took {} for nodes. If they are one station's variables, add --set data.layout=long": (
-            columns * (layout.wide and settings.layout == "auto" and len(measures_in(columns[:100])) > 1)
-        ),
+        "took the columns {} for times (data.slots overrides this)": [f"{run[0]} to {run[-1]}"] if run else [],
+        "took {} together for the node's id (data.node overrides this)": node * (len(node) > 1),
         "left out the rows {} as units, notes or totals": list(map(str, dropped)),
         "found no header, so columns are numbered from {} (data.names names them, and data.header overrides this)": (
             ["0"] * (not has_header and not settings.names)
         ),
     }
-    blame = _blamer(table, time)
     records = Records(
         table.name,
         sheet.label,
         WIDE,
-        times,
+        stamps.times,
         values,
-        nodes,
-        UNNAMED,
-        dayfirst=dayfirst,
+        Labels.by_row(table.ids(*node)) if node else UNNAMED,
+        Labels.by_row(_in_one_case(table.ids(*variable))) if variable else UNNAMED,
+        dayfirst=stamps.dayfirst,
         notes=notes,
-        blame=blame,
-        is_counted=time is None,
-        time_columns=time.names if time else (),
+        blame=_blamer(table, (names or dates or [""])[0]),
+        is_counted=not time and not dates,
+        time_columns=names,
     )
-    if layout.wide and table.is_unfolded:  # one series, which only the file's name can name
-        return [replace(records, values=values[:, :, None], layout="a station a file")]
+    if time and settings.timezone and not slots:
+        series = [labels.of_row for labels in (records.nodes, records.variables) if labels.of_row is not None]
+        records = replace(records, times=in_zone(table, names[0], stamps.times, series, settings.timezone))
+    roles = {
+        "node": settings.node or (tuple(node) if node and not settings.pattern else settings.node),
+        "variable": tuple(variable),
+        "slots": settings.slots if settings.slots or not run else (run[0], run[-1]),
+    }
     if layout.wide:
-        return _wide(records, columns, settings)
-    return [_long(records, table, layout, columns, by_row, units, settings)]
+        return Parsed(_wide(records, columns, units, settings, nodes), roles, doubt)
+    if slots:  # a run of columns is one variable
+        unit = split_unit(run[0])[1]
+        columns = (
+            [stem.strip("_-. ") for stem in slots.readings]
+            if len(values.T) > len(run)
+            else [f"value ({unit})" if unit else "value"]
+        )
+    records = _long(records, table, layout, columns, units, settings)
+    if slots:
+        records = replace(records, variables=UNNAMED) if columns == ["value"] and not node + variable else records
+        records = with_a_row_a_slot(records, table, slots, settings, settings.timezone or stamps.times.tz)
+    return Parsed([records], roles, doubt)
+
+
+def _fitting(settings: DataSettings, table: Table) -> DataSettings:
+    """A model's settings, less the roles of columns that the table lacks: fresh data may be laid out otherwise."""
+    columns, default = table.frame.columns.tolist(), DataSettings()
+    roles = {
+        "node": stated_node(settings, table),
+        "variable": settings.variable,
+        "value": settings.value,
+        "slots": settings.slots,
+    }
+    unfit = [role for role, names in roles.items() if not all(match_name(name, columns) for name in names or ())]
+    is_split = any(name in column != name for name in settings.targets for column in columns)
+    unfit += ["pattern"] * (not is_split or bool(named_columns(settings.targets, columns)))
+    return settings.model_copy(update={role: getattr(default, role) for role in unfit})
+
+
+def _stamps(table: Table, time: TimeColumns | None, dates: list[str], settings: DataSettings, before: int) -> Stamps:
+    """The times of the rows or, where the header holds `dates`, of those."""
+    if dates:
+        header = Table(table.name, pd.DataFrame({"header": dates}, [1] * len(dates)), table.separator)
+        return read_stamps(header, TimeColumns("header"), settings.dayfirst)
+    if time:
+        return read_stamps(table, time, settings.dayfirst)
+    if settings.start:
+        return Stamps(times_of_rows(table, settings, before), None)
+    raise NoReadings(
+        f"{table.name}: none of the columns {listing(table.frame)} holds dates. Name it with "
+        f"--set data.time=NAME or, if each row is one step, {GIVE_TIMES} "
+        "A node table goes after --nodes, and a graph after --edges."
+    )
+
+
+def _empty_columns(columns: list[str], values: np.ndarray, settings: DataSettings) -> list[str]:
+    """The columns without a reading that nobody asked for, unless all are."""
+    wanted = named_columns([*settings.targets, *settings.future], columns)
+    empty = [columns[at] for at in np.flatnonzero(np.isnan(values[0])) if np.isnan(values[:, at]).all()]
+    return [column for column in empty if column not in wanted] if len(empty) < len(columns) else []
 
 
 def _in_one_case(variables: pd.Categorical) -> pd.Categorical:
@@ -99,7 +180,7 @@ def _in_one_case(variables: pd.Categorical) -> pd.Categorical:
 
 
 def _with_names(table: Table, settings: DataSettings) -> Table:
-    """For a table without a header. Columns past the end of data.names are left out."""
+    """A table without a header, with its columns named. Those past the end of data.names are left out."""
     frame, names = table.frame, list(settings.names)
     if not names:
         return (
@@ -110,73 +191,81 @@ def _with_names(table: Table, settings: DataSettings) -> Table:
     return replace(table, frame=frame.iloc[:, : len(names)].set_axis(names, axis=1))
 
 
-def _blamer(table: Table, time: TimeColumns | None) -> Callable[[int, str], InputError]:
-    """Keeps the line numbers, and lets the cells go."""
+def _blamer(table: Table, column: str) -> Callable[[int, str], InputError]:
+    """A function that points at a row's time. It keeps the line numbers, and lets the table go."""
     lines = replace(table, frame=pd.DataFrame(index=table.frame.index))
-    return lambda row, problem: lines.fault(row, time.names[0] if time else "", problem)
+    return lambda row, problem: lines.fault(row, column, problem)
 
 
-def _wide(records: Records, columns: list[str], settings: DataSettings) -> list[Records]:
-    """A column that is known ahead, such as a holiday, is no node: it holds for all of them."""
-    future = np.isin(columns, list(named_columns(settings.future, columns))) if settings.future else None
-    if future is None or not future.any():
-        return [replace(records, values=records.values[:, :, None], nodes=Labels(tuple(columns)))]
-    names = np.array(columns, object)
-    known = Labels(tuple(split_unit(name)[0] for name in names[future]))
-    shared = replace(records, values=records.values[:, None, future], nodes=EVERYWHERE, variables=known)
-    nodes = Labels(tuple(names[~future]))
-    return [replace(records, values=records.values[:, ~future, None], nodes=nodes), shared][not nodes.names :]
+def _wide(
+    records: Records, columns: list[str], unit_row: Mapping[str, str], settings: DataSettings, known: Collection[str]
+) -> list[Records]:
+    """A wide table's records. A column that is known ahead, such as a holiday, is no node: it holds for all."""
+    future = named_columns(settings.future, columns)
+    nodes = [column for column in columns if column not in future]
+    units = {unit_row[column] for column in nodes if column in unit_row}
+    pairs = [split_unit(column) for column in nodes]
+    if all(unit and is_unit(unit) for _, unit in pairs) and not any(column in known for column in nodes):
+        nodes, units = [name for name, _ in pairs], units | {unit for _, unit in pairs if unit}
+    unit, *others = sorted(units) or [""]
+    if not all(same_unit(unit, other) for other in others) and not known:
+        raise InputError(f"{records.source}: its columns are in {listing(sorted(units))}. Convert them to one unit.")
+    own = replace(
+        records, values=records.values[:, :, None], nodes=Labels(tuple(nodes)), units={"": unit} if unit else {}
+    )
+    if not future:
+        return [own]
+    is_future = np.isin(columns, list(future))
+    ahead = Labels(tuple(split_unit(column)[0] for column in columns if column in future))
+    shared = replace(records, values=records.values[:, None, is_future], nodes=EVERYWHERE, variables=ahead)
+    return [replace(own, values=own.values[:, ~is_future]), shared][not nodes :]
 
 
 def _long(
-    records: Records,
-    table: Table,
-    layout: Layout,
-    columns: list[str],
-    by_row: Labels | None,
-    unit_row: dict[str, str],
-    settings: DataSettings,
+    records: Records, table: Table, layout: Layout, columns: list[str], unit_row: dict[str, str], settings: DataSettings
 ) -> Records:
-    if by_row and len(columns) > 1:
-        raise InputError(
-            f"{table.name}: column {layout.variable!r} names each row's variable, but {listing(columns)} all hold "
-            "numbers. Call the one with the readings value, in the header or, without one, in data.names."
-        )
-    headers = by_row.names if by_row else columns
+    """A long table's records, with a variable for each of the `columns` or for each name in its column of variables."""
+    node, variable, _ = layout.keys
+    if variable and len(columns) > 1:
+        problem = f"{table.name}: {listing(variable)} names each row's variable, but several columns hold numbers."
+        raise question(problem, {f"The readings are in {own!r}": {"data.value": [own]} for own in columns[:20]})
+    headers = records.variables.names if variable else columns
     pairs = [split_unit(header) for header in headers]
-    bare = [name for name, _ in pairs]
-    names = tuple(header if bare.count(name) > 1 else name for header, name in zip(headers, bare, strict=True))
-    units = _units_by_row(table, layout, names, by_row)
+    uses = Counter(name for name, _ in pairs)
+    names = tuple(header if uses[name] > 1 else name for header, (name, _) in zip(headers, pairs, strict=True))
+    variables = Labels(names, records.variables.of_row)
+    units = _units_by_row(table, node, dict(zip(headers, names, strict=True)), variables)
     for name, header, (_, unit) in zip(names, headers, pairs, strict=True):
-        if stated := unit or unit_row.get(header):
+        if stated := unit_row.get(header) or unit:
             units[name] = stated
-    is_shared = not layout.node and len(named_columns(settings.future, headers)) == len(headers)
-    coordinates, facts = places_in_readings(table, records.nodes, layout.planar, settings.decimal)
+    is_shared = not node and len(named_columns(settings.future, headers)) == len(headers)
+    coordinates, facts = places_in_readings(table, records.nodes, layout.place, settings.decimal)
     return replace(
         records,
-        layout=f"long, with nodes in {listing(layout.node)}"
-        if layout.node
-        else "a station a file, a column a variable",
-        joined_node="+".join(layout.node) if len(layout.node) > 1 else None,
+        layout=f"long, with nodes in {listing(node)}" if node else "a station a file, a column a variable",
         values=records.values[:, None, :],
         nodes=EVERYWHERE if is_shared else records.nodes,
-        variables=Labels(names, by_row.of_row if by_row else None),
+        variables=variables,
         units=units,
         coordinates=coordinates,
         facts=facts,
     )
 
 
-def _units_by_row(table: Table, layout: Layout, names: tuple[str, ...], by_row: Labels | None) -> dict[str, str]:
-    """Each variable's unit, where a row holds one reading and a column tells its unit."""
-    column = table.find(("unit", "units", "unitsofmeasure", "uom"))
-    if column is None or column in layout.node or (len(names) > 1 and not by_row):
+def _units_by_row(table: Table, node: list[str], names: Mapping[str, str], variables: Labels) -> dict[str, str]:
+    """The variables' units, from a column of them. Among several columns of readings, it is of the one before it."""
+    column, owners = table.find(("unit", "units", "unitsofmeasure", "uom")), variables.of_row
+    if column is None or column in node:
         return {}
+    if owners is None:
+        before = table.frame.columns[table.frame.columns.get_loc(column) - 1]
+        if len(names) > 1 and before not in names:
+            return {}
+        owners = np.array([list(names).index(before) if len(names) > 1 else 0])
     codes, units = table.factorized(column)
-    owners = np.zeros(1, int) if by_row is None or by_row.of_row is None else by_row.of_row.astype(int)
     found: dict[str, str] = {}
-    for row, pair in pd.Series(owners * len(units) + codes).drop_duplicates().items():
-        name, unit = names[pair // len(units)], as_label(units[pair % len(units)])
+    for row, pair in pd.Series(owners.astype(int) * len(units) + codes).drop_duplicates().items():
+        name, unit = variables.names[pair // len(units)], as_label(units[pair % len(units)])
         if unit and not is_number(unit) and not same_unit(found.setdefault(name, unit), unit):
             problem = f"{name!r} is in {unit!r} here, but in {found[name]!r} above."
             raise table.fault(row, column, f"{problem} Convert one or, if these are no units, rename the column.")

@@ -10,12 +10,11 @@ import pandas as pd
 
 from stforecast.data.names import (
     HEIGHT_NAMES,
-    LATITUDE_NAMES,
-    LONGITUDE_NAMES,
     NODE_NAMES,
     X_NAMES,
     Y_NAMES,
     as_label,
+    is_counter,
     match_ids,
     names_a_node,
     report_respelled,
@@ -23,7 +22,7 @@ from stforecast.data.names import (
 from stforecast.data.panel import Coordinates
 from stforecast.data.records import Labels
 from stforecast.data.tabular.headers import is_number
-from stforecast.data.tabular.layout import counts_up, is_counter
+from stforecast.data.tabular.layout import counts_up
 from stforecast.data.tabular.numbers import NumberReader
 from stforecast.data.tabular.tables import Sheet, Table
 from stforecast.errors import InputError, listing
@@ -53,13 +52,13 @@ def read_node_table(sheet: Sheet, nodes: tuple[str, ...], decimal: str | None = 
     """Join a node table to the data's nodes by id. Its other rows are not looked at."""
     table = sheet.table() if sum(map(is_number, sheet.first_row)) < 2 or not sheet.first_line else _named(sheet)
     table = _with_points_split(table)
-    degrees = _degree_columns(table)
+    degrees = table.degree_columns
     columns = degrees or table.find_pair(X_NAMES, Y_NAMES)
     id_column, order = _id_column(table, nodes, columns)
     table, positions = replace(table, frame=table.frame[order >= 0]), order[order >= 0]
     others = [column for column in table.frame if column not in (id_column, *columns) and not is_counter(column)]
     # What changes from row to row, as readings do, is no fact about a node.
-    fixed = [column for column in others if table.groups([id_column, column])[1] == table.groups([id_column])[1]]
+    fixed = [column for column in others if table.determines([id_column], column)]
     facts = _facts(table, positions, len(nodes), fixed, decimal)
     if not columns and len(fixed) < len(others):
         raise InputError(f"{table.name}: a node has several rows that differ. A node table has one for each.")
@@ -74,11 +73,11 @@ def read_node_table(sheet: Sheet, nodes: tuple[str, ...], decimal: str | None = 
 
 
 def places_in_readings(
-    table: Table, nodes: Labels, planar: list[str], decimal: str | None
+    table: Table, nodes: Labels, place: list[str], decimal: str | None
 ) -> tuple[Coordinates | None, pd.DataFrame | None]:
     """Each node's first position and height, where a long table has columns for them."""
-    table = _with_points_split(table)
-    columns, height = _degree_columns(table) or planar, table.find(HEIGHT_NAMES)
+    whole, table = table, _with_points_split(table)
+    columns, height = place if table is whole else table.degree_columns, table.find(HEIGHT_NAMES)
     if not columns and not height:
         return None, None
     owners = np.zeros(len(table.frame), int) if nodes.of_row is None else nodes.of_row
@@ -87,7 +86,7 @@ def places_in_readings(
     facts = _facts(table, owners, len(nodes.names), [height], decimal) if height else None
     if not columns or (places := _places(table, owners, nodes.names, columns, decimal)).empty:
         return None, facts
-    return _by_node(places.drop_duplicates("node"), len(nodes.names), geographic=columns != planar), facts
+    return _by_node(places.drop_duplicates("node"), len(nodes.names), columns == table.degree_columns), facts
 
 
 def _named(sheet: Sheet) -> Table:
@@ -104,7 +103,7 @@ def _named(sheet: Sheet) -> Table:
 
 def _with_points_split(table: Table) -> Table:
     """Latitude and longitude from one column, of `48.85, 2.35`, `[2.35, 48.85]` or `POINT (2.35 48.85)`."""
-    if _degree_columns(table):
+    if table.degree_columns:
         return table
     for column, cell in table.frame.iloc[0, :30].items():
         if pattern := next((point for point in _POINTS if isinstance(cell, str) and re.match(point, cell)), None):
@@ -113,10 +112,6 @@ def _with_points_split(table: Table) -> Table:
             split = {name: points[name].to_numpy() for name in ("latitude", "longitude")}
             return replace(table, frame=table.frame.drop(columns=column).assign(**split))
     return table
-
-
-def _degree_columns(table: Table) -> list[str]:
-    return table.find_pair(LATITUDE_NAMES, LONGITUDE_NAMES)
 
 
 def _id_column(table: Table, nodes: tuple[str, ...], coordinates: list[str]) -> tuple[str, np.ndarray]:
@@ -156,7 +151,7 @@ def _places(
     first, second = (
         reader.require(column) if degrees is None else degrees for column, degrees in zip(columns, spelled, strict=True)
     )
-    for column, degrees, limit in zip(_degree_columns(table), (first, second), (90, 360), strict=False):
+    for column, degrees, limit in zip(table.degree_columns, (first, second), (90, 360), strict=False):
         if (beyond := np.abs(degrees) > limit).any():
             row = int(beyond.argmax())
             problem = f"{degrees[row]:g} for node {nodes[positions[row]]!r} is beyond ±{limit} degrees."

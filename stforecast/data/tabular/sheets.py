@@ -15,14 +15,15 @@ from stforecast.data.tabular.arrays import load_array, read_pandas_hdf5
 from stforecast.data.tabular.delimited import read_delimited
 from stforecast.data.tabular.headers import HEADER_WITHIN_LINES, find_header
 from stforecast.data.tabular.stacking import joined_levels, two_row_header
-from stforecast.data.tabular.tables import NoReadings, Sheet
+from stforecast.data.tabular.tables import ENCODING_NOTE, NoReadings, Sheet
 from stforecast.data.unpacking import check_zip
 from stforecast.errors import InputError, listing, log_notices
 
 _COLUMNS_AT_ONCE = 256
 
 
-def read_sheets(item: Item) -> list[Sheet]:
+def read_sheets(item: Item, encoding: str | None) -> list[Sheet]:
+    """The tables in an item. `encoding` is the setting data.encoding."""
     if item.kind == "frame":
         return [from_frame(item.name, item.label, item.content)]
     if item.kind == "workbook":
@@ -34,20 +35,21 @@ def read_sheets(item: Item) -> list[Sheet]:
         return [from_frame(item.name, item.label, pd.DataFrame(array))]
     with reading(item.name):
         if item.kind == "text":
-            return [read_delimited(item)]
+            return [read_delimited(item, encoding)]
         if item.kind == "parquet":
             return [_read_parquet(item)]
     raise InputError(f"{item.name}: a table is needed here. Give one in CSV, Parquet or Excel.")
 
 
-def read_sheet(source: Source, part: str) -> Sheet:
+def read_sheet(source: Source, part: str, encoding: str | None = None) -> Sheet:
     """The one table of nodes or edges. Of several sheets, it is the one that is called so, or else the first."""
     with opened(source, part) as items:
         if len(items) > 1:
             raise InputError(f"--{part} takes one table, but got {listing(item.name for item in items)}. Name one.")
-        sheets = read_sheets(items[0])
+        sheets = read_sheets(items[0], encoding)
     sheet = next((sheet for sheet in sheets if sheet.label.casefold() == part), sheets[0])
-    log_notices(sheet.notices)
+    of_encoding = [f"{sheet.name}: {ENCODING_NOTE.format(repr(sheet.encoding))}."] * (sheet.encoding != "utf-8")
+    log_notices([*sheet.notices, *of_encoding])
     return sheet
 
 

@@ -1,19 +1,22 @@
-"""Headers of two levels, variable and node, as pandas' `unstack` leaves them.
+"""Columns that each stand for a variable and a node: under two header rows, or named like `BASEL_temp`.
 
-Whatever the format, the two are joined into one label, so that the table is like any other until it is stacked.
+The two are joined into one label, so that the table is like any other until it is stacked.
 """
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import pandas as pd
 
-from stforecast.data.names import lists_nodes, measures_in
+from stforecast.data.names import lists_nodes, measures_in, split_unit
 from stforecast.data.tabular.headers import are_units, is_date, is_number
 from stforecast.data.tabular.tables import Table, is_remark
 from stforecast.errors import InputError
 
 _JOINT = "\x1f"
+_SEPARATORS = ("_", " ", ".", "-", ":", "/", "|")
 
 
 def joined_levels(name: str, titles: Sequence[str], pairs: Sequence[Sequence[str]]) -> list[str]:
@@ -48,10 +51,55 @@ def two_row_header(name: str, rows: list[list[str]], line: int) -> tuple[int, li
 
 
 def _may_be_levels(upper: list[str], lower: list[str]) -> bool:
-    """Ids may be numbers, but the names of variables are not."""
+    """Whether two rows could be levels: ids may be numbers, but the names of variables are not."""
     if any(is_date(row[0]) or are_units(row) for row in (upper, lower)):
         return False
     return any(upper[1:]) and any(lower[1:]) and not all(any(map(is_number, row)) for row in (upper, lower))
+
+
+def possible_patterns(columns: Sequence[str]) -> dict[str, tuple[list[str], list[str]]]:
+    """The values of data.pattern under which nearly all columns name a node and a variable, and those names."""
+    found = {}
+    for separator in _SEPARATORS:
+        pairs = _split_names(columns, separator, ())
+        left, right = (list(dict.fromkeys(pair[side] for pair in pairs.values())) for side in (0, 1))
+        if len(pairs) > 0.8 * len(columns) and all(1 < len(side) < 0.75 * len(pairs) for side in (left, right)):
+            found[f"{{node}}{separator}{{variable}}"] = left, right
+            found[f"{{variable}}{separator}{{node}}"] = right, left
+    return found
+
+
+def with_names_split(
+    table: Table, pattern: str, stamps: Sequence[str], unit_row: Mapping[str, str], known: Collection[str]
+) -> Table:
+    """The table with the columns that fit data.pattern labelled for stacking. `known` are nodes and variables."""
+    separator = re.sub("{node}|{variable}", "", pattern)
+    labels = {}
+    for column, pair in _split_names([own for own in table.frame if own not in stamps], separator, known).items():
+        variable, node = pair[::-1] if pattern.startswith("{node}") else pair
+        unit = unit_row.get(column) or split_unit(column)[1]
+        labels[column] = f"{variable} ({unit}){_JOINT}{node}" if unit else f"{variable}{_JOINT}{node}"
+    if not labels:
+        raise InputError(f"{table.name}: no two columns are named like {pattern}. Check data.pattern.")
+    return replace(table, frame=table.frame.rename(columns=labels))
+
+
+def _split_names(columns: Sequence[str], separator: str, known: Collection[str]) -> dict[str, tuple[str, str]]:
+    """Each name's two halves. `PORT_ASH_temp_mean` is cut where the halves are known, or else recur most."""
+    cuts = {}
+    for column in columns:
+        parts = split_unit(column)[0].split(separator, 20)
+        halves = (
+            (separator.join(parts[:at]).strip(), separator.join(parts[at:]).strip()) for at in range(1, len(parts))
+        )
+        cuts[column] = [pair for pair in halves if all(pair)]
+    lefts, rights = (Counter(pair[side] for pairs in cuts.values() for pair in pairs) for side in (0, 1))
+
+    def support(pair: tuple[str, str]) -> tuple[int, int]:
+        return (pair[0] in known) + (pair[1] in known), lefts[pair[0]] * rights[pair[1]]
+
+    best = {column: max(pairs, key=support) for column, pairs in cuts.items() if pairs}
+    return {column: pair for column, pair in best.items() if support(pair) > (0, 1)}
 
 
 def stacked(table: Table) -> Table:

@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from stforecast.data.names import as_label, is_flag, match_name, plain_name
+from stforecast.data.names import LATITUDE_NAMES, LONGITUDE_NAMES, as_label, is_flag, match_name, plain_name, words
 from stforecast.errors import InputError, suggestion
+
+ENCODING_NOTE = "read as {}, since it is not UTF-8 (data.encoding overrides this)"
 
 
 class NoReadings(InputError):
@@ -22,7 +24,6 @@ class Table:
     name: str
     frame: pd.DataFrame  # indexed by line or row number; a text file's cells are all text
     separator: str | None = None  # of a text file
-    is_unfolded: bool = False  # its header held the times, which are now a column
     is_disposable: bool = False  # its numbers lie in memory of ours that nobody else uses, so they need no copy
 
     def fault(self, position: int, column: str, problem: str) -> InputError:
@@ -40,6 +41,17 @@ class Table:
         """Both columns, such as latitude and longitude, or neither."""
         columns = [column for names in (first, second) if (column := self.find(names))]
         return columns if len(columns) == 2 else []
+
+    @cached_property
+    def degree_columns(self) -> list[str]:
+        """The columns of latitude and longitude, also as `gauge_lat` and `gauge_lon` if that is the only such pair."""
+        by_words = {words(column): column for column in self.frame.columns[:100] if words(column)}
+        north, east = (
+            {own[:-1]: by_words[own] for own in by_words if own[-1] in names}
+            for names in (LATITUDE_NAMES, LONGITUDE_NAMES)
+        )
+        pairs = [[north[owner], east[owner]] for owner in north if owner in east]
+        return self.find_pair(LATITUDE_NAMES, LONGITUDE_NAMES) or (pairs[0] if len(pairs) == 1 else [])
 
     @cached_property
     def _by_plain_name(self) -> dict[str, str]:
@@ -80,6 +92,10 @@ class Table:
     def _factorized(self) -> dict[str, tuple[np.ndarray, pd.Index]]:
         return {}
 
+    def determines(self, keys: Sequence[str], column: str) -> bool:
+        """Whether rows with the same keys have the same value in the column."""
+        return self.groups([*keys, column])[1] == self.groups(keys)[1]
+
     def groups(self, columns: Sequence[str]) -> tuple[np.ndarray, int]:
         """Each row's number among the distinct combinations of these columns' cells, and how many there are."""
         codes, count = np.zeros(len(self.frame), np.int32), 1
@@ -111,6 +127,7 @@ class Sheet:
     separator: str | None = None
     is_disposable: bool = False
     notices: tuple[str, ...] = ()
+    encoding: str = "utf-8"
 
     def table(self, header: bool = True) -> Table:
         """Without a header, columns are numbered from 0. Empty rows, and columns without name or content, go."""

@@ -20,7 +20,7 @@ _TIME_WORDS = {*_TIME_NAMES, "datum", "zeit", "fecha", "tijd"}
 # Each part takes the first column of its name that is still free, so `MM` is the month and then `mm` the minute.
 _PARTS = {
     "year": ("year", "yr", "yyyy", "yy", "jahr", "jaar", "annee", "ano", "anno"),
-    "month": ("month", "mon", "mo", "mm", "monat", "maand", "mois", "mes", "mese"),
+    "month": ("month", "mon", "mnth", "mo", "mm", "monat", "maand", "mois", "mes", "mese"),
     "day": ("day", "dy", "dd", "dayofmonth", "tag", "dag", "jour", "dia", "giorno"),
     "doy": ("doy", "dayofyear", "jday"),
     "hour": ("hour", "hr", "hh", "hhmm", "hourending", "time", "timeofday", "stunde", "uur", "heure", "hora", "ora"),
@@ -29,7 +29,7 @@ _PARTS = {
 _PART_SPELLINGS = {"year": r"\d{4}", "month": r"[^\W\d]{3,9}|\d\d?", "hour": r"\d\d?[.,]\d+|\d{1,5}"}
 _HOUR_WORDS = {*_PARTS["hour"], "he"}
 _EPOCH_WORDS = {*_TIME_WORDS, "ts", "dt", "unix", "unixtime", "utc"}
-_PERIODS_IN_A_DAY = (24, 48, 96, 144, 288)
+PERIODS_IN_A_DAY = (24, 48, 96, 144, 288)
 _MINUTES_IN_A_DAY, _SECONDS_IN_A_DAY = 1440, 86_400
 _WHOLE = r"(?:\.0+)?"  # as whole numbers come out of a column of floats
 
@@ -113,7 +113,7 @@ def may_count_periods(table: Table, column: str, stamps: Sequence[str]) -> bool:
         return True
     numbers = _whole_numbers(table, column)
     is_count = len(numbers) > 0 and numbers.min() in (0, 1) and np.ptp(numbers) == len(numbers) - 1
-    return is_count and any(0 <= len(numbers) - periods <= periods / 24 for periods in _PERIODS_IN_A_DAY)
+    return is_count and any(0 <= len(numbers) - periods <= periods / 24 for periods in PERIODS_IN_A_DAY)
 
 
 def time_names(table: Table) -> dict[str, str]:

@@ -14,7 +14,7 @@ from stforecast.data.tabular.tables import Table
 from stforecast.data.tabular.time_columns import TimeColumns
 from stforecast.data.tabular.time_parts import SPREADSHEET_ORIGIN, joined_spellings
 from stforecast.data.zones import zone_with
-from stforecast.errors import InputError
+from stforecast.errors import InputError, question
 
 _YEAR_LAST = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4})\b,?(.*)$"
 _SHORT_YEAR = r"^(\d\d?[./-]\d\d?[./-]|\d\d?[- ][A-Za-z]{3}[- ])(\d\d)\b"
@@ -116,10 +116,8 @@ def _parse(spellings: pd.Index, dayfirst: bool | None, place: str) -> Stamps:
         dayfirst = bool(unread[True] < unread[False])
     elif dayfirst is None:
         if _is_regular(readings[True]) == _is_regular(readings[False]):
-            raise InputError(
-                f"{place}: no row shows whether {spellings[0]!r} has the day or the month first. "
-                "Add --set data.dayfirst=true or --set data.dayfirst=false."
-            )
+            choices = {"The day": {"data.dayfirst": "true"}, "The month": {"data.dayfirst": "false"}}
+            raise question(f"{place}: no row shows whether {spellings[0]!r} has the day or the month first.", choices)
         dayfirst = _is_regular(readings[True])
     return Stamps(readings[dayfirst], dayfirst)
 
