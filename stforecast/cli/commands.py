@@ -82,7 +82,7 @@ def inspect(
     if as_json:
         print(json.dumps(inspection, indent=2))
     else:
-        print_inspection(inspection)
+        print_inspection(inspection, settings.data.missing)
 
 
 @app.command()

@@ -6,6 +6,7 @@ from typing import Any
 from stforecast.cli.hints import command_line
 from stforecast.cli.job import JobOptions
 from stforecast.config.settings import Settings
+from stforecast.data.frozen import zeros_advice
 from stforecast.errors import listing
 
 
@@ -23,7 +24,7 @@ def next_command(found: dict[str, Any], job: JobOptions, settings: Settings) -> 
     return command_line(["train", *(job.data or [])], options)
 
 
-def print_inspection(found: dict[str, Any]) -> None:
+def print_inspection(found: dict[str, Any], missing: Sequence[str]) -> None:
     grid = f" on a grid of {' × '.join(map(str, found['grid']))}" if found["grid"] else ""
     calendar = f", {found['calendar']} calendar" if found["calendar"] != "standard" else ""
     print(f"Nodes      {found['nodes']:,}{grid}")
@@ -37,15 +38,16 @@ def print_inspection(found: dict[str, Any]) -> None:
 
     names = {name: repr(name)[1:-1] for name in found["variables"]}
     width = max(map(len, ["variable", *names.values()]))
-    print(f"\n{'variable':<{width}}{'observed':>13}{'missing':>9}{'mean':>12}{'min':>12}{'max':>12}  unit")
+    figures = f"{'observed':>13}{'missing':>9}{'mean':>12}{'min':>12}{'max':>12}"
+    print(f"\n{'variable':<{width}}{figures}  kind    bounds    unit")
     for name, about in found["variables"].items():
         figures = "".join(
             f"{'-' if about[key] is None else format(about[key], '.6g'):>12}" for key in ("mean", "min", "max")
         )
-        unit = repr(about["unit"] or "")[1:-1] + " (angle)" * about["is_angle"]
+        bounds = "..".join("" if bound is None else f"{bound:g}" for bound in about["bounds"])
+        unit = f"{about['kind']:<8}{'none' if bounds == '..' else bounds:<9} " + repr(about["unit"] or "")[1:-1]
         print(f"{names[name]:<{width}}{about['observed']:>13,}{about['missing_share']:>9.1%}{figures}  {unit}".rstrip())
-    faults = [f"{name!r}: {fault}" for name, about in found["variables"].items() for fault in _faults(about, found)]
-    if faults:
+    if faults := _faults(found, missing):
         print("", *faults, sep="\n")
     print(f"\nNext: {found['next']}")
 
@@ -57,15 +59,23 @@ def _gaps(gaps: dict[str, Any]) -> str:
     return f"{gaps['steps']:,} empty steps in {gaps['count']:,} stretches; {longest}"
 
 
-def _faults(about: dict[str, Any], found: dict[str, Any]) -> list[str]:
+def _faults(found: dict[str, Any], missing: Sequence[str]) -> list[str]:
+    """A line for each kind of fault."""
+    lines: dict[str, list[str]] = {"Gap marks": [], "Doubtful": [], "Frozen": [], "Silent": []}
+    for name, about in found["variables"].items():
+        lines["Gap marks"] += [
+            f"{mark} occurs {count:,} times in {name!r}" for mark, count in about["sentinels"].items()
+        ]
+        if about["doubtful"]:
+            lines["Doubtful"].append(f"{about['doubtful']:,} readings of {name!r} may be gap marks")
+        if frozen := about["frozen"]:
+            lines["Frozen"].append(f"{name!r} has {sum(frozen.values()):,} frozen readings, at {listing(frozen, 3)}")
+        if len(about["dead_nodes"]) > len(found["dead_nodes"]):
+            lines["Silent"].append(f"{name!r} has no reading at {listing(about['dead_nodes'], 3)}")
     faults = [
-        f"{marker} occurs {count:,} times, and looks like a mark for gaps."
-        for marker, count in about["sentinels"].items()
+        f"{kind:<11}{'; '.join(cases[:3])}" + f"; {len(cases) - 3} more (see --json)" * (len(cases) > 3)
+        for kind, cases in lines.items()
+        if cases
     ]
-    if frozen := about["frozen"]:
-        faults.append(f"{sum(frozen.values()):,} frozen readings, at {listing(frozen, 3)}.")
-    if about["suspicious_zeros"]:
-        faults.append('long runs of zeros. If they mark gaps, add --set "data.missing=[0]".')
-    if len(about["dead_nodes"]) > len(found["dead_nodes"]):
-        faults.append(f"no reading at {listing(about['dead_nodes'], 3)}.")
-    return faults
+    zeros = [name for name, about in found["variables"].items() if about["suspicious_zeros"]]
+    return faults + [f"Zeros      {zeros_advice(zeros, missing)}"] * bool(zeros)

@@ -30,7 +30,10 @@ SETTING_OF_FLAG = {
     "seed": "train.seed",
     "devices": "train.devices",
 }
-_LIST_KEYS = ("data.slots", "data.missing", "data.time", "data.names", "data.angles", "data.future", "data.static")
+_LIST_KEYS = (
+    *("data.slots", "data.missing", "data.time", "data.names", "data.future", "data.static"),
+    *("data.units", "data.bounds", "data.amounts", "data.totals", "data.angles"),
+)
 _MOST_CONFIG_BYTES = 4_000_000  # a run's own lists its files
 _SAMPLE_JOB = {"data.targets": ["temperature"], "forecast.horizon": "3h"}
 

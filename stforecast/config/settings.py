@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Sequence
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
@@ -27,6 +28,22 @@ def _checked_duration(text: str) -> str:
     return text
 
 
+def stated_for(entries: Sequence[str], variable: str) -> str | None:
+    """What entries like `speed=km/h` say of a variable. One without a name is for all others."""
+    stated = {name.strip().casefold(): value.strip() for name, _, value in (own.rpartition("=") for own in entries)}
+    return stated.get(variable.casefold(), stated.get(""))
+
+
+def parse_bounds(text: str) -> tuple[float | None, float | None]:
+    """The floor and the ceiling in `0..100`, `0..` or `..`."""
+    if not (match := re.fullmatch(r"(-?\d+(?:\.\d+)?)?\.\.(-?\d+(?:\.\d+)?)?", text.strip())):
+        raise ValueError(f"{text!r} is no range. Write it like level=0..4.5, or level=0.. for a floor alone.")
+    floor, ceiling = (None if bound is None else float(bound) for bound in match.groups())
+    if floor is not None and ceiling is not None and floor >= ceiling:
+        raise ValueError(f"{text!r} is no range. Put the floor first.")
+    return floor, ceiling
+
+
 Duration = Annotated[str, AfterValidator(_checked_duration)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 
@@ -49,12 +66,14 @@ class ReadSettings(Section):
     names: Texts = ()
     start: str | None = None
     step: Duration | None = None
+    stamps: Literal["auto", "start", "end", "instant"] = "auto"
     timezone: str | None = None
     dayfirst: bool | None = None
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
     missing: Texts = ()
     mask_sentinels: bool = True
+    units: Texts = ()
     angles: Texts | None = None
     future: Texts = ()
     dated: bool = True
@@ -110,6 +129,16 @@ class DataSettings(ReadSettings):
     static: Texts | None = None
     holidays: str | None = None
     mask_frozen: bool = True
+    amounts: Texts | None = None
+    totals: Texts | None = None
+    bounds: Texts = ()
+
+    @field_validator("bounds")
+    @classmethod
+    def _are_ranges(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
+        for entry in entries:
+            parse_bounds(entry.rpartition("=")[2])
+        return entries
 
 
 class GraphSettings(Section):

@@ -4,10 +4,9 @@ import re
 
 import numpy as np
 
-from stforecast.data.names import plain_name, words
+from stforecast.data.names import plain_name
 
 _DIRECTION = re.compile(r".*(?:direction|richt(?:ung|ing)|bearing|heading|azimuth).*|(?:.*(?:wind|from|wave))?dir\d*m?")
-_TRAFFIC = {"count", "counts", "total", "flow", "volume", "in", "out", "a", "b", "1", "2"}  # the likes of `direction_1`
 _ABBREVIATION = re.compile(r"wd\d*m?|wdir|mwd|drct|dd|winddeg|(?:sfc)?wind\w*dir\w*")
 _POINTS = "n nne ne ene e ese se sse s ssw sw wsw w wnw nw nnw"
 COMPASS_POINTS = {point: 22.5 * index for index, point in enumerate(_POINTS.split())}
@@ -20,13 +19,16 @@ def names_wind(name: str) -> bool:
     return bool(_ABBREVIATION.fullmatch(plain) or ("wind" in plain and _DIRECTION.fullmatch(plain)))
 
 
-def looks_like_angle(name: str, unit: str | None, readings: np.ndarray) -> bool:
-    """By its name, its unit or its steps of ten degrees, and by distinct `readings` that go round the compass."""
-    plain = plain_name(name)
-    is_of_traffic = _TRAFFIC & {*words(re.sub(r"(?<=\D)(?=[12]$)", " ", name))} and "wind" not in plain
-    is_named = (_DIRECTION.fullmatch(plain) and not is_of_traffic) or _ABBREVIATION.fullmatch(plain)
-    in_degrees = (unit or "").casefold() in ("°", "deg", "degree", "degrees", "degree_true", "degrees_true")
-    if not len(readings) or readings.min() < -180 or readings.max() > 360:
+def is_angle(name: str, unit: str | None, span: tuple[float, float], changes: np.ndarray) -> bool:
+    """Whether readings of this span are directions: by a name that leaves no doubt, or by passing through north."""
+    (low, high), plain = span, plain_name(name)
+    in_degrees = bool(
+        re.fullmatch(r"[°º][tn]?|deg(?:rees?)?(?:[ _]?(?:t|true|n|north|compass))?|grad", unit or "", re.I)
+    )
+    if low < -180 or high > 360 or (unit and not in_degrees):
         return False
-    in_compass_tens = readings.max() == 360 and len(readings) > 30 and not (readings % 10).any()
-    return bool(np.ptp(readings) > (90 if is_named else 330 if in_degrees or in_compass_tens else np.inf))
+    is_named = bool(_DIRECTION.fullmatch(plain) or _ABBREVIATION.fullmatch(plain))
+    if is_named and "temp" not in plain and (in_degrees or "wind" in plain):
+        return high - low > 90
+    in_compass_tens = high == 360 and not (np.nan_to_num(changes) % 10).any()
+    return (is_named or in_degrees or in_compass_tens) and high - low > 330 and np.sum(np.abs(changes) > 320) > 1

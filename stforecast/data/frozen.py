@@ -1,5 +1,7 @@
 """Frozen runs: where a sensor repeats one value although it normally varies."""
 
+import json
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -9,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from stforecast.data.panel import Flag, Panel
+from stforecast.errors import listing
 
 _SHORTEST_FREEZE = pd.Timedelta(hours=2)
 _FEWEST_STEPS = 6
@@ -75,19 +78,37 @@ class FrozenRule(NamedTuple):
                         steps = observed[ends[run] - lengths[run] : ends[run]]
                         flags[steps[steps >= starts[starts <= steps[limit - 1]].max()], node, variable] = Flag.FROZEN
                         flags[steps[limit - 1 :], node, variable] = Flag.FROZEN | Flag.KNOWN_FROZEN
-        return replace(panel, flags=flags)
+        return replace(panel, flags=flags if panel.doubts is None else flags | panel.doubts)
 
 
-def has_suspicious_zeros(values: np.ndarray) -> bool:
-    """Whether a speed-like variable [time, node], otherwise well above zero, has long runs of zeros."""
+def has_suspicious_zeros(panel: Panel, name: str) -> bool:
+    """Whether a variable's readings that are otherwise well above zero drop into long runs of it, at any hour.
+
+    A calm or a dusk is reached by way of low readings, and a night or a closing time ends at the same hour.
+    """
+    values, step = panel.series(name), panel.clock.step
     sample = values.flat[:: values.size // _READINGS_SAMPLED | 1]
-    if np.fmin.reduce(values, None) != 0 or not len(moving := sample[sample > 0]):
+    if name in panel.of_kind("angle") or np.fmin.reduce(values, None) != 0 or not len(moving := sample[sample > 0]):
         return False
-    low, middle = np.quantile(moving, [0.05, 0.5])
-    resolution = np.diff(np.unique(moving), prepend=0).min()
-    if low < 0.2 * middle or low <= 3 * resolution:
+    lowest, low, middle = np.quantile(moving, [0.05, 0.15, 0.5])
+    if lowest < 0.2 * middle or lowest <= 3 * np.diff(np.unique(moving), prepend=0).min():
         return False
-    return any(((levels == 0) & (lengths >= _FEWEST_STEPS)).any() for _, levels, lengths in _runs(values))
+    before, ends = [], []
+    for observed, levels, lengths in _runs(values):
+        runs = np.flatnonzero((levels == 0) & (lengths >= _FEWEST_STEPS))
+        before += levels[runs[runs > 0] - 1].tolist()
+        ends += observed[np.cumsum(lengths)[runs] - 1].tolist()
+    days = np.unique(ends) * (step / pd.Timedelta(days=1))
+    is_daily = len(days) > 2 and step < pd.Timedelta(days=1) and abs(np.exp(2j * np.pi * days).mean()) > 0.8
+    return bool(before and np.median(before) > low and not is_daily)
+
+
+def zeros_advice(names: Sequence[str], missing: Sequence[str]) -> str:
+    """What to tell of suspicious zeros. The setting names its variables, since zero is a reading in the others."""
+    setting = shlex.quote(
+        f"data.missing={json.dumps([*missing, *(f'{name}=0' for name in names)], ensure_ascii=False)}"
+    )
+    return f"{listing(names)} has long runs of zeros. Only if they mark gaps, add --set {setting}"
 
 
 def _repeating(values: np.ndarray, limits: np.ndarray) -> np.ndarray:

@@ -2,30 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from stforecast.angles import from_vector, to_vector
 from stforecast.data.panel import time_blocks
+from stforecast.data.series import Placed
 from stforecast.errors import InputError
 
 _CONFLICT_SHARE = 0.2
-_READINGS_AT_ONCE = 1_000_000
-
-
-class Placed(NamedTuple):
-    """Readings, with positions on the three axes that broadcast against them."""
-
-    values: np.ndarray  # [row, node or 1, variable or 1]
-    steps: np.ndarray  # [row]
-    nodes: np.ndarray  # [row, 1] or [1, node]
-    variables: np.ndarray  # [row, 1] or [1, variable]
 
 
 def merge(
-    source: str, parts: list[Placed], shape: tuple[int, int, int], angles: list[int], resampled: bool
+    source: str, parts: list[Placed], shape: tuple[int, ...], angles: list[int], resampled: bool
 ) -> tuple[np.ndarray, list[str]]:
     """The readings as [time, node, variable], and notices."""
     if _are_separate_blocks(parts, shape):
@@ -41,7 +31,7 @@ def merge(
     counts, differs = np.zeros(len(cells), np.int32), np.zeros(len(cells), bool)
     for slots, readings in _readings(parts, shape):
         np.add.at(counts, slots, np.int32(1))
-        differs[slots[readings != cells[slots]]] = True
+        differs[slots[readings.astype(np.float32) != cells[slots]]] = True
     notices = [] if resampled else [_check_duplicates(source, counts, int(differs.sum()))]
 
     def totals(term: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -60,9 +50,9 @@ def merge(
     return cells.reshape(shape), notices
 
 
-def _are_separate_blocks(parts: list[Placed], shape: tuple[int, int, int]) -> bool:
+def _are_separate_blocks(parts: list[Placed], shape: tuple[int, ...]) -> bool:
     """Whether each part has every node once, as wide tables and grids do, and no two rows share a cell."""
-    if any(part.nodes.shape != (1, shape[1]) or len(part.variables) > 1 for part in parts):
+    if any(part.nodes.shape != (1, shape[1]) for part in parts):
         return False
     if any(part.values.shape[1] != shape[1] or len(np.unique(part.nodes)) < shape[1] for part in parts):
         return False
@@ -70,29 +60,26 @@ def _are_separate_blocks(parts: list[Placed], shape: tuple[int, int, int]) -> bo
     return len(pd.unique(slots)) == len(slots)
 
 
-def _joined_blocks(parts: list[Placed], shape: tuple[int, int, int]) -> np.ndarray:
+def _joined_blocks(parts: list[Placed], shape: tuple[int, ...]) -> np.ndarray:
     first = parts[0]
     # One series that is on the clock already is sorted where it lies, which halves the memory for a large file.
     is_whole = first.values.shape == shape and shape[2] == 1 and np.array_equal(first.steps, np.arange(shape[0]))
-    cells = first.values if is_whole and first.values.flags.carray else np.full(shape, np.nan, np.float32)
-    at_once = max(_READINGS_AT_ONCE // shape[1], 1)
+    is_reusable = is_whole and first.values.flags.carray and first.values.dtype == np.float32
+    cells = first.values if is_reusable else np.full(shape, np.nan, np.float32)
     for part in parts:
         order = np.argsort(part.nodes[0])
-        for start, (own, variable) in product(range(0, len(part.steps), at_once), enumerate(part.variables[0])):
-            rows = slice(start, start + at_once)
+        for rows, (own, variable) in product(time_blocks(part.values.shape[:2]), enumerate(part.variables[0])):
             cells[part.steps[rows], :, variable] = part.values[rows, :, own].take(order, axis=1)
     return cells
 
 
-def _readings(parts: list[Placed], shape: tuple[int, int, int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _readings(parts: list[Placed], shape: tuple[int, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Flat positions and their readings, without gaps, a few at a time."""
     for part in parts:
-        at_once = max(_READINGS_AT_ONCE // (part.nodes.shape[1] * part.variables.shape[1]), 1)
-        for start in range(0, len(part.steps), at_once):
-            rows = slice(start, start + at_once)
-            nodes, variables = (axis[rows] if len(axis) > 1 else axis for axis in (part.nodes, part.variables))
-            slots = ((part.steps[rows, None] * shape[1] + nodes) * shape[2])[:, :, None] + variables[:, None]
-            readings = np.broadcast_to(part.values[rows], slots.shape).ravel()
+        for rows in time_blocks((len(part.steps), part.nodes.shape[1], part.variables.shape[1])):
+            values, steps, _, nodes, variables = part.rows(rows)
+            slots = ((steps[:, None] * shape[1] + nodes) * shape[2])[:, :, None] + variables[:, None]
+            readings = np.broadcast_to(values, slots.shape).ravel()
             observed = ~np.isnan(readings)
             yield (slots.ravel(), readings) if observed.all() else (slots.ravel()[observed], readings[observed])
 
@@ -101,7 +88,7 @@ def _check_duplicates(source: str, counts: np.ndarray, conflicts: int) -> str:
     if conflicts > max(_CONFLICT_SHARE * np.count_nonzero(counts), 5):
         raise InputError(
             f"{source}: {conflicts:,} times have several different readings for one node. If a column tells the "
-            "rows apart, name it with --set data.node=NAME, or several like data.node=site+lane. If the hour has a "
+            "rows apart, name it with --set data.node=NAME, or several as [site, lane]. If the hour has a "
             'column of its own, name both, like --set "data.time=[date, hour]".'
         )
     equal = np.count_nonzero(counts > 1) - conflicts

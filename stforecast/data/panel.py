@@ -16,6 +16,7 @@ from stforecast.data.clock import Clock
 from stforecast.data.grid import Grid, Level
 from stforecast.data.moments import Moments
 from stforecast.data.names import require_names
+from stforecast.data.variables import Variable
 from stforecast.errors import InputError
 
 _READINGS_AT_ONCE = 1 << 20
@@ -53,7 +54,7 @@ class Panel:
     clock: Clock
     nodes: tuple[str, ...]
     variables: tuple[str, ...]
-    units: Mapping[str, str] = field(default_factory=dict)
+    descriptions: Mapping[str, Variable] = field(default_factory=dict)
     coordinates: Coordinates | None = None
     source: str = "the data"  # names the files in messages
     facts: pd.DataFrame | None = None  # a row for each node, of what does not change, such as its height
@@ -61,6 +62,9 @@ class Panel:
     levels: Mapping[str, Level] = field(default_factory=dict)  # of the variables that are one level of a field
     future: tuple[str, ...] = ()  # the variables that are known ahead, and so are no readings
     flags: np.ndarray | None = None  # a Flag for each reading, once `FrozenRule.flagged` has judged them
+    doubts: np.ndarray | None = None  # the flags that reading gave, from which those start
+    # [time, node] in float64, for totals and the like. Once aligned with a model, `values` holds their changes.
+    exact: Mapping[str, np.ndarray] = field(default_factory=dict)
     notices: tuple[str, ...] = ()  # what the user should know of how the files were read
 
     def __len__(self) -> int:
@@ -69,6 +73,24 @@ class Panel:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
+
+    @property
+    def units(self) -> dict[str, str]:
+        return {name: variable.unit for name, variable in self.descriptions.items() if variable.unit}
+
+    def of_kind(self, kind: str) -> tuple[str, ...]:
+        return tuple(name for name, variable in self.descriptions.items() if variable.kind == kind)
+
+    def encoded(self) -> "Panel":
+        """The panel as a network is given it: see `Variable.encode`."""
+        values = self.values.copy() if self.exact else self.values
+        for name, exact in self.exact.items():
+            values[:, :, self.variables.index(name)] = self.descriptions[name].encode(exact, self.nodes)
+        return replace(self, values=values)
+
+    def series(self, name: str) -> np.ndarray:
+        """One variable's readings [time, node] as the files gave them, even in an encoded panel."""
+        return self.exact.get(name, self.values[:, :, self.variables.index(name)])
 
     def read(self, steps: np.ndarray | slice = slice(None), without: Flag = Flag.NONE) -> np.ndarray:
         """The readings [..., node, variable] at these steps, with NaN for those that are flagged so."""
@@ -99,7 +121,9 @@ class Panel:
         positions = [self.variables.index(name) for name in names]
         run = range(positions[0], positions[-1] + 1)
         chosen = slice(run.start, run.stop) if positions == list(run) else positions  # a slice needs no copy
-        return replace(self._indexed(chosen, 2), variables=tuple(names))
+        descriptions = {name: self.descriptions[name] for name in names if name in self.descriptions}
+        exact = {name: self.exact[name] for name in names if name in self.exact}
+        return replace(self._indexed(chosen, 2), variables=tuple(names), descriptions=descriptions, exact=exact)
 
     def of_nodes(self, positions: np.ndarray) -> "Panel":
         places, facts = self.coordinates, self.facts
@@ -113,7 +137,10 @@ class Panel:
     def reindexed(self, nodes: tuple[str, ...], positions: np.ndarray) -> "Panel":
         """The readings of other `nodes`, which are at these `positions` here. One at -1 has none."""
         panel = self._indexed(positions, 1)
-        panel.values[:, positions < 0] = np.nan
+        for readings in (panel.values, *panel.exact.values()):
+            readings[:, positions < 0] = np.nan
+        if panel.doubts is not None:
+            panel.doubts[:, positions < 0] = Flag.NONE
         return replace(panel, nodes=nodes, coordinates=None, facts=None)
 
     def targets_named(self, names: Iterable[str]) -> tuple[str, ...]:
@@ -144,4 +171,6 @@ class Panel:
         def part(array: np.ndarray) -> np.ndarray:
             return array[(*[slice(None)] * axis, index)] if isinstance(index, slice) else array.take(index, axis)
 
-        return replace(self, values=part(self.values), flags=None if self.flags is None else part(self.flags))
+        flags, doubts = (None if array is None else part(array) for array in (self.flags, self.doubts))
+        exact = {name: part(array) if axis < 2 else array for name, array in self.exact.items()}
+        return replace(self, values=part(self.values), flags=flags, doubts=doubts, exact=exact)

@@ -1,6 +1,7 @@
 """Assemble files of readings into a Panel."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,19 +11,23 @@ import numpy as np
 import pandas as pd
 
 from stforecast.config.durations import format_duration
-from stforecast.config.settings import DataSettings
-from stforecast.data.cleaning import clean
+from stforecast.config.settings import DataSettings, SplitSettings, stated_for
+from stforecast.data.assembling import Counted, cleaned, filled, with_encodings
+from stforecast.data.cf.runs import joined_runs
 from stforecast.data.clock import Clock
+from stforecast.data.describing import is_amount
 from stforecast.data.labelling import label_nodes, label_variables
 from stforecast.data.limits import DEFAULT_LIMITS, Limits
-from stforecast.data.merging import Placed, merge
 from stforecast.data.names import match_name, require_names, same_unit
 from stforecast.data.panel import Coordinates, Panel
 from stforecast.data.parsers import load_records
 from stforecast.data.records import UNNAMED, Labels, Records, numbered
+from stforecast.data.resampling import Resampling
+from stforecast.data.series import Placed
 from stforecast.data.snapping import snap
 from stforecast.data.sources import Source, opened
 from stforecast.data.tabular.tables import Sheet
+from stforecast.data.variables import Variable
 from stforecast.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -34,7 +39,8 @@ class Trained(NamedTuple):
     """What a saved model expects of fresh data."""
 
     clock: Clock
-    markers: Mapping[str, Sequence[float]]
+    descriptions: Mapping[str, Variable]
+    noticed: Collection[str]  # the `gist` of each notice that training gave
     nodes: Sequence[str]
 
 
@@ -46,8 +52,8 @@ class DetectedFormat:
     named_nodes: bool  # or else a node is named after its file
     order: tuple[str, ...]  # the nodes as the first file lists them; empty for a long table
     dayfirst: bool | None
-    angles: tuple[str, ...]
-    sentinels: dict[str, dict[float, int]]  # for each variable, how often numbers occurred that cannot be readings
+    stamps: str  # as data.stamps
+    sentinels: Counted  # the gap marks
     roles: dict[str, Any]  # of a table's columns, as the settings that would read another alike
     undated: list[Sheet]  # tables among the files that hold no readings, and may describe the nodes
 
@@ -58,16 +64,19 @@ def read_panel(
     trained: Trained | None = None,
     limits: Limits = DEFAULT_LIMITS,
     name: str | None = None,
+    split: SplitSettings | None = None,
 ) -> tuple[Panel, DetectedFormat]:
     """The readings of `sources`, which messages call `name`. The caller shows the panel's notices.
 
-    Nodes and variables come out sorted, so the order of rows and columns never matters.
+    Nodes and variables come out sorted, so the order of rows and columns never matters. Unless a model is
+    `trained`, the variables are described from the training period of the `split`.
     """
     with opened(sources, name=name) as items:
         loaded = load_records(
             [item._replace(limits=limits) for item in items], settings, trained.nodes if trained else ()
         )
     records, notices, undated = loaded.records, loaded.notices, [own.sheet for own in loaded.refusals if own.sheet]
+    records = joined_runs(records)
     others = len({part.source for part in records}) - 1
     source = records[0].source + f" and {others} more" * bool(others)
     notices += _notes(source, records)
@@ -80,33 +89,74 @@ def read_panel(
     future = require_names(source, "data.future", settings.future, variables, strict=not trained)
     if not nodes or len(future) == len(variables):
         raise InputError(f"{source}: it has only {listing(variables)}, which data.future lists. Add the readings.")
-    sentinels, angles, of_marks = clean(
-        source, records, variables, units, settings, trained.markers if trained else None
-    )
+    descriptions, amounts = _stated(source, variables, units, records, settings, trained)
 
     axes = [(part.nodes.positions(nodes), part.variables.positions(variables)) for part in records]
     series = [
         np.broadcast_to(node[:, 0] * len(variables) + variable[:, 0], len(part.times))
         for part, (node, variable) in zip(records, axes, strict=True)
     ]
-    clock, steps, resampled, of_stamps = snap(
-        records, np.concatenate(series), source, settings, trained.clock if trained else None
+    clock, steps, resampling, of_stamps = snap(
+        records, np.concatenate(series), source, settings, trained.clock if trained else None, bool(amounts)
     )
     shape = (max(int(some.max()) for some in steps) + 1, len(nodes), len(variables))
     _check_density(source, shape, steps, clock)
     limits.check_shape(source, *shape)
-    parts = [Placed(part.values, some, *pair) for part, some, pair in zip(records, steps, axes, strict=True)]
-    values, of_duplicates = merge(source, parts, shape, [variables[name] for name in angles], resampled)
+    parts = [own for part, some, pair in zip(records, steps, axes, strict=True) for own in _placed(part, some, *pair)]
 
-    panel = Panel(values, clock, tuple(nodes), tuple(variables), units, source=source, future=future)
-    panel = replace(_with_places(panel, records), notices=(*notices, *of_marks, *of_stamps, *of_duplicates))
+    split, known = (None, trained.noticed) if trained else (split or SplitSettings(), ())
+    unfilled = np.broadcast_to(np.float32(np.nan), shape)
+    panel = Panel(unfilled, clock, tuple(nodes), tuple(variables), descriptions, source=source, future=future)
+    panel, parts, sentinels = cleaned(panel, parts, amounts, settings, split, bool(known))
+    panel = _with_places(filled(panel, parts, resampling), records)
+    panel = with_encodings(panel, split) if split else panel
+    notices = [notice for notice in (*notices, *of_stamps, *panel.notices) if gist(notice, source) not in known]
+    panel, stamps = replace(panel, notices=tuple(notices)), resampling.stamps if resampling else settings.stamps
     first = next(part for part in records if part.nodes.names)
     order = first.nodes.names if first.nodes.of_row is None and len(first.nodes.names) == len(nodes) else ()
     detected = DetectedFormat(
-        first.layout, named_nodes, order, first.dayfirst, angles, sentinels, loaded.roles, undated
+        first.layout, named_nodes, order, first.dayfirst, stamps, sentinels, loaded.roles, undated
     )
-    _describe(panel, detected, first.time_columns)
+    _summarise(panel, detected, first.time_columns, resampling, bool(trained))
     return panel, detected
+
+
+def gist(notice: str, source: str) -> str:
+    """A notice without its source and its counts, by which it is known again in fresh data."""
+    return re.sub(r"(?<=[ (])[1-9][\d,]*(?= [a-z])", "#", notice.removeprefix(source))
+
+
+def _stated(
+    source: str,
+    variables: Collection[str],
+    units: Mapping[str, str],
+    records: list[Records],
+    settings: DataSettings,
+    trained: Trained | None,
+) -> tuple[dict[str, Variable], list[str]]:
+    """What is known of the variables before their readings are looked at, and which of them are amounts."""
+    for key in ("units", "bounds", "angles", "amounts", "totals"):
+        entries = getattr(settings, key) or ()
+        names = (
+            filter(None, (entry.rpartition("=")[0].strip() for entry in entries))
+            if key in ("units", "bounds")
+            else entries
+        )
+        require_names(source, f"data.{key}", names, variables, strict=not trained)
+    learnt, descriptions = trained.descriptions if trained else {}, {}
+    for name in variables:
+        variable = learnt.get(match_name(name, list(learnt)) or "", Variable())
+        descriptions[name] = variable.model_copy(update={"unit": stated_for(settings.units, name) or units.get(name)})
+    summed = {name for part in records if part.is_summed for name in part.variables.names}
+    return descriptions, [name for name, own in descriptions.items() if is_amount(name, own.unit, summed, settings)]
+
+
+def _placed(part: Records, steps: np.ndarray, nodes: np.ndarray, variables: np.ndarray) -> list[Placed]:
+    """A file's readings, with the rows of each variable apart where a column names them."""
+    whole = Placed(part.values, steps, part.times.as_unit("us").asi8, nodes, variables)
+    if len(variables) == 1:
+        return [whole]
+    return [whole.rows(variables[:, 0] == own)._replace(variables=np.array([[own]])) for own in np.unique(variables)]
 
 
 def _notes(source: str, records: list[Records]) -> list[str]:
@@ -175,10 +225,9 @@ def _with_places(panel: Panel, records: list[Records]) -> Panel:
     return replace(panel, grid=gridded.grid if gridded else None, levels=levels)
 
 
-def _describe(panel: Panel, detected: DetectedFormat, time_columns: Sequence[str]) -> None:
-    missing = 1 - panel.counts().sum() / panel.values.size
-    if missing == 1:
-        raise InputError(f"{panel.source}: every reading is empty or marked as missing. Check data.missing.")
+def _summarise(
+    panel: Panel, detected: DetectedFormat, time_columns: Sequence[str], resampling: Resampling | None, is_fresh: bool
+) -> None:
     if not log.isEnabledFor(logging.INFO):
         return
     clock, nodes = panel.clock, f"{len(panel.nodes)} node" + "s" * (len(panel.nodes) > 1)
@@ -187,8 +236,15 @@ def _describe(panel: Panel, detected: DetectedFormat, time_columns: Sequence[str
         *[f"Times are from {listing(time_columns)}."] * bool(time_columns),
         *[f"Dates are read {'day' if detected.dayfirst else 'month'} first."] * (detected.dayfirst is not None),
         *[f"Local time is that of {clock.zone} (data.timezone overrides this)."] * ("/" in (clock.zone or "")),
-        *[f"Angles: {listing(detected.angles)} (data.angles overrides this)."] * bool(detected.angles),
     ]
+    kinds = {"angle": "Angles", "total": "Running totals"} | ({"amount": "Summed, not averaged"} if resampling else {})
+    for kind, title in kinds.items():
+        if (names := panel.of_kind(kind)) and not is_fresh:
+            remarks.append(f"{title}: {listing(names)} (data.{kind}s overrides this).")
+    if resampling and not is_fresh:
+        meaning = "instants" if resampling.stamps == "instant" else f"the {resampling.stamps} of their interval"
+        remarks.append(f"Resampled, with stamps taken for {meaning} (data.stamps overrides this).")
+    missing = 1 - panel.counts().sum() / panel.values.size
     log.info(
         "%s: %s. %s, %d steps of %s from %s to %s, %.1f%% missing. %s",
         *(panel.source, detected.layout, nodes, len(panel), format_duration(clock.step)),

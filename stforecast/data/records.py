@@ -11,6 +11,27 @@ from stforecast.data.grid import Grid, Level
 from stforecast.data.panel import Coordinates
 from stforecast.errors import InputError
 
+_FINE = 2**-17  # of a reading. float32 gets a smaller change wrong by up to 1 %
+_SMALL = 1 << 22  # readings that cost little in float64
+
+
+def has_fine_changes(series: np.ndarray) -> bool:
+    """Whether one node's readings are too large, beside their changes, for float32."""
+    series = series[~np.isnan(series)]
+    if not len(changes := (changes := np.abs(np.diff(series)))[changes > 0]) or (series == series.astype("f4")).all():
+        return False
+    return bool(
+        np.median(changes) < _FINE * np.median(np.abs(series)) and np.ptp(series) < np.median(np.abs(series)) / 100
+    )
+
+
+def precision_for(readings: int, first_steps: Callable[[], np.ndarray]) -> type[np.floating]:
+    """The type for so many wide `readings`: float64 if they are few, or their `first_steps` [time, ...] need it."""
+    if readings <= _SMALL:
+        return np.float64
+    columns = (steps := first_steps()).reshape(len(steps), -1).T
+    return np.float64 if any(map(has_fine_changes, columns[:: len(columns) // 64 + 1].astype(float))) else np.float32
+
 
 class Labels(NamedTuple):
     """Names that run along an axis of the values or, with `of_row`, one for each row."""
@@ -42,7 +63,7 @@ class Records:
     label: str  # the file's or the sheet's own name
     layout: str  # what was understood, in words
     times: pd.DatetimeIndex  # [row]
-    values: np.ndarray  # [row, node or 1, variable or 1], float32
+    values: np.ndarray  # [row, node or 1, variable or 1], float32 or, where that may lose changes, float64
     nodes: Labels
     variables: Labels
     units: Mapping[str, str] = field(default_factory=dict)
@@ -50,35 +71,14 @@ class Records:
     facts: pd.DataFrame | None = None
     grid: Grid | None = None
     levels: Mapping[str, Level] = field(default_factory=dict)
+    issued: np.ndarray | None = None  # [row]: when a weather model's run began, in microseconds since 1970
+    is_summed: bool = False  # the metadata calls the readings sums over time
     calendar: str = "standard"
     dayfirst: bool | None = None
     time_columns: Sequence[str] = ()
     is_counted: bool = False  # the file has no times, so they come from data.start and data.step
     notes: Mapping[str, list[str]] = field(default_factory=dict)  # a sentence with {} and the names that go in it
     blame: Callable[[int, str], InputError] | None = None  # points at a row's time
-
-    def readings(self, variable: str) -> np.ndarray:
-        return self.values[self._cells(variable)]
-
-    def occurrences(self, variable: str, markers: np.ndarray) -> np.ndarray:
-        readings = self.readings(variable)
-        return readings[np.isin(readings, markers)]
-
-    def blank(self, variable: str, markers: np.ndarray) -> np.ndarray:
-        """Turn a variable's markers into gaps, in place, and return them."""
-        if not len(markers):
-            return markers
-        readings = self.readings(variable)
-        is_marker = np.isin(readings, markers)
-        found = readings[is_marker]
-        readings[is_marker] = np.nan
-        if self.variables.of_row is not None:  # rows that are picked out are a copy
-            self.values[self._cells(variable)] = readings
-        return found
-
-    def _cells(self, variable: str) -> tuple[np.ndarray | slice, slice, int]:
-        position, of_row = self.variables.names.index(variable), self.variables.of_row
-        return (slice(None), slice(None), position) if of_row is None else (of_row == position, slice(None), 0)
 
     def fault(self, row: int, problem: str) -> InputError:
         return self.blame(row, problem) if self.blame else InputError(f"{self.source}, time {row + 1}: {problem}")

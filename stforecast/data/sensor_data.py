@@ -40,7 +40,7 @@ def read_sources(settings: Settings, tables: Mapping[str, Any] | None = None) ->
     # The small files come first, so that a wrong path does not have to wait for the readings.
     encoding = settings.data.encoding
     nodes, edges = (None if own is None else read_sheet(own, part, encoding) for part, own in graph_parts.items())
-    panel, detected = read_panel(sources["data.files"], settings.data)
+    panel, detected = read_panel(sources["data.files"], settings.data, split=settings.split)
     log_notices(panel.notices)
     at_hand = [] if panel.coordinates else detected.undated
     decimal = settings.data.decimal

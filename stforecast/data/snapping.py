@@ -1,7 +1,7 @@
 """Give every row a step on one regular clock."""
 
-import logging
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,21 +9,28 @@ import pandas as pd
 from stforecast.config.durations import format_duration, parse_duration
 from stforecast.config.settings import ReadSettings
 from stforecast.data.clock import DAY, Clock, fit_clock, round_clock, usual_step
+from stforecast.data.limits import DEFAULT_LIMITS
 from stforecast.data.records import Records
+from stforecast.data.resampling import Resampling
 from stforecast.data.zones import utc_offsets, zone_with
 from stforecast.errors import InputError
-
-log = logging.getLogger(__name__)
 
 _STRAY_STEPS = 1000
 _JITTER = 0.1  # of a step, like the next
 _OFF_CLOCK = 0.25
 
 
+class Snapped(NamedTuple):
+    clock: Clock
+    steps: list[np.ndarray]  # of each file's rows
+    resampling: Resampling | None  # where several readings are meant to share a step
+    notices: list[str]
+
+
 def snap(
-    records: list[Records], series: np.ndarray, source: str, settings: ReadSettings, trained: Clock | None
-) -> tuple[Clock, list[np.ndarray], bool, list[str]]:
-    """The clock, each file's steps on it, whether several readings are meant to share a step, and notices.
+    records: list[Records], series: np.ndarray, source: str, settings: ReadSettings, trained: Clock | None, sums: bool
+) -> Snapped:
+    """The clock, and each row's step on it. `sums` tells whether any variable is an amount.
 
     `series` numbers each row's node and variable. `trained` is a saved model's clock: fresh data must tick with it.
     """
@@ -45,19 +52,39 @@ def snap(
         raise InputError(f"{source}: a {calendar} calendar cannot be averaged by month. Give the step in days.")
     exact = clock.positions(distinct)
     offsets = np.abs(exact - np.rint(exact))
-    resampled, notices = native is not None and native < step, []
-    if resampled:
-        log.info("%s: readings are averaged over the %s up to each step.", source, format_duration(step))
-    if offsets.max() < 1e-9:
+    stamps, notices = None, []
+    if native is not None and native < step:
+        stamps = (
+            _stamps(distinct.min(), clock, native, sums, bool(trained))
+            if settings.stamps == "auto"
+            else settings.stamps
+        )
+    # These steps are named after their start, and months after their last day. Others take what leads up to them.
+    is_period = stamps == "start" or (stamps == "end" and (clock.months or not step % DAY))
+    if is_period and native:
+        exact = clock.positions(distinct - native * (_JITTER if stamps == "end" else 0))
+        steps = (np.ceil(exact) if clock.months else np.floor(exact + 1e-9)).astype(np.int64)[codes]
+    elif offsets.max() < 1e-9:
         steps = np.rint(exact).astype(np.int64)[codes]
     else:
-        if not resampled:
+        if not stamps:
             notices = _check_offsets(source, offsets[codes], clock, settings)
         steps = _never_early(exact[codes], series, min(_JITTER, (native or step) / step / 2))
     first = int(steps.min())
     steps -= first
-    ends = np.cumsum([len(part.times) for part in records])
-    return replace(clock, start=clock.time(first), calendar=calendar), np.split(steps, ends[:-1]), resampled, notices
+    clock, resampling = replace(clock, start=clock.time(first), calendar=calendar), None
+    if stamps and native:
+        bounds = np.arange(min(steps.max(), DEFAULT_LIMITS.steps) + 2) - (not is_period or bool(clock.months))
+        resampling = Resampling(stamps, native // pd.Timedelta(microseconds=1), clock.times(bounds).as_unit("us").asi8)
+    return Snapped(clock, np.split(steps, np.cumsum([len(part.times) for part in records])[:-1]), resampling, notices)
+
+
+def _stamps(first: pd.Timestamp, clock: Clock, native: pd.Timedelta, sums: bool, is_fresh: bool) -> str:
+    """What the stamps stand for, by the first: exports begin at 00:00 if they stamp starts, and at 01:00 if ends."""
+    since_midnight = None if is_fresh else first - first.normalize()  # fresh data begins anywhere
+    if clock.months or not clock.step % DAY:
+        return "end" if since_midnight == native else "start"
+    return "start" if sums and since_midnight is not None and not since_midnight % clock.step else "instant"
 
 
 def _never_early(exact: np.ndarray, series: np.ndarray, jitter: float) -> np.ndarray:

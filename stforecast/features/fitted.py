@@ -1,7 +1,6 @@
 """The Features: all that is fitted to the training period, but for the network's weights."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ import pandas as pd
 from stforecast.config.settings import DataSettings
 from stforecast.data.frozen import FrozenRule
 from stforecast.data.panel import Flag, Panel
+from stforecast.data.variables import Variable
 from stforecast.errors import InputError, listing
 from stforecast.features.calendar import Calendar
 from stforecast.features.node_state import NodeState
@@ -30,11 +30,9 @@ class Features:
     nodes: NodeState
 
     @classmethod
-    def fit(
-        cls, training: Panel, targets: int, frozen: FrozenRule, angles: Sequence[str], settings: DataSettings
-    ) -> Self:
+    def fit(cls, training: Panel, targets: int, frozen: FrozenRule, settings: DataSettings) -> Self:
         """`training` is the training period alone, flagged by the `frozen` rule. Its first variables are targets."""
-        scaler, calendar = fit_shared(training, targets, angles, settings)
+        scaler, calendar = fit_shared(training, targets, settings)
         encoders = fit_encoders(pd.DataFrame() if training.facts is None else training.facts, settings.static)
         if encoders:
             log.info("Static inputs: %s (data.static overrides this).", listing(own.column for own in encoders))
@@ -45,7 +43,7 @@ class Features:
         return replace(self, nodes=replace(self.nodes, **parts))
 
 
-def fit_shared(training: Panel, targets: int, angles: Sequence[str], settings: DataSettings) -> tuple[Scaler, Calendar]:
+def fit_shared(training: Panel, targets: int, settings: DataSettings) -> tuple[Scaler, Calendar]:
     """The scaler and the calendar that suit a training period."""
     moments = training.moments(Flag.FROZEN).pooled()
     if len(empty := np.array(training.variables)[moments.counts == 0]):
@@ -53,7 +51,7 @@ def fit_shared(training: Panel, targets: int, angles: Sequence[str], settings: D
             f"{training.source}: {listing(empty)} has no reading in the training period, which ends at "
             f"{training.clock.label(len(training) - 1)}. Remove the column, or start the data later."
         )
-    scaler = Scaler.fit(moments, training.variables, training.units, angles)
+    scaler = Scaler.fit(moments, [training.descriptions.get(name, Variable()) for name in training.variables])
     if not settings.dated:
         return scaler, Calendar()
     values = scaler.unfolded_targets(training, targets)

@@ -49,9 +49,9 @@ def build_graph(training: Panel, data: SensorData, settings: Settings) -> tuple[
         if len(unplaced := np.flatnonzero(np.isnan(places.points).any(axis=1))):
             names = listing(nodes[node] for node in unplaced)
             log.warning("Graph: no coordinates for %s, so correlations choose their neighbours.", names)
-            graph = graph.union(_correlated(training, data, settings, unplaced))
+            graph = graph.union(_correlated(training, settings, unplaced))
     else:
-        graph = _correlated(training, data, settings, np.arange(len(nodes)))
+        graph = _correlated(training, settings, np.arange(len(nodes)))
         basis = "correlations in the training period"
 
     log.info("Graph: %d links from %s.", len(graph.weights) // 2, basis)
@@ -60,19 +60,19 @@ def build_graph(training: Panel, data: SensorData, settings: Settings) -> tuple[
     return graph, basis
 
 
-def _correlated(training: Panel, data: SensorData, settings: Settings, chosen: np.ndarray) -> Graph:
+def _correlated(training: Panel, settings: Settings, chosen: np.ndarray) -> Graph:
     """Links from the `chosen` nodes. A large network is judged by the latest part of its training period."""
     check_correlated(training.source, len(chosen))
     steps = max(_READINGS_CORRELATED // len(training.nodes), _FEWEST_STEPS_CORRELATED)
     first = training.of_variables(training.variables[:1])
     if len(observed := np.flatnonzero(first.has_readings())) > steps:
         first = first.period(range(observed[-steps], len(first)))
-    return correlation_graph(training.nodes, _anomalies(first, data, settings), settings.graph.neighbours, chosen)
+    return correlation_graph(training.nodes, _anomalies(first, settings), settings.graph.neighbours, chosen)
 
 
-def _anomalies(first: Panel, data: SensorData, settings: Settings) -> np.ndarray:
+def _anomalies(first: Panel, settings: Settings) -> np.ndarray:
     """The first target less its usual value: the daily cycle alone would make all nodes look alike."""
-    scaler, calendar = fit_shared(first, 1, data.detected.angles, settings.data)
+    scaler, calendar = fit_shared(first, 1, settings.data)
     scaled, times = scaler.unfolded_targets(first, 1), first.local_times()
     usual = UsualValues.fit(scaled, times, calendar)  # which takes the seasons out
     return scaled[:, :, 0] - usual.table[calendar.slots_of(times), 0, :, 0]

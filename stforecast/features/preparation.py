@@ -10,10 +10,10 @@ from stforecast.config.durations import count_steps, format_duration
 from stforecast.config.overrides import reading_of
 from stforecast.config.settings import Settings
 from stforecast.data.clock import DAY
-from stforecast.data.frozen import FrozenRule, has_suspicious_zeros
+from stforecast.data.frozen import FrozenRule, has_suspicious_zeros, zeros_advice
 from stforecast.data.panel import Flag, Panel
+from stforecast.data.readings import gist
 from stforecast.data.sensor_data import SensorData, without_empty_cells
-from stforecast.data.sentinels import implausible_markers, levels_of
 from stforecast.data.splits import Splits, split_steps
 from stforecast.errors import InputError, listing
 from stforecast.features.dataset import WindowDataset
@@ -40,15 +40,16 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
     history, horizon = _window_lengths(panel, splits, settings)
     places = None if panel.grid else panel.coordinates
     # A fresh file may be too short to show these, and one without times needs a start of its own.
-    learnt = {"dayfirst": detected.dayfirst, "angles": detected.angles, **detected.roles, "start": None}
+    learnt = {"dayfirst": detected.dayfirst, "stamps": detected.stamps, **detected.roles, "start": None}
+    learnt |= {"angles": panel.of_kind("angle"), "units": ()}  # fresh files speak for their own units
     members = int(np.clip(_ENSEMBLE_NODES // len(panel.nodes), 1, _MOST_MEMBERS))
     schema = Schema(
         nodes=panel.nodes,
         targets=targets,
         past_inputs=past_inputs,
         future_inputs=panel.future,
-        units={name: unit for name, unit in panel.units.items() if name in variables},
-        markers={name: _markers(sensor_data, name, splits.train.stop) for name in variables},
+        descriptions={name: panel.descriptions[name] for name in variables},
+        noticed=tuple(gist(notice, panel.source) for notice in panel.notices),
         levels={name: level for name, level in panel.levels.items() if name in targets},
         grid=panel.grid,
         places=np.where(np.isnan(places.points), None, places.points).tolist() if places else (),  # type: ignore[call-overload]
@@ -72,7 +73,7 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
     frozen = FrozenRule.fit(panel.period(splits.train), settings.data.mask_frozen)
     panel = frozen.flagged(panel, [period.start for period in splits])
     training = panel.period(splits.train)
-    features = Features.fit(training, len(targets), frozen, detected.angles, settings.data)
+    features = Features.fit(training, len(targets), frozen, settings.data)
     dataset = WindowDataset.of(Windows(panel, schema, features), splits)
     for name, period in splits._asdict().items():
         if period and not len(dataset.origins(period)):
@@ -81,15 +82,8 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
                 f"{panel.clock.label(period.stop - 1)}, has no window with readings of {listing(targets)} to score. "
                 "Change split.val or split.test, or give more data."
             )
-    _report_faults(panel)
+    _report_faults(panel, settings.data.missing)
     return dataset.with_nodes(graph=build_graph(training, sensor_data, settings)[0])
-
-
-def _markers(sensor_data: SensorData, variable: str, training_steps: int) -> tuple[float, ...]:
-    """The numbers to take for gaps in fresh data: those that were, and any usual one far from the training readings."""
-    readings = sensor_data.panel.of_variables([variable]).read(slice(training_steps))[..., 0]
-    unseen = np.setdiff1d(implausible_markers(levels := levels_of([readings])), levels.values)
-    return tuple(sorted({*unseen.tolist(), *sensor_data.detected.sentinels.get(variable, ())}))
 
 
 def _choose_variables(panel: Panel, splits: Splits, wanted: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -135,17 +129,21 @@ def _default_history(step: pd.Timedelta, horizon: int) -> int:
     return int(np.clip(max(horizon, cycles * (cycles <= _DEFAULT_HISTORY[1])), *_DEFAULT_HISTORY))
 
 
-def _report_faults(panel: Panel) -> None:
+def _report_faults(panel: Panel, missing: Sequence[str]) -> None:
     counts = panel.counts()
     frozen = counts - panel.counts(without=Flag.FROZEN)
-    for index, name in enumerate(panel.variables):
-        if (by_node := frozen[:, index]).any():
-            log.warning(
-                "%r: masked %d frozen readings (%.1f%%) at %d of %d nodes, most at %r. They count as gaps.",
-                *(name, by_node.sum(), 100 * by_node.sum() / counts[:, index].sum()),
-                *(np.count_nonzero(by_node), len(by_node), panel.nodes[by_node.argmax()]),
-            )
-        if has_suspicious_zeros(panel.read()[:, :, index]):
-            log.warning('%r has long runs of zeros. If they mark gaps, add --set "data.missing=[%s=0]".', name, name)
+    if frozen.any():
+        is_hit, by_node = frozen.any(axis=0), frozen.sum(axis=1)
+        log.warning(
+            "%s: masked %d frozen readings (%.1f%%) at %d of %d nodes, most at %r. They count as gaps.",
+            *(
+                listing(np.array(panel.variables)[is_hit], 4),
+                frozen.sum(),
+                100 * frozen.sum() / counts[:, is_hit].sum(),
+            ),
+            *(np.count_nonzero(by_node), len(by_node), panel.nodes[by_node.argmax()]),
+        )
+    if names := [name for name in panel.variables if has_suspicious_zeros(panel, name)]:
+        log.warning("%s", zeros_advice(names, missing))
     if len(dead := np.flatnonzero(~counts.any(axis=1))):
         log.warning("%s: no reading at all for %s.", panel.source, listing(panel.nodes[node] for node in dead))

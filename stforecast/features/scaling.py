@@ -1,7 +1,6 @@
 """Scaling, fitted on the training period alone."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,13 +9,7 @@ import numpy as np
 from stforecast.angles import SCALED_TURN, from_vector, shorter_way, to_vector
 from stforecast.data.moments import Moments
 from stforecast.data.panel import Flag, Panel, time_blocks
-
-# A summer of readings says nothing about frost.
-_MAY_TURN_NEGATIVE = re.compile(
-    r"temperat|(?<![a-z])(?:air|soil)?(?:temp|dew)|^(?:t2m|t|tas|tmp[cf]?|tmin|tmax)$", re.I
-)
-_SIGNED_UNIT = re.compile(r"(?:°|deg(?:rees?)?)?[ _]?(?:c|f|celsius|fahrenheit)", re.IGNORECASE)
-_PERCENTAGE = re.compile(r"humid|feuchte|cloud|(?<![a-z])(?:rh|relh|hurs)(?![a-z])", re.I)
+from stforecast.data.variables import Variable
 
 
 @dataclass(frozen=True)
@@ -25,23 +18,25 @@ class Scaler:
 
     mean: np.ndarray  # [variable]
     spread: np.ndarray  # [variable]
-    never_negative: np.ndarray  # [variable]
+    lowest: np.ndarray  # [variable]: the floor or -inf, and where an angle's range starts
     is_angle: np.ndarray  # [variable]
-    ceiling: np.ndarray  # [variable]: 100 for a share in per cent, or else inf
+    ceiling: np.ndarray  # [variable]: or inf
 
     @classmethod
-    def fit(cls, moments: Moments, variables: Sequence[str], units: Mapping[str, str], angles: Sequence[str]) -> Self:
+    def fit(cls, moments: Moments, variables: Sequence[Variable]) -> Self:
         """`moments` are pooled over the nodes, and every variable has a reading."""
         rows = []
-        for index, name in enumerate(variables):
-            is_signed = _MAY_TURN_NEGATIVE.search(name) or _SIGNED_UNIT.fullmatch(units.get(name, ""))
-            is_angle = name in angles
+        for index, variable in enumerate(variables):
+            is_angle = variable.kind == "angle"
             centre = (0, 360 / SCALED_TURN) if is_angle else (moments.mean[index], moments.variance[index] ** 0.5 or 1)
-            is_per_cent = _PERCENTAGE.search(name) or ("occupancy" in name.casefold() and units.get(name) == "%")
-            ceiling = 100 if is_per_cent and moments.highest[index] <= 100 else np.inf
-            rows.append((*centre, moments.lowest[index] >= 0 and not is_signed, is_angle, ceiling))
-        means, spreads, never_negative, are_angles, ceilings = np.array(rows, np.float32).T.copy()
-        return cls(means, spreads, never_negative.astype(bool), are_angles.astype(bool), ceilings)
+            floor, ceiling = variable.floor, variable.ceiling
+            if variable.is_encoded:  # the bounds are not those of its changes
+                floor, ceiling = 0 if variable.kind == "total" else None, None
+            rows.append(
+                (*centre, -np.inf if floor is None else floor, is_angle, np.inf if ceiling is None else ceiling)
+            )
+        means, spreads, lowest, are_angles, ceilings = np.array(rows, np.float32).T.copy()
+        return cls(means, spreads, lowest, are_angles.astype(bool), ceilings)
 
     def unfolded_targets(self, panel: Panel, targets: int) -> np.ndarray:
         """The scaled targets [time, node, target], with an angle's sine in its place and its cosine appended."""
@@ -79,8 +74,8 @@ class Scaler:
 
     @property
     def floor(self) -> np.ndarray:
-        """Each variable's lower bound: 0 where readings can pile up there, such as no rain, or else -inf."""
-        return np.where(self.never_negative & ~self.is_angle, np.float32(0), -np.inf)
+        """Each variable's lower bound, such as no rain, or else -inf."""
+        return np.where(self.is_angle, -np.inf, self.lowest)
 
     def in_range(self, values: np.ndarray, median: int, readings: np.ndarray) -> np.ndarray:
         """Keep [origin, lead, node, target, quantile] between floor and ceiling, unless the node's own scaled
@@ -90,7 +85,7 @@ class Scaler:
         """
         targets = values.shape[-2]
         if (is_angle := self.is_angle[:targets]).any():
-            lowest = np.where(self.never_negative[:targets], np.float32(0), np.float32(-180))
+            lowest = np.where(is_angle, self.lowest[:targets], 0)
             values = values - (is_angle * (values[..., median] - lowest) // 360 * 360)[..., None]
         own, floor, ceiling = readings[..., :targets], self.floor[:targets], self.ceiling[:targets]
         floors = np.where((own < self.scale(floor)).any(axis=1), -np.inf, floor)

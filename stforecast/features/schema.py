@@ -15,6 +15,7 @@ from stforecast.data.names import match_ids, match_name, same_unit
 from stforecast.data.panel import Panel
 from stforecast.data.readings import Trained, read_panel
 from stforecast.data.sources import Source
+from stforecast.data.variables import Variable
 from stforecast.data.zones import utc_offsets
 from stforecast.errors import InputError, listing
 from stforecast.features.undated import place_among, step_digests
@@ -29,8 +30,8 @@ class Schema(BaseModel):
     targets: tuple[str, ...]
     past_inputs: tuple[str, ...]
     future_inputs: tuple[str, ...]
-    units: dict[str, str]
-    markers: dict[str, tuple[float, ...]]  # numbers that cannot be readings of a variable
+    descriptions: dict[str, Variable]
+    noticed: tuple[str, ...]  # the gist of each notice on reading the training data
     levels: dict[str, Level]
     grid: Grid | None
     places: tuple[tuple[float | None, float | None], ...]  # of stations, where they are known
@@ -51,6 +52,10 @@ class Schema(BaseModel):
     @property
     def variables(self) -> tuple[str, ...]:
         return self.targets + self.past_inputs + self.future_inputs
+
+    @property
+    def units(self) -> dict[str, str]:
+        return {name: variable.unit for name, variable in self.descriptions.items() if variable.unit}
 
     @property
     def clock(self) -> Clock:
@@ -86,7 +91,8 @@ class Schema(BaseModel):
     ) -> Panel:
         """Fresh data on the model's own node and variable axes."""
         settings = DataSettings(**reading.model_dump(), targets=self.targets + self.past_inputs)
-        panel, detected = read_panel(data, settings, Trained(self.clock, self.markers, self.nodes), limits, name)
+        trained = Trained(self.clock, self.descriptions, self.noticed, self.nodes)
+        panel, detected = read_panel(data, settings, trained, limits, name)
         if len(panel.nodes) == len(self.nodes) == 1 and not detected.named_nodes:
             panel = replace(panel, nodes=self.nodes)
         panel = self.align(panel)
@@ -100,9 +106,7 @@ class Schema(BaseModel):
         return panel
 
     def align(self, panel: Panel) -> Panel:
-        """The panel on the model's axes, matched by name and never by position."""
-        if (panel.nodes, panel.variables) == (self.nodes, self.variables):
-            return self._in_same_units(panel, panel.variables)
+        """The panel on the model's axes, matched by name and never by position, and encoded for its network."""
         found = [match_name(variable, panel.variables) for variable in self.variables]
         if lacking := [variable for variable, name in zip(self.variables, found, strict=True) if name is None]:
             raise InputError(
@@ -111,7 +115,7 @@ class Schema(BaseModel):
                 " That of a dead channel may be empty."
             )
         names = [name for name in found if name]
-        positions = match_ids(self.nodes, panel.nodes)
+        positions = np.arange(len(self.nodes)) if panel.nodes == self.nodes else match_ids(self.nodes, panel.nodes)
         if (positions < 0).all():
             raise InputError(
                 f"{panel.source}: none of its nodes ({listing(panel.nodes, 3)}) is one of the model's "
@@ -124,16 +128,18 @@ class Schema(BaseModel):
             unknown = listing(panel.nodes[index] for index in strangers)
             notice = f"{panel.source}: no forecast for {unknown}, which the model was not trained on."
             panel = replace(panel, notices=(*panel.notices, notice))
-        panel = self._in_same_units(panel, names).of_variables(names)
+        self._require_same_units(panel, names)
+        panel = panel.of_variables(names)
+        panel = panel if panel.nodes == self.nodes else panel.reindexed(self.nodes, positions)
+        exact = {own: panel.exact[name] for own, name in zip(self.variables, names, strict=True) if name in panel.exact}
         return replace(
-            panel if panel.nodes == self.nodes else panel.reindexed(self.nodes, positions), variables=self.variables
-        )
+            panel, variables=self.variables, descriptions=self.descriptions, exact=exact, future=self.future_inputs
+        ).encoded()
 
-    def _in_same_units(self, panel: Panel, names: Sequence[str]) -> Panel:
+    def _require_same_units(self, panel: Panel, names: Sequence[str]) -> None:
         for variable, name in zip(self.variables, names, strict=True):
-            given, trained = panel.units.get(name), self.units.get(variable)
+            given, trained = panel.descriptions[name].unit, self.descriptions[variable].unit
             if given and trained and not same_unit(given, trained):
                 raise InputError(
                     f"{panel.source}: {name!r} is in {given}, but the model's is in {trained}. Convert it."
                 )
-        return replace(panel, units=self.units, future=self.future_inputs)

@@ -10,6 +10,7 @@ from torch import Tensor
 from stforecast.data.panel import Flag, Panel
 from stforecast.data.splits import any_between
 from stforecast.errors import listing
+from stforecast.features.decoding import Decoder
 from stforecast.features.fitted import Features
 from stforecast.features.schema import Schema
 from stforecast.models.batch import Batch, Inputs
@@ -40,6 +41,7 @@ class Windows:
     def __init__(self, panel: Panel, schema: Schema, features: Features) -> None:
         self.panel = features.nodes.frozen.flagged(panel) if panel.flags is None else panel
         self.schema, self.features = schema, features
+        self.decoder = Decoder(panel, schema)
         self.first_step = schema.first_step(panel)  # on the model's clock
         self.has_readings = panel.has_readings()
         self.last_step = len(panel) - 1 - int(self.has_readings[::-1].argmax())  # with a reading

@@ -84,6 +84,7 @@ class Forecaster:
             status, unaided = status_of(windows, some, inputs), self._unaided(inputs, bands.is_apart)
             banded = widened(bands.calibrated(some, scaled), status, windows, some, inputs, unaided)
             values = scaler.in_range(scaler.restore(banded), self.schema.quantiles.index(0.5), inputs.readings.numpy())
+            values = windows.decoder.forecasts(values, some, inputs)
             yield Forecast(values, status, some, windows.panel.clock, self.schema, inputs, scaled)
 
     def predict(

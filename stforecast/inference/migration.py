@@ -29,7 +29,28 @@ def from_format_1(manifest: dict[str, Any], arrays: Arrays) -> tuple[dict[str, A
     is_empty = (table[:, 1:] == table[:, :1]).all(axis=1)
     arrays["usual.counts"] = ~is_empty * np.float32(manifest["schema"]["seen_steps"] / len(table))
     graph = {"lambda_max": manifest["lambda_max"], "kernel_width": None}
-    return manifest | {"graph": graph, "encoders": []}, arrays
+    return manifest | {"graph": graph, "encoders": [], "schema": _described(manifest["schema"], arrays)}, arrays
+
+
+def _described(schema: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    """The schema with a description of each variable that keeps its behaviour. The scaler's bounds change in place."""
+    schema, is_unsigned, is_angle = dict(schema), arrays.pop("scaler.never_negative"), arrays["scaler.is_angle"]
+    arrays["scaler.lowest"] = np.where(is_unsigned, 0, np.where(is_angle, -180, -np.inf)).astype(np.float32)
+    units, marks, descriptions = schema.pop("units"), schema.pop("markers"), {}
+    for index, name in enumerate([*schema["targets"], *schema["past_inputs"], *schema["future_inputs"]]):
+        mean, spread, floor, ceiling = (
+            float(arrays[f"scaler.{key}"][index]) for key in ("mean", "spread", "lowest", "ceiling")
+        )
+        descriptions[name] = {
+            "unit": units.get(name),
+            "kind": "angle" if is_angle[index] else "level",
+            "floor": floor if np.isfinite(floor) else None,
+            "ceiling": ceiling if np.isfinite(ceiling) else None,
+            # Its floors were guesses, so the span reaches below zero, and no reading is dropped for its sign.
+            "span": (min(mean - 4 * spread, -spread), mean + 4 * spread),
+            "marks": marks[name],
+        }
+    return schema | {"descriptions": descriptions, "noticed": [], "reading": schema["reading"] | {"stamps": "instant"}}
 
 
 def migrated_arrays(arrays: Arrays) -> Arrays:

@@ -21,10 +21,15 @@ class Scoreboard:
         self._baselines = {name: scores() for names in self._names.values() for name in names}
 
     def add(self, forecast: Forecast, truth: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
-        terms, windows = {"model": self._model.add(forecast.values, truth)}, self._windows
+        windows, decoder = self._windows, self._windows.decoder
+        truth = decoder.scorable(truth, forecast.steps)
+        # A total that has never been read has no forecast, and nothing that can be scored.
+        known = np.nan_to_num if windows.panel.exact else np.asarray
+        terms = {"model": self._model.add(known(forecast.values), truth)}
         for name, scores in self._baselines.items():
             scaled = baseline_forecast(name, windows, forecast.origins, forecast.inputs)
-            terms[name] = scores.add(windows.features.scaler.restore(scaled[..., None]), truth)
+            values = decoder.forecasts(windows.features.scaler.restore(scaled[..., None]), forecast.origins)
+            terms[name] = scores.add(known(values), truth)
         return terms
 
     def summary(self) -> dict[str, Any]:

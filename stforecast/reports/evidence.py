@@ -127,7 +127,7 @@ class Diagnostics:
             mae, coverage = (self._by_node[name] / count for name in ("absolute", "covered"))
             baseline = np.column_stack([self._by_node[name][:, at] for at, name in enumerate(baselines)]) / count
         steps, kept, targets = self._shown + schema.horizon, np.concatenate(self._kept), np.arange(len(schema.targets))
-        truth = windows.truth(steps)
+        truth = windows.decoder.readings(windows.truth(steps), steps)
         nodes = np.column_stack([_best_typical_worst(mae[:, index], truth[:, :, index]) for index in targets])
         observed = panel.counts()
         scored = np.concatenate([~np.isnan(block) for block in panel.of_variables(schema.targets).blocks(Flag.FROZEN)])

@@ -70,7 +70,7 @@ def _series(forecast: Forecast, panel: Panel, nodes: Sequence[int]) -> Figure:
     past = np.arange(max(origin + 1 - max(schema.history, 2 * schema.horizon), 0), origin + 1)
     for axes, (index, node) in zip(grid, pairs, strict=False):
         times = time_axis(axes, schema, forecast.clock, np.append(past, forecast.steps[0]), ticks=14 // columns + 1)
-        draw_readings(axes, schema, targets[index], times[: len(past)], panel.read(past)[:, node, index])
+        draw_readings(axes, schema, targets[index], times[: len(past)], panel.series(targets[index])[past, node])
         draw_forecast(axes, schema, targets[index], times[len(past) :], forecast.values[0, :, node, index])
         axes.axvline(times[len(past) - 1], color=GREY, linestyle=":", linewidth=1)
         axes.set_title(printable(schema.nodes[node], 32))

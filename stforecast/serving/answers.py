@@ -39,9 +39,14 @@ class Answerer:
 
     def description(self) -> dict[str, Any]:
         schema = self._forecaster.schema
-        named = {"nodes", "targets", "past_inputs", "future_inputs", "units", "history", "horizon", "quantiles"}
+        named = {"nodes", "targets", "past_inputs", "future_inputs", "history", "horizon", "quantiles"}
         clock = {"step": format_duration(schema.clock.step), "timezone": schema.zone}
-        return {"model": schema.model.name, **clock, **schema.model_dump(mode="json", include=named)}
+        return {
+            "model": schema.model.name,
+            **clock,
+            "units": schema.units,
+            **schema.model_dump(mode="json", include=named),
+        }
 
     def answer(self, body: bytes, at: str | None) -> bytes:
         """The body is JSON if it starts like JSON, and otherwise a text table, whatever its header claims."""

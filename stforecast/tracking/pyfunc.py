@@ -61,7 +61,8 @@ def _signature(schema: Schema) -> ModelSignature:
     inputs = [ColSpec(AnyType(), name) for name in (TIME, NODE, *schema.variables)]
     bands = [f"q{level}" for level in schema.quantiles if level != 0.5]
     labels = [ColSpec("long" if name == "lead" else "string", name) for name in LABELS]
-    outputs = [*labels, *(ColSpec("float", name) for name in ("forecast", *bands)), ColSpec("string", "status")]
+    number = "double" if any(schema.descriptions[name].is_encoded for name in schema.targets) else "float"
+    outputs = [*labels, *(ColSpec(number, name) for name in ("forecast", *bands)), ColSpec("string", "status")]
     return ModelSignature(Columns(inputs), Columns(outputs), ParamSchema([ParamSpec("at", "string", "")]))  # type: ignore[arg-type]
 
 

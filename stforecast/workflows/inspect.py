@@ -46,7 +46,7 @@ def run_inspection(settings: Settings, tables: Mapping[str, Any] | None = None) 
     variables = dict(zip(panel.variables, _variables(panel, sensor_data.detected), strict=True))
     wanted = panel.targets_named(settings.data.targets)
     target = wanted[0] if wanted else _likely_target(panel.period(splits.train), variables)
-    training = without_empty_cells(panel.period(splits.train), splits.train.stop).of_variables([target])
+    training = without_empty_cells(panel.period(splits.train), splits.train.stop).of_variables([target]).encoded()
     return {
         "source": panel.source,
         "layout": sensor_data.detected.layout,
@@ -72,18 +72,25 @@ def _variables(panel: Panel, detected: DetectedFormat) -> Iterator[dict[str, Any
     frozen, overall = moments.counts - panel.counts(without=Flag.FROZEN), moments.pooled()
     for index, name in enumerate(panel.variables):
         count, worst_first = int(overall.counts[index]), np.argsort(-frozen[:, index], kind="stable")
+        variable, mean = panel.descriptions[name], overall.mean[index]
+        ends = [float(f"{end[index]:.7g}") for end in (overall.lowest, overall.highest)]
+        if count and (exact := panel.exact.get(name)) is not None:
+            mean, *ends = (float(figure(exact)) for figure in (np.nanmean, np.nanmin, np.nanmax))
         yield {
             "observed": count,
             "missing_share": 1 - count / (len(panel) * len(panel.nodes)),
-            "mean": float(overall.mean[index]) if count else None,
-            "min": float(f"{overall.lowest[index]:.7g}") if count else None,
-            "max": float(f"{overall.highest[index]:.7g}") if count else None,
-            "unit": panel.units.get(name),
-            "is_angle": name in detected.angles,
+            "mean": float(mean) if count else None,
+            "min": ends[0] if count else None,
+            "max": ends[1] if count else None,
+            "unit": variable.unit,
+            "is_angle": variable.kind == "angle",
+            "kind": variable.kind,
+            "bounds": [variable.floor, variable.ceiling],
+            "doubtful": 0 if panel.doubts is None else int(np.count_nonzero(panel.doubts[:, :, index])),
             "dead_nodes": [panel.nodes[node] for node in np.flatnonzero(moments.counts[:, index] == 0)],
             "frozen": {panel.nodes[node]: int(frozen[node, index]) for node in worst_first if frozen[node, index]},
             "sentinels": {f"{marker:.7g}": times for marker, times in detected.sentinels.get(name, {}).items()},
-            "suspicious_zeros": has_suspicious_zeros(panel.read()[:, :, index]),
+            "suspicious_zeros": has_suspicious_zeros(panel, name),
         }
 
 

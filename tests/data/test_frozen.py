@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import dataset_of, long_table
+from helpers import dataset_of, long_table, read
 
 from stforecast.data.clock import Clock
 from stforecast.data.frozen import FrozenRule, has_suspicious_zeros
@@ -76,7 +76,7 @@ def test_long_runs_of_zeros_get_a_notice_in_speeds_but_not_in_rain(caplog):
     rain = np.random.default_rng(0).exponential(0.5, speed.shape).round(1) * (np.arange(2000) % 200 < 30)[:, None]
     dataset_of(long_table("ABC", speed=speed, rain=rain))
     assert "'speed' has long runs of zeros" in caplog.text
-    assert not has_suspicious_zeros(rain)
+    assert not has_suspicious_zeros(read(long_table("ABC", rain=rain)), "rain")
 
 
 def test_hindsight_does_not_reach_into_an_earlier_split():

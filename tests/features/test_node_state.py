@@ -26,7 +26,7 @@ def panel():
 
 
 def fitted(panel):
-    return Features.fit(panel, 1, FrozenRule.fit(panel), (), DataSettings(static=["height", "road"]))
+    return Features.fit(panel, 1, FrozenRule.fit(panel), DataSettings(static=["height", "road"]))
 
 
 def state_of(panel, features):

@@ -118,12 +118,6 @@ def test_the_floor_gives_way_when_readings_turn_negative(model, readings):
     assert model.predict(readings.assign(rain=readings.rain - 20))["rain_q0.05"].max() < 0
 
 
-def test_a_summer_of_temperatures_does_not_rule_out_frost():
-    summer = np.random.default_rng(0).uniform(10, 30, (300, 1))
-    scaler = dataset_of(long_table("A", attempts=summer, temperature=summer)).windows.features.scaler
-    assert scaler.never_negative.tolist() == [True, False]
-
-
 def test_zoned_times_come_out_zoned_and_a_wide_file_may_have_any_name(tmp_path):
     wide = weather().pivot(index="time", columns="node", values="temp").tz_localize("Europe/Brussels")
     wide.to_parquet(tmp_path / "march.parquet")

@@ -46,7 +46,7 @@ def test_the_graphs_degrees_and_components(found):
 
 
 def test_the_faults_are_told_in_words(found, capsys):
-    print_inspection(found | {"next": "stforecast train"})
+    print_inspection(found | {"next": "stforecast train"}, ())
     text = capsys.readouterr().out
     assert all(fact in text for fact in ("-999 occurs 3 times", "60 frozen readings, at 'B'", "6 empty steps"))
 

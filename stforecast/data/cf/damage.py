@@ -50,7 +50,6 @@ def check_zarr(item: Item, dataset: xr.Dataset) -> None:
     """Refuse a store that lost a chunk. Zarr omits chunks of fill values, so this shows only if that is no reading."""
     import zarr
 
-    item.limits.check_cells(item.name, sum(field.size for field in dataset.data_vars.values()))
     group: Any = zarr.open_group(item.content, mode="r")
     for folder in item.content.glob("[!._]*/"):
         if folder.name not in group and not any((folder / name).exists() for name in _ZARR_METADATA):

@@ -12,6 +12,7 @@ import xarray as xr
 
 from stforecast.data.cf.damage import check_netcdf, check_zarr
 from stforecast.data.panel import time_blocks
+from stforecast.data.records import precision_for
 from stforecast.data.sources import Item, reading
 from stforecast.errors import InputError, python_command
 
@@ -34,12 +35,28 @@ def open_datasets(item: Item) -> Iterator[list[xr.Dataset]]:
         else:
             engine = "zarr" if item.kind == "zarr" else "netcdf4"
             options: dict[str, Any] = {"cache": False, "decode_times": False, "decode_timedelta": False}
+            options["mask_and_scale"] = item.kind != "zarr"
             datasets = [stack.enter_context(xr.open_dataset(item.content.absolute(), engine=engine, **options))]
             if item.kind == "zarr":
+                item.limits.check_cells(item.name, sum(field.size for field in datasets[0].data_vars.values()))
+                datasets = [_unpacked_zarr(datasets[0])]
                 check_zarr(item, datasets[0])
             else:
                 check_netcdf(item)
         yield list(map(_with_times, datasets))
+
+
+def _unpacked_zarr(packed: xr.Dataset) -> xr.Dataset:
+    """The store decoded. A fill value of 0 is Zarr's default, so it marks gaps only far from all other values."""
+    for variable in packed.variables.values():
+        if variable.dtype.kind in "iuf" and np.array_equal(variable.attrs.get("_FillValue", 1), 0):
+            blocks = (variable[steps].values for steps in time_blocks(variable.shape) if variable.ndim > 1)
+            others = (block[(block != 0) & np.isfinite(block)] for block in blocks)
+            ends = [float(pick(own)) for own in others if own.size for pick in (np.min, np.max)]
+            low, high = min(ends, default=0), max(ends, default=0)
+            if not low > high - low > 0:
+                del variable.attrs["_FillValue"]
+    return xr.decode_cf(packed, decode_times=False, decode_timedelta=False)
 
 
 def _with_times(dataset: xr.Dataset) -> xr.Dataset:
@@ -56,11 +73,15 @@ def _with_times(dataset: xr.Dataset) -> xr.Dataset:
     return xr.decode_cf(dataset.assign_coords(dates), mask_and_scale=False, decode_timedelta=False)
 
 
-def load_masked(variable: xr.DataArray) -> np.ndarray:
-    """A float32 copy, made a block at a time because decoding takes several times the memory."""
+def load_masked(variable: xr.DataArray, time_dims: list[str]) -> np.ndarray:
+    """A copy in floating point, made a block at a time because decoding takes several times the memory."""
+    first_steps = variable.isel(dict.fromkeys(time_dims, slice(20))).transpose(*time_dims, ...)
+    dtype = (
+        np.float32 if np.can_cast(variable.dtype, np.float32) else precision_for(variable.size, first_steps.to_numpy)
+    )
     if not variable.ndim:
         return _masked(variable)
-    values, axis = np.empty(variable.shape, np.float32), int(np.argmax(np.array(variable.shape) > 1))
+    values, axis = np.empty(variable.shape, dtype), int(np.argmax(np.array(variable.shape) > 1))
     # A stored chunk is unpacked whole, so blocks end where chunks do.
     chunk = variable.encoding.get("preferred_chunks", {}).get(variable.dims[axis], 1)
     for block in time_blocks(variable.shape[axis:], chunk):
@@ -71,22 +92,26 @@ def load_masked(variable: xr.DataArray) -> np.ndarray:
 
 def _masked(variable: xr.DataArray) -> np.ndarray:
     """The values, with NaN outside the valid range and for netCDF's default fill, both of which xarray ignores."""
-    with np.errstate(over="ignore"):
-        values = np.array(variable.values, np.float32)
+    values = np.array(variable.values, np.result_type(variable.dtype, np.float32))
     attributes, encoding = variable.attrs, variable.encoding
     scale, offset = encoding.get("scale_factor", 1), encoding.get("add_offset", 0)
     stored = np.dtype(encoding.get("dtype", variable.dtype))
+    is_unsigned = str(encoding.get("_Unsigned")).lower() == "true" and stored.kind == "i"
+    stored = np.dtype(f"u{stored.itemsize}") if is_unsigned else stored
     slack = abs(scale) / 2 if stored.kind in "iu" else 0
-    unfit = np.isinf(values)
+    unfit = np.abs(values) > np.finfo(np.float32).max
     if "_FillValue" not in encoding and stored.name in _UNWRITTEN and "source" in encoding:
-        unfit |= np.abs(values - np.float32(_UNWRITTEN[stored.name] * scale + offset)) <= slack
+        unfit |= np.abs(values - (unwritten := _UNWRITTEN[stored.name] * scale + offset)) <= (slack or 1e-6 * unwritten)
     bounds = np.asarray(attributes.get("valid_range", ())).ravel()
-    limits = bounds if len(bounds) == 2 else (attributes.get("valid_min"), attributes.get("valid_max"))
+    limits: Any = bounds if len(bounds) == 2 else (attributes.get("valid_min"), attributes.get("valid_max"))
     for limit, side in zip(limits, (-1, 1), strict=True):
-        if (kind := np.asarray(limit).dtype.kind) in "iuf":
-            is_packed = kind in "iu" and stored.kind in "iu"
-            limit, side = (limit * scale + offset, side * np.sign(scale)) if is_packed else (limit, side)
-            unfit |= side * (values - np.float32(limit)) > slack
+        kind = np.asarray(limit).dtype.kind
+        # Whole limits on floats are left over from packed values, and say nothing of those that were unpacked.
+        if kind in "iu" and stored.kind in "iu":
+            packed = int(limit) % 256**stored.itemsize if is_unsigned else int(limit)
+            unfit |= side * np.sign(scale) * (values - (packed * float(scale) + float(offset))) > slack
+        elif kind == "f":
+            unfit |= side * (values - float(limit)) > slack + 1e-7 * abs(limit)
     values[unfit] = np.nan
     return values
 

@@ -1,6 +1,7 @@
 """Parse a dataset of stations or of a grid into Records."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
@@ -83,15 +84,35 @@ def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings) -> Iterator[
         if 0 < len(own_space) < len(dims):  # such as a zonal mean
             field, own_space = field.broadcast_like(dataset[dims[0]] + dataset[dims[1]]), list(dims)
         unit = as_label(field.attrs.get("units", ""))
+        is_summed = _is_summed(field)
+        issued = _issued(dataset, time, time_dims, is_summed) if owners is None and calendar == "standard" else None
         for variable, values, level in _levels(name, field, time_dims, own_space):
             values = values.reshape(steps, -1, 1) if owners is None else values.reshape(-1, 1, 1)[dated]
             part = replace(base, values=values, variables=Labels((variable,)), units={variable: unit} if unit else {})
-            part = replace(part, levels={variable: level} if level else {})
+            part = replace(part, levels={variable: level} if level else {}, issued=issued, is_summed=is_summed)
             yield (
                 part
                 if own_space or owners is not None or not space.dims
                 else replace(part, nodes=EVERYWHERE, grid=None)
             )
+
+
+def _is_summed(field: xr.DataArray) -> bool:
+    methods, name = (str(field.attrs.get(key)) for key in ("cell_methods", "standard_name"))
+    is_fallen = re.search(r"(?:precipitation|fall)_amount$", name)
+    return field.attrs.get("GRIB_stepType") == "accum" or bool(is_fallen or re.search(r"(?:time|step): sum", methods))
+
+
+def _issued(dataset: xr.Dataset, time: str, time_dims: list[str], is_summed: bool) -> np.ndarray | None:
+    """When each time's forecast was made. Accumulations that do not say may be since midnight, as ERA5-Land's are."""
+    valid = dataset[time].variable.transpose(*time_dims)
+    for key, variable in dataset.variables.items():
+        is_reference = variable.attrs.get("standard_name") == "forecast_reference_time" and variable.dtype.kind == "M"
+        if is_reference and key != time and {*variable.dims} <= {*time_dims}:
+            return read_times(variable.set_dims(dict(valid.sizes)).values.ravel())[0].asi8
+    if not is_summed or not any(field.attrs.get("GRIB_stepType") == "accum" for field in dataset.data_vars.values()):
+        return None
+    return (read_times(valid.values.ravel())[0] - pd.Timedelta(microseconds=1)).floor("D").as_unit("us").asi8
 
 
 def _refuse_repeats(name: str, time: str, stamps: np.ndarray) -> None:
@@ -208,7 +229,7 @@ def _levels(
             f"{name}: {field.name!r} has over {_MOST_LEVELS} series for each node, along {listing(others)}. "
             "Select some or, if those are the nodes, add --set data.node=NAME."
         )
-    values = load_masked(field).transpose(field.get_axis_num([*others, *time_dims, *space_dims]))
+    values = load_masked(field, time_dims).transpose(field.get_axis_num([*others, *time_dims, *space_dims]))
     if "expver" in others:  # ERA5's final and preliminary versions fill each other's gaps
         values = np.fmax.reduce(values, axis=others.index("expver"))
         others.remove("expver")

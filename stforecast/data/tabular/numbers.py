@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stforecast.data.angles import COMPASS_POINTS, names_wind
+from stforecast.data.records import precision_for
 from stforecast.data.tabular.tables import Table
 from stforecast.errors import question
 
@@ -30,6 +31,7 @@ _PADDED_WITH_FLAG = r"[+-]0\d{2,},\w"  # a decimal comma never follows padding l
 _CELLS_SAMPLED, _STRETCHES = 5000, 4
 _HUNDREDS = r"[1-8]\d\d|9[0-8]\d|99[0-7]"
 _UNDER_1000 = rf"{_HUNDREDS}|[1-8]\d?|9[0-8]"
+_MOST_VARIABLES = 32
 _NO_TEXT = pa.scalar(None, pa.large_string())
 # The whole part of a number may be grouped in thousands, by the mark that is not the decimal one or by spaces.
 _NUMBER = {
@@ -57,20 +59,28 @@ class NumberReader:
         self._known_gaps = pa.array([""], pa.large_string())
 
     def read_all(self, columns: Sequence[str]) -> tuple[list[str], np.ndarray]:
-        """The columns that hold numbers, and those as float32 [row, column]."""
+        """The columns that hold numbers, and those as [row, column]."""
         frame = self._table.frame[list(columns)]
         with np.errstate(over="ignore"):
             if {dtype.kind for dtype in frame.dtypes} <= set("biuf") and frame.size:
-                block = frame.to_numpy(np.float32, not self._table.is_disposable, np.nan)
+                # Few columns may be a long table, whose rows are of many nodes.
+                is_narrow = {*frame.dtypes} == {np.dtype("f4")}
+                size = frame.size * (frame.shape[1] > _MOST_VARIABLES)
+                dtype = (
+                    np.float32
+                    if is_narrow
+                    else precision_for(size, lambda: frame.head(100).to_numpy(float, na_value=np.nan))
+                )
+                block = frame.to_numpy(dtype, not self._table.is_disposable, np.nan)
                 block.flags.writeable = True  # pandas lends a view only for reading
                 if not has_infinities(block):
                     return list(columns), block
-            values, found = np.empty((len(columns), len(frame)), np.float32), list[str]()
+            values, found = np.empty((len(columns), len(frame))), list[str]()
             for column, cells in frame.items():
                 numbers = self._read_plain(cells) if cells.dtype == "str" else None
                 if numbers is not None:
                     values[len(found)] = numbers
-                if numbers is None or np.isinf(values[len(found)]).any():
+                if numbers is None or has_infinities(values[len(found)]):
                     if (numbers := self.read(column)) is None:
                         continue
                     values[len(found)] = numbers
@@ -171,8 +181,8 @@ class NumberReader:
 
 
 def has_infinities(values: np.ndarray) -> bool:
-    """Without a mask as large as the values."""
-    return bool(np.isinf([np.fmin.reduce(values, None), np.fmax.reduce(values, None)]).any())
+    """Whether any value is infinite in float32, without a mask as large as the values."""
+    return bool((np.abs([np.fmin.reduce(values, None), np.fmax.reduce(values, None)]) > np.finfo(np.float32).max).any())
 
 
 def _sample_of_text(table: Table, columns: Sequence[str]) -> list[str]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from stforecast.data.names import as_label
+from stforecast.data.records import precision_for
 from stforecast.data.sources import Item, Source, opened, reading
 from stforecast.data.tabular.arrays import load_array, read_pandas_hdf5
 from stforecast.data.tabular.delimited import read_delimited
@@ -85,7 +86,9 @@ def _read_parquet(item: Item) -> Sheet:
             frame = file.read().to_pandas(date_as_object=False, self_destruct=True, split_blocks=True)
             return from_frame(item.name, item.label, frame)
         # Decoding takes several times a column's size, so a wide table is poured into one array bit by bit.
-        block = np.empty((rows, len(floats)), np.float32)
+        some_first = next(file.iter_batches(100, columns=floats[:: len(floats) // 64]), None)
+        first_steps = np.empty((1, 1)) if some_first is None else some_first.to_pandas().to_numpy(float)
+        block = np.empty((rows, len(floats)), precision_for(rows * len(floats), lambda: first_steps))
         for start in range(0, len(floats), _COLUMNS_AT_ONCE):
             some = slice(start, start + _COLUMNS_AT_ONCE)
             with np.errstate(over="ignore"):

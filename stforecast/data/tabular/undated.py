@@ -6,7 +6,7 @@ import pandas as pd
 from stforecast.config.durations import parse_duration
 from stforecast.config.settings import DataSettings
 from stforecast.data.clock import Clock, parse_time
-from stforecast.data.records import UNNAMED, Labels, Records
+from stforecast.data.records import UNNAMED, Labels, Records, precision_for
 from stforecast.data.sources import Item
 from stforecast.data.tabular.arrays import load_array
 from stforecast.data.tabular.numbers import has_infinities
@@ -36,9 +36,11 @@ def parse_array(item: Item, settings: DataSettings, steps_before: int) -> Record
     nodes = Labels(tuple(map(str, range(array.shape[1]))))
     times = _counted_times(item.name, settings, steps_before + np.arange(len(array)))
     with np.errstate(over="ignore"):
-        values = array.astype(np.float32, copy=False)
+        values = array.astype(
+            "f4" if array.dtype == "f4" else precision_for(array.size, lambda: array[:100]), copy=False
+        )
     if has_infinities(values):
-        place = np.unravel_index(np.isinf(values).argmax(), values.shape)
+        place = np.unravel_index((np.abs(values) > np.finfo(np.float32).max).argmax(), values.shape)
         raise InputError(f"{item.name}: the reading at {list(map(int, place))} is too large. Make it NaN.")
     layout = "an array over time, node and variable (data.names names the variables)"
     return Records(item.name, item.label, layout, times, values, nodes, variables, is_counted=True)

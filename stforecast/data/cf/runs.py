@@ -1,0 +1,54 @@
+"""Join the runs of a weather model into one series for each variable."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from stforecast.data.records import Records
+
+_PACKING_NOISE = 0.002  # of the largest value. Packed accumulations may fall by their rounding
+
+
+def joined_runs(records: list[Records]) -> list[Records]:
+    """The records, with accumulations as amounts per step, and each time from the run of the shortest lead."""
+    joined, groups = [], defaultdict(list)
+    for part in records:
+        if part.issued is None:
+            joined.append(part)
+        else:
+            groups[part.variables.names, part.nodes.names or None, part.label * (not any(part.nodes.names))].append(
+                part
+            )
+    return joined + [whole for parts in groups.values() for whole in _joined(parts)]
+
+
+def _joined(parts: list[Records]) -> list[Records]:
+    times = parts[0].times.append([part.times for part in parts[1:]])
+    issued = np.concatenate([part.issued for part in parts if part.issued is not None])
+    if not isinstance(times, pd.DatetimeIndex) or any(part.units != parts[0].units for part in parts):
+        return parts  # which are refused later, by name
+    leads, order = times.asi8 - issued, np.lexsort((times.asi8, issued))
+    if not leads.any() or not (parts[0].is_summed or times.has_duplicates):
+        return parts
+    order = order[(np.diff(issued[order], prepend=-1) != 0) | (np.diff(leads[order], prepend=-1) != 0)]
+    values, times, leads = np.concatenate([part.values for part in parts])[order], times[order], leads[order]
+    if parts[0].is_summed:
+        _difference(values, leads, np.diff(issued[order]) == 0)
+    order = np.lexsort((leads, np.isnan(values).all(axis=(1, 2)), times.asi8))
+    order = order[~times[order].duplicated()]
+    return [replace(parts[0], times=times[order], values=values[order])]
+
+
+def _difference(values: np.ndarray, leads: np.ndarray, is_same_run: np.ndarray) -> None:
+    """Turn values that only rise within a run into amounts per step, in place. Some archives hold those already."""
+    rows = np.flatnonzero(is_same_run) + 1
+    rises = values[rows] - values[rows - 1]
+    rises *= (sign := -1 if np.nansum(values) < 0 else 1)  # evaporation accumulates downwards
+    if not (rises > 0).any() or (rises < -_PACKING_NOISE * np.nanmax(np.abs(values))).any():
+        return
+    lengths = leads.copy()
+    lengths[rows] -= leads[rows - 1]
+    values[rows] = sign * rises.clip(min=0)
+    values[lengths != lengths[rows].min()] = np.nan  # what spans several steps belongs to none

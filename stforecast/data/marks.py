@@ -1,0 +1,149 @@
+"""Gap marks: numbers such as -999 that stand for a missing reading."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from stforecast.data.series import Readings, Series
+from stforecast.data.variables import Variable
+from stforecast.errors import question
+
+_NINES = [float(f"{'9' * digits}{tail}") for digits in range(2, 10) for tail in ("", ".9", ".99", ".999")]
+_OTHERS = [990, 997, 998, 9997, 9998, 6999, 7777, 8888, 32767, 32768, 65535, 2**31, 1e10, 1e15]
+_CONVENTIONAL = np.array([*_NINES, *_OTHERS], np.float32)  # of either sign
+_OUTERMOST = 8  # the most values at each end that may lie apart
+_FEWEST_VALUES = 20  # fewer distinct ones are codes or states, which all lie apart
+_APART = 0.1  # of the span
+_EPISODES, _EPISODES_TO_ASK = 3, 10
+_NODES_SAMPLED = 32
+
+
+def is_among(readings: np.ndarray, numbers: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Whether each reading is one of the numbers in float32, to which a file may have rounded them."""
+    with np.errstate(over="ignore"):
+        return np.isin(readings.astype(np.float32, copy=False), np.array(numbers, np.float32))
+
+
+def listed_marks(missing: Sequence[str], variable: str) -> np.ndarray:
+    """The numbers in data.missing, where `speed=0` is for one variable and a bare `0` for all."""
+    entries = [entry.rpartition("=") for entry in missing]
+    numbers = [number for name, _, number in entries if name.strip().casefold() in ("", variable.casefold())]
+    return pd.to_numeric(np.array(numbers, object), errors="coerce").astype(float) if numbers else np.empty(0)
+
+
+def span_of(values: np.ndarray) -> tuple[float, float]:
+    """The range of sorted distinct readings, less conventional marks and the outermost that lie apart."""
+    values = values[~is_among(np.abs(values), _CONVENTIONAL) & (np.abs(values) < 1e19)].astype(float)
+    if not len(values):
+        return 0, 0
+    low = min(len(values) // 10 + 1, _OUTERMOST) * (len(values) >= _FEWEST_VALUES)
+    high = len(values) - 1 - low
+    breaks = np.flatnonzero(np.diff(values) > _APART * (values[high] - values[low]))
+    low, high = breaks[breaks < low].max(initial=-1) + 1, breaks[breaks >= high].min(initial=len(values) - 1)
+    return float(values[low]), float(values[high])
+
+
+def with_marks(
+    source: str, name: str, variable: Variable, training: Readings, sample: np.ndarray, missing: Sequence[str]
+) -> Variable:
+    """The variable with the marks that recur in training: in separate episodes, to which the readings jump."""
+    (low, high), (seen, counts) = variable.span, np.unique(sample.astype(np.float32), return_counts=True)
+    values, times = training.counts(lambda readings: (readings < max(low, 0)) | (readings > high))
+    distance = np.maximum(low - values, values - high)
+    marks, doubtful = [*values[_are_evident(variable, values)]], list[float]()
+    if len(seen) < _FEWEST_VALUES:  # only a conventional mark can be told from a code
+        times = times * (is_among(np.abs(values), _CONVENTIONAL) & (distance > np.abs(values) / 2))
+    is_candidate = (times > 1) & (distance > _APART * (high - low)) & (values != 0) & ~np.isin(values, marks)
+    apartness, nearness = {}, {}  # the second is how near the previous reading is, when the readings lead there
+    for value, count in zip(values[is_candidate], times[is_candidate], strict=True):
+        # In a long tail, rare readings lead up to it.
+        rare = values[(times < max(3, count / 10)) & ~np.isin(values, [value, *marks])]
+        inner = [low, high, *rare[(min(value, low) < rare) & (rare < max(value, high))]]
+        apartness[value] = np.abs(np.subtract(inner, value)).min() / (np.ptp(inner) or 1e-9)
+        if apartness[value] > _APART:
+            nearness[value] = abs(value - np.median(sample.clip(low, high))) / 2
+    if variable.floor == 0 and len(seen) >= _FEWEST_VALUES:  # as -1 beside counts from 0
+        nearness |= {
+            value: -3 * value for value in np.setdiff1d(values[(values < 0) & (times > 1)], [*marks, *apartness])
+        }
+    spikes = [
+        seen[at]
+        for at in np.flatnonzero(is_among(np.abs(seen), _CONVENTIONAL) & ((seen < 0) | (seen >= 999)))
+        if len(seen) >= _FEWEST_VALUES and seen[at] not in (*marks, *nearness)
+        if counts[at] > 10 * np.sort(counts[max(at - 5, 0) : at + 6])[-2]
+    ]
+    for value in (*nearness, *spikes):
+        series = training.series(training.nodes_with(partial(is_among, numbers=[value]))[:_NODES_SAMPLED])
+        is_value, jumps = is_among(series.values, [value]), np.abs(series.values - series.before)
+        starts = is_value & (jumps != 0)
+        episodes = np.count_nonzero(np.diff(np.unique(series.steps[starts]), prepend=-9) > 1)
+        near = nearness.get(value) or np.median(jumps[~is_value & (jumps > 0)])
+        if episodes < 2 or np.mean(jumps[starts] <= near) >= 0.4:
+            continue
+        if value in nearness:
+            if (weight := episodes * apartness.get(value, 1)) >= 1:  # the nearer it is, the more often it has to occur
+                (marks if episodes >= _EPISODES and weight >= 2 else doubtful).append(value)
+        elif episodes >= _EPISODES_TO_ASK:
+            problem = f"{source}: {name!r} jumps to {value:g} again and again, but other readings lie around that."
+            gap, reading = {"data.missing": [*missing, f"{name}={value:g}"]}, {"data.mask_sentinels": "false"}
+            raise question(problem, {"It marks a gap": gap, "It is a reading": reading})
+    return variable.model_copy(update={"marks": _plain(marks), "doubtful": _plain(doubtful)})
+
+
+def remove_marks(variable: Variable, readings: Readings, blank: bool) -> tuple[dict[float, int], list[Series]]:
+    """Blank the marks, and return how often each stood for a gap, and the suspects that are readings after all.
+
+    Those are the ones that the node's readings build up to, and those that are only doubtful.
+    """
+    low, high = variable.span
+    own = [*variable.marks, *variable.doubtful]
+    outer, _ = readings.counts(lambda values: (values < low) | (values > high))
+    suspects = np.union1d(outer[_are_far(variable, outer) | _are_evident(variable, outer)], np.array(own, np.float32))
+    if not len(suspects):
+        return {}, []
+    is_certain = _are_evident(variable, suspects) | is_among(suspects, variable.marks)
+    codes = suspects[is_among(np.abs(suspects), _CONVENTIONAL) | is_among(suspects, own)]
+    # A reading is on the way to a suspect once it has gone a tenth of the way from the span.
+    below, above = suspects[suspects < low].max(initial=-np.inf), suspects[suspects > high].min(initial=np.inf)
+    is_on_the_way = (outer <= low + _APART * (below - low)) | (outer >= high + _APART * (above - high))
+    leading = [*outer[is_on_the_way & ~is_among(outer, codes)], *suspects[~is_certain]]
+    kept = []
+    for series in readings.all_series(readings.nodes_with(partial(is_among, numbers=leading))) if leading else ():
+        values, before, edge = series.values, series.before, series.values.clip(low, high)
+        is_led_to = ((before - edge) * np.sign(values - edge) >= _APART * np.abs(values - edge)) & (values != edge)
+        starts = np.flatnonzero(values != before)
+        is_led_to = (is_led_to & ~is_among(before, codes))[starts].repeat(np.diff(starts, append=len(values)))
+        kept.append(series.where(is_among(values, suspects) & (is_led_to | is_among(values, suspects[~is_certain]))))
+    counts = pd.Series(*readings.counts(partial(is_among, numbers=suspects), blank)[::-1])
+    for series in kept:
+        counts = counts.sub(pd.Series(series.values.astype(np.float32)).value_counts(), fill_value=0)
+    counts = counts[counts > 0].sort_values(ascending=False, kind="stable").astype(int)
+    return dict(zip(_plain(counts.index), counts.tolist(), strict=True)), kept
+
+
+def is_doubtful(variable: Variable, values: np.ndarray) -> np.ndarray:
+    """Whether each suspect that was kept could be a mark. Readings that merely went below zero could not."""
+    return is_among(np.abs(values), _CONVENTIONAL) | is_among(values, [*variable.marks, *variable.doubtful])
+
+
+def _are_far(variable: Variable, values: np.ndarray) -> np.ndarray:
+    """Whether each value is a conventional mark, and far from the readings."""
+    (low, high), sizes = variable.span, np.abs(values.astype(float))
+    is_far = np.maximum(low - values, values - high) > np.maximum((high - low) / 2, sizes / 4)
+    is_huge = sizes > max(1e19, 1e6 * max(-low, high))
+    return is_huge | (is_among(sizes, _CONVENTIONAL) & (is_far | ((values < 0) & (low >= 0))))
+
+
+def _are_evident(variable: Variable, values: np.ndarray) -> np.ndarray:
+    """Whether each value is a mark even if it is lone. A cloudburst may bring 99 mm, so a small one has to recur."""
+    low, high = variable.span
+    has_floor = variable.floor is not None and min(variable.floor, low) >= 0
+    is_impossible = has_floor & (values < min(low - _APART * (high - low), 0))
+    return is_impossible | (_are_far(variable, values) & ((values < 0) | (values >= 997)))
+
+
+def _plain(numbers: Sequence[float]) -> tuple[float, ...]:
+    """The shortest spelling of each float32: -999.9, and not -999.9000244."""
+    return tuple(float(str(np.float32(number))) for number in numbers)
