@@ -220,7 +220,7 @@ def test_the_column_of_readings_is_asked_for_among_several():
 def test_one_stations_quantities_are_never_its_nodes():
     values = station_weather(np.random.default_rng(0), 1)[:, 0]
     assert read(pd.DataFrame(values, HOURS, ["Lufttemperatur", "Luftfeuchte", "x"])).values.shape == (96, 1, 3)
-    assert read(pd.DataFrame(values, HOURS, ["a (°C)", "b (%)", "c (hPa)"])).values.shape == (96, 1, 3)
+    assert read(pd.DataFrame(values, HOURS, ["temp (°C)", "b (%)", "c (hPa)"])).values.shape == (96, 1, 3)
     assert asked(pd.DataFrame(values, HOURS, [*"TUP"]), targets=["t2m"]) == [{"layout": "long"}, {"layout": "wide"}]
 
 
@@ -249,6 +249,17 @@ def test_a_model_of_day_rows_reads_a_single_row_and_a_plain_table():
         assert model.predict(fresh).value.sel(node="S")[0].item() == pytest.approx(counts[-1, 1])
 
 
+@pytest.mark.parametrize(
+    ("step", "spelling", "stated"), [("D", "%F", {}), ("YS", "%Y", {"data.slots": ["1950", "1951"]})]
+)
+def test_a_model_of_dates_in_the_header_reads_the_later_ones(step, spelling, stated):
+    dates = pd.date_range("1950", periods=70, freq=step).strftime(spelling)
+    table = pd.DataFrame(np.arange(210).reshape(3, 70), columns=dates)
+    table = pd.concat([pd.DataFrame({"state": [None, "B", None], "country": [*"XXY"]}), table], axis=1)
+    model = quick_train(table.iloc[:, :-5], stated, model="persistence", history=1)
+    assert sorted(model.predict(table).value[0].to_numpy()) == pytest.approx([69, 139, 209], abs=1e-3)
+
+
 @pytest.mark.parametrize("head", ["time,A,B\n,{0},{0}", "time,A ({0}),B ({0})"])
 def test_a_wide_table_keeps_its_unit(tmp_path, head):
     rows = pd.DataFrame(np.random.default_rng(0).normal(size=(96, 2)), HOURS).to_csv(header=False)
@@ -257,6 +268,8 @@ def test_a_wide_table_keeps_its_unit(tmp_path, head):
     assert (model.schema.nodes, read(celsius, targets=["temp"]).units) == (("A", "B"), {"temp": "°C"})
     with pytest.raises(InputError, match="°F"):
         model.predict(fahrenheit)
+    with pytest.raises(InputError, match="°F"):
+        model.predict(write(tmp_path, f"time,A,B\n,°C,°F\n{rows}"))
     with pytest.raises(InputError, match="Convert them to one unit"):
         read(write(tmp_path, f"time,A,B\n,°C,°F\n{rows}"), layout="wide")
 

@@ -86,9 +86,7 @@ def _refuse_prose(name: str, rows: list[list[str]], is_aligned: bool) -> None:
     """Refuse a file of notes, whose lines differ in width and are mostly words, and a file that is one long line."""
     long = [row for row in rows if len(row) > _WIDEST_LONE_LINE]
     if 0 < len(long) < 3 and not any(is_date(field) for row in long for field in (*row[:20], *row[-20:])):
-        raise NoReadings(
-            f"{name}: a line has {len(long[0]):,} fields, but no time and no table. Check the line breaks."
-        )
+        raise NoReadings(f"{name}: a line has {len(long[0]):,} fields, but no time. Check the line breaks.")
     late = rows if is_aligned and len(rows) <= 20 else rows[len(rows) // 2 :]
     numeric = sum(any(map(is_date, row[:20])) or is_number(row[0]) or sum(map(is_number, row)) > 1 for row in late)
     if numeric < len(late) / 4 and max(Counter(map(len, late)).values()) < 0.8 * len(late):
@@ -121,10 +119,9 @@ def _first_lines(name: str, text: bytes) -> list[str]:
         if line.end() - line.start() > MOST_LINE_BYTES:
             raise InputError(f"{name}: {_TOO_LONG}")
         lines.append(line[0].decode())
-        has_rows = (
-            len(lines) == count and sum(bool(_LIKE_A_ROW.search(own)) for own in lines[count // 2 :]) >= count / 4
-        )
-        if has_rows or (line.end() > _SAMPLED_BYTES and len(lines) >= 20):
+        if len(lines) == count and sum(bool(_LIKE_A_ROW.search(own)) for own in lines[count // 2 :]) >= count / 4:
+            break
+        if line.end() > _SAMPLED_BYTES and len(lines) >= 20:
             break
     return lines
 

@@ -14,7 +14,7 @@ from stforecast.data.names import as_label, match_ids, plain_name, report_respel
 from stforecast.data.tabular.headers import is_number
 from stforecast.data.tabular.numbers import NumberReader
 from stforecast.data.tabular.tables import Sheet, Table
-from stforecast.errors import InputError, listing
+from stforecast.errors import InputError, listing, question
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,7 @@ _TARGET_WORDS = ("target", "to", "dst", "destination", "downstream", "targetid",
 _WEIGHT_WORDS = ("weight", "similarity")
 _DISTANCE_WORDS = ("distance", "dist", "cost", "length", "km", "miles")
 _WIDEST_LIST = 20
+_KINDS = {kind.capitalize(): {"graph.edge_values": kind} for kind in ("weights", "distances")}
 
 
 class EdgeList(NamedTuple):
@@ -90,7 +91,7 @@ def _listed(table: Table, ends: list[str], decimal: str | None, kind: str) -> tu
         reader = NumberReader(table, others, decimal)
         column = next((other for other in others if reader.read(other) is not None), None)
         if column and kind == "auto":
-            raise InputError(f"{table.name}: {column!r} could be a weight or a distance. Call it one of the two.")
+            raise question(f"{table.name}: {column!r} could be a weight or a distance.", _KINDS)
     if kind == "auto" or column is None:
         kind = "distances" if column and column == distance else "weights"
     return [np.asarray(table.ids(end), object) for end in ends], _amounts(table, column, decimal), kind
@@ -195,7 +196,4 @@ def _kind_of_amounts(sheet: Sheet, loops: np.ndarray, others: np.ndarray, kind: 
         return "distances" if hint[0].lower() == "dist" else "weights"
     if links.max() <= 1 and not is_complete and not listed:
         return "weights"
-    raise InputError(
-        f"{sheet.name}: its numbers could be weights or distances. "
-        "Add --set graph.edge_values=weights or --set graph.edge_values=distances."
-    )
+    raise question(f"{sheet.name}: its numbers could be weights or distances.", _KINDS)

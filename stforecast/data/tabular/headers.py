@@ -111,7 +111,7 @@ def without_notes(table: Table, has_header: bool) -> tuple[Table, dict[str, str]
     for back, row in enumerate(frame.tail(_NOTE_ROWS).to_numpy(object)[:0:-1], 1):
         cells = [cell for cell in map(as_label, row) if cell]
         is_remark = len(cells) == 1 and not cells[0][0].isdigit() and frame.shape[1] > 1
-        is_unlabelled = is_date(top[leading][0]) and not as_label(row[0]) and all(map(is_number, cells))
+        is_unlabelled = any(map(is_date, top[leading])) and not as_label(row[0]) and all(map(is_number, cells))
         is_total = (is_unlabelled or _TOTAL.fullmatch(cells[0])) and not any(map(is_date, cells))
         if not is_remark and not is_total:
             break

@@ -85,13 +85,31 @@ def find_layout(
     return Layout(wide, keys, kept, [column for column in others if column not in is_kept], place)
 
 
-def doubt_of_columns(
-    table: Table, layout: Layout, columns: list[str], values: np.ndarray, units: Mapping[str, str], is_named: bool
+def find_doubt(
+    table: Table,
+    layout: Layout,
+    stamps: list[str],
+    slots: Slots | None,
+    columns: list[str],
+    values: np.ndarray,
+    units: Mapping[str, str],
+    settings: DataSettings,
+    is_named: bool,
 ) -> InputError | None:
-    """The question to ask where the `columns` beside a time could be nodes, variables or both.
+    """The question to ask, if another layout is plausible for these `columns` of readings and their `values`.
 
     `is_named` tells that the file's name says what the one variable is.
     """
+    node, variable, doubt = layout.keys
+    if doubt or variable or settings.node is not None or settings.pattern:
+        return doubt
+    if node:
+        return _doubt_of_keys(table, layout, stamps, slots, values)
+    future = named_columns(settings.future, columns)
+    if slots or settings.layout != "auto" or named_columns(settings.targets, columns) - future:
+        return None
+    if future:
+        columns, values = [own for own in columns if own not in future], values[:, ~np.isin(columns, [*future])]
     by_name = names_differ(columns[:_NAMES_COMPARED], units)
     if len(columns) < 2 or (by_name is False and (is_named or not layout.wide or are_ids(columns))):
         return None
@@ -112,14 +130,12 @@ def doubt_of_columns(
     return question(f"{table.name}: the columns {listing(columns, 4)} can be read in several ways.", choices)
 
 
-def doubt_of_keys(
+def _doubt_of_keys(
     table: Table, layout: Layout, stamps: list[str], slots: Slots | None, values: np.ndarray
 ) -> InputError | None:
     """The question to ask where a column that was taken for a part of the node's id could name the variable."""
     node, name = layout.keys.node, layout.measures[0]
-    if layout.keys.variable or (len(slots.readings) if slots else values.shape[1]) > 1:
-        return None
-    if measures_in([name]) or split_unit(name)[1] or len(table.frame) < 2:
+    if (len(slots.readings) if slots else values.shape[1]) > 1 or measures_in([name]) or split_unit(name)[1]:
         return None
     others = [column for column in table.frame.columns[:MOST_COMPARED] if column not in (*stamps, *layout.measures)]
     found = possible_variables(table, node, others, stamps)

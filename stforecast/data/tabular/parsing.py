@@ -13,10 +13,10 @@ from stforecast.data.names import as_label, match_name, measures_in, named_colum
 from stforecast.data.records import EVERYWHERE, UNNAMED, Labels, Records
 from stforecast.data.tabular.headers import is_number, is_unit, starts_with_header, without_notes
 from stforecast.data.tabular.keys import stated_node
-from stforecast.data.tabular.layout import Layout, doubt_of_columns, doubt_of_keys, find_layout
+from stforecast.data.tabular.layout import Layout, find_doubt, find_layout
 from stforecast.data.tabular.numbers import NumberReader
 from stforecast.data.tabular.places import places_in_readings
-from stforecast.data.tabular.slots import Slots, dates_in_header, find_slots, with_a_row_a_slot
+from stforecast.data.tabular.slots import dates_in_header, find_slots, with_a_row_a_slot
 from stforecast.data.tabular.stacking import stacked, with_names_split
 from stforecast.data.tabular.tables import ENCODING_NOTE, NoReadings, Sheet, Table
 from stforecast.data.tabular.time_columns import TimeColumns, find_time_columns, time_names
@@ -51,34 +51,20 @@ def parse_sheet(
     if settings.pattern:
         table = stacked(with_names_split(table, settings.pattern, names, units, {*nodes, *settings.targets}))
     stamps = _stamps(table, time, dates, settings, steps_before)
-    if dates:
-        every_row = np.tile(stamps.times.tz_localize(None).to_numpy(), (len(table.frame), 1))
-        slots: Slots | None = Slots({"": dates}, [], every_row, None, False)
-    else:
-        slots = find_slots(table, names, stamps.times, settings.slots, known) if time else None
+    slots = find_slots(table, names, stamps.times, dates, settings, known) if time or dates else None
     layout = find_layout(table, names, slots, settings, units, is_alone, nodes)
     reader = NumberReader(table, layout.measures, settings.decimal, settings.missing)
     columns, values = reader.read_all(layout.measures)
-    text = (
-        [column for column in layout.measures if column not in columns] if len(columns) < len(layout.measures) else []
-    )
+    text = pd.Index(layout.measures).difference(columns, sort=False).tolist()
     if not columns or (slots and text):
         example = f" {text[0]!r} holds text such as {table.cell(0, text[0])}." if text else ""
         raise InputError(f"{table.name}: no column holds readings.{example} Write readings as plain numbers.")
     empty = [] if layout.wide or slots else _empty_columns(columns, values, settings)
     if empty:
         columns, values = [own for own in columns if own not in empty], values[:, ~np.isin(columns, empty)]
-
-    node, variable, doubt = layout.keys
-    if not (nodes or doubt) and settings.node is None:
-        if node and not settings.pattern:
-            doubt = doubt_of_keys(table, layout, names, slots, values)
-        elif settings.layout == "auto" and not (node or variable or slots or known or settings.value):
-            is_named = not is_alone and bool(measures_in([sheet.label]))
-            own = ~np.isin(columns, list(named_columns(settings.future, columns))) if settings.future else slice(None)
-            doubt = doubt_of_columns(
-                table, layout, np.array(columns, object)[own].tolist(), values[:, own], units, is_named
-            )
+    node, variable, _ = layout.keys
+    is_named = not is_alone and bool(measures_in([sheet.label]))
+    doubt = None if nodes else find_doubt(table, layout, names, slots, columns, values, units, settings, is_named)
     run = next(iter(slots.readings.values())) if slots else []
     notes = {
         ENCODING_NOTE: [sheet.encoding] * (sheet.encoding != "utf-8"),
@@ -112,36 +98,25 @@ def parse_sheet(
     if time and settings.timezone and not slots:
         series = [labels.of_row for labels in (records.nodes, records.variables) if labels.of_row is not None]
         records = replace(records, times=in_zone(table, names[0], stamps.times, series, settings.timezone))
-    roles = {
-        "node": settings.node or (tuple(node) if node and not settings.pattern else settings.node),
-        "variable": tuple(variable),
-        "slots": settings.slots if settings.slots or not run else (run[0], run[-1]),
-    }
+    roles: dict[str, Any] = {"variable": tuple(variable)}
+    roles |= {"node": tuple(node)} if node and not (settings.node or settings.pattern) else {}
+    roles |= {"slots": (run[0], run[-1])} if run and not (settings.slots or dates) else {}
     if layout.wide:
         return Parsed(_wide(records, columns, units, settings, nodes), roles, doubt)
-    if slots:  # a run of columns is one variable
-        unit = split_unit(run[0])[1]
-        columns = (
-            [stem.strip("_-. ") for stem in slots.readings]
-            if len(values.T) > len(run)
-            else [f"value ({unit})" if unit else "value"]
-        )
+    if not slots:
+        return Parsed([_long(records, table, layout, columns, units, settings)], roles, doubt)
+    # A run of slots is one variable, and a lone series is named after its file.
+    value = "value" + run[0].removeprefix(split_unit(run[0])[0])
+    columns = [stem.strip("_-. ") for stem in slots.readings] if len(columns) > len(run) else [value]
     records = _long(records, table, layout, columns, units, settings)
-    if slots:
-        records = replace(records, variables=UNNAMED) if columns == ["value"] and not node + variable else records
-        records = with_a_row_a_slot(records, table, slots, settings, settings.timezone or stamps.times.tz)
-    return Parsed([records], roles, doubt)
+    records = replace(records, variables=UNNAMED) if columns == [value] and not node + variable else records
+    return Parsed([with_a_row_a_slot(records, table, slots, settings)], roles, doubt)
 
 
 def _fitting(settings: DataSettings, table: Table) -> DataSettings:
     """A model's settings, less the roles of columns that the table lacks: fresh data may be laid out otherwise."""
     columns, default = table.frame.columns.tolist(), DataSettings()
-    roles = {
-        "node": stated_node(settings, table),
-        "variable": settings.variable,
-        "value": settings.value,
-        "slots": settings.slots,
-    }
+    roles = settings.model_dump(include={"variable", "value", "slots"}) | {"node": stated_node(settings, table)}
     unfit = [role for role, names in roles.items() if not all(match_name(name, columns) for name in names or ())]
     is_split = any(name in column != name for name in settings.targets for column in columns)
     unfit += ["pattern"] * (not is_split or bool(named_columns(settings.targets, columns)))
@@ -204,15 +179,14 @@ def _wide(
     future = named_columns(settings.future, columns)
     nodes = [column for column in columns if column not in future]
     units = {unit_row[column] for column in nodes if column in unit_row}
-    pairs = [split_unit(column) for column in nodes]
-    if all(unit and is_unit(unit) for _, unit in pairs) and not any(column in known for column in nodes):
-        nodes, units = [name for name, _ in pairs], units | {unit for _, unit in pairs if unit}
-    unit, *others = sorted(units) or [""]
-    if not all(same_unit(unit, other) for other in others) and not known:
-        raise InputError(f"{records.source}: its columns are in {listing(sorted(units))}. Convert them to one unit.")
-    own = replace(
-        records, values=records.values[:, :, None], nodes=Labels(tuple(nodes)), units={"": unit} if unit else {}
-    )
+    unit = split_unit(nodes[0])[1] if nodes and nodes[0] not in known else None
+    if unit and is_unit(unit) and all(split_unit(column)[1] == unit for column in nodes):
+        nodes, units = [split_unit(column)[0] for column in nodes], units or {unit}
+    distinct = [min(units), *(own for own in sorted(units) if not same_unit(own, min(units)))] if units else []
+    if len(distinct) > 1 and not known:  # a model compares them with its own
+        raise InputError(f"{records.source}: its columns are in {listing(distinct)}. Convert them to one unit.")
+    own = replace(records, values=records.values[:, :, None], nodes=Labels(tuple(nodes)))
+    own = replace(own, units={"": " and ".join(distinct)} if units else {})
     if not future:
         return [own]
     is_future = np.isin(columns, list(future))

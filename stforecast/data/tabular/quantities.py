@@ -17,8 +17,11 @@ _STATISTICS = {"min", "max", "mean", "avg", "std", "sum", "tot", "minimum", "max
 def names_differ(columns: Sequence[str], unit_row: Mapping[str, str]) -> bool | None:
     """Whether names and units show the columns to be different quantities. None where they only suggest it."""
     units = {unit_row.get(column) or split_unit(column)[1] or "" for column in columns} - {""}
-    if len({unit.casefold() for unit in units}) > 1 and (unit_row or any(map(is_unit, units))):
-        return True
+    if len({unit.casefold() for unit in units}) > 1:  # brackets may also hold the likes of (in) and (out)
+        if unit_row or (any(map(is_unit, units)) and measures_in(columns)):
+            return True
+        if sum(map(is_unit, units)) > 1:
+            return None
     kinds = [
         frozenset(own | (_STATISTICS & {*words(name)})) if (own := measures_in([name])) else frozenset()
         for name in columns

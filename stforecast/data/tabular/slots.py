@@ -46,8 +46,8 @@ def dates_in_header(table: Table, stated: Sequence[str] | None, known: Collectio
     """The columns that are named by dates, if the table's times run along its header."""
     columns = table.frame.columns.tolist()
     if stated is not None:
-        are_dates = any(is_date(name) or re.fullmatch(r"(?:18|19|20)\d\d", name) for name in stated[:1])
-        return _stated_columns(table, stated) if are_dates else []
+        dates = [column for column in columns if is_date(column) or re.fullmatch(r"(?:18|19|20)\d\d", column)]
+        return dates if stated and stated[0] in dates else []  # all, since fresh data has later ones
     # One station's number may look like 20240131, so dates have to be all of the last columns, and not in the rows.
     if not all(map(is_date, columns[1 - _FEWEST_DATES :])) or is_date(as_label(table.frame.iloc[0, 0])):
         return []
@@ -56,32 +56,40 @@ def dates_in_header(table: Table, stated: Sequence[str] | None, known: Collectio
 
 
 def find_slots(
-    table: Table, stamps: Sequence[str], times: pd.DatetimeIndex, stated: Sequence[str] | None, known: Collection[str]
+    table: Table,
+    stamps: list[str],
+    times: pd.DatetimeIndex,
+    dates: list[str],
+    settings: DataSettings,
+    known: Collection[str],
 ) -> Slots | None:
-    """The slots of rows with these `times`, from the columns `stamps`. The `known` nodes and variables are none."""
-    if stated == () or (not stated and table.frame.shape[1] <= _FEWEST_SLOTS):
+    """The table's slots, of which the `known` nodes and variables are none.
+
+    `times` are those of the header's `dates`, or else of the rows, from the columns `stamps`.
+    """
+    stated = settings.slots
+    if stated == () or (not stated and not dates and table.frame.shape[1] <= _FEWEST_SLOTS):
         return None
-    wall = times.tz_localize(None)
+    series = _series([own for own in table.frame.columns.tolist() if own not in stamps and own not in known])
+    if not stated and not dates and all(len(own) < _FEWEST_SLOTS for own in series.values()):
+        return None
+    wall = (times.tz_convert(settings.timezone) if times.tz and settings.timezone else times).tz_localize(None)
+    if dates:
+        return Slots({"": dates}, [], np.tile(wall.to_numpy(), (len(table.frame), 1)), None, False)
     days = wall.normalize()
-    if (wall - days != wall[0] - days[0]).any():
+    if wall.nunique() > days.nunique():
         if stated:
             raise InputError(f"{table.name}: data.slots needs a row for each day, month or year. Check data.time.")
         return None
-    series = _series(
-        [column for column in table.frame.columns.tolist() if column not in stamps and column not in known]
-    )
     period = "day" if (days.day > 1).any() else "month" if (days.month > 1).any() else "year"
+    key: tuple[str, str] | None
     if stated:
         columns = _stated_columns(table, stated)
         key = next((key for key, own in series.items() if {*columns} <= {*own.values()}), ("order", ""))
-        own = series.get(key, dict(enumerate(columns)))
-        series = {key: {number: column for number, column in own.items() if column in columns}} | {
-            other: own for other, own in series.items() if other != key
-        }
-    elif (found := _recognised(table, series, stamps, days, period)) is None:
+        numbered = series.pop(key, dict(enumerate(columns)))
+        series = {key: {number: column for number, column in numbered.items() if column in columns}, **series}
+    elif (key := _recognised(table, series, stamps, days, period)) is None:
         return None
-    else:
-        key = found
     numbers = np.array(sorted(series[key]))
     # Other runs of columns with the same numbers are further variables, or flags.
     alike = {
@@ -91,10 +99,10 @@ def find_slots(
     }
     readings = {stem: own for stem, own in alike.items() if stem == key[1] or _holds_readings(table, stem, own)}
     flags = [own for stem, own in alike.items() if stem not in readings]
-    return _timed(table.name, readings, flags, days.to_numpy()[:, None], key[0], numbers, period)
+    return Slots(readings, flags, *_times(table.name, days.to_numpy()[:, None], key[0], numbers, period))
 
 
-def with_a_row_a_slot(records: Records, table: Table, slots: Slots, settings: DataSettings, zone: object) -> Records:
+def with_a_row_a_slot(records: Records, table: Table, slots: Slots, settings: DataSettings) -> Records:
     """Records whose `values` are [row, 1, variable × slot], with a row for each slot that has a time.
 
     A day has all of its slots when the clocks change: those that the clocks skip go, and those that they repeat are
@@ -111,7 +119,7 @@ def with_a_row_a_slot(records: Records, table: Table, slots: Slots, settings: Da
         unfit |= {kind for kind in np.unique(flags[is_impossible]) if kind and (flags == kind).mean() < 0.25}
         values[np.isin(flags, list(unfit))] = np.nan
     times = pd.DatetimeIndex(slots.times.ravel()).as_unit("us")
-    if zone:
+    if zone := settings.timezone or records.times.tz:
         back = slots.interval or pd.Timedelta(0)
         skipped = "NaT" if slots.are_hours else "shift_forward"
         times = (times - back).tz_localize(zone, ambiguous=np.ones(len(times), bool), nonexistent=skipped) + back
@@ -214,27 +222,21 @@ def _holds_readings(table: Table, stem: str, columns: list[str]) -> bool:
     return has_numbers and not is_flag(stem) and "flag" not in stem.casefold()
 
 
-def _timed(
-    name: str,
-    readings: dict[str, list[str]],
-    flags: list[list[str]],
-    days: np.ndarray,
-    kind: str,
-    numbers: np.ndarray,
-    period: str,
-) -> Slots:
-    """The slots with their times. `days` is [row, 1]. Slots whose names tell nothing share the period evenly."""
-    count, months = len(numbers), days.astype("M8[M]")
-    positions = numbers - min(numbers[0], 1)
-    if kind == "month" or (kind != "minute" and period == "year" and count == 12):
-        return Slots(readings, flags, (months + positions).astype("M8[us]"), None, False)
-    if kind != "minute" and (count in (7, 365, 366) or (period != "day" and 28 <= count <= 31)):
+def _times(
+    name: str, days: np.ndarray, kind: str, numbers: np.ndarray, period: str
+) -> tuple[np.ndarray, pd.Timedelta | None, bool]:
+    """The last fields of Slots, from `days` [row, 1]. Slots whose names tell nothing share the day evenly."""
+    count, positions = len(numbers), numbers - min(numbers[0], 1)
+    is_counted = kind != "minute" and numbers[0] < 2
+    if kind == "month" or (is_counted and period == "year" and count == 12):
+        return (days.astype("M8[M]") + positions).astype("M8[us]"), None, False
+    if is_counted and (count in (7, 365, 366) or (period != "day" and 28 <= count <= 31)):
         dates, unit = days.astype("M8[D]") + positions, "M8[M]" if count < 365 else "M8[Y]"
         is_possible = (dates.astype(unit) == days.astype(unit)) | (count == 7)
-        return Slots(readings, flags, np.where(is_possible, dates, np.datetime64("NaT")).astype("M8[us]"), None, False)
+        return np.where(is_possible, dates, np.datetime64("NaT")).astype("M8[us]"), None, False
     in_a_day = count if kind == "order" else next((size for size in PERIODS_IN_A_DAY if numbers[-1] <= size), _MINUTES)
     if _MINUTES % in_a_day:
         raise InputError(f"{name}: data.slots names {count} columns, which do not divide a day, month or year.")
     minutes = numbers if kind == "minute" else numbers * (_MINUTES // in_a_day)
     interval = pd.Timedelta(minutes=int(minutes[0])) if minutes[0] and minutes[-1] == _MINUTES else None
-    return Slots(readings, flags, days + minutes.astype("m8[m]"), interval, True)
+    return days + minutes.astype("m8[m]"), interval, True

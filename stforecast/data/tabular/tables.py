@@ -65,13 +65,12 @@ class Table:
     def ids(self, *columns: str) -> pd.Categorical:
         """Columns as ids, which are text as typed: 007 is not 7, and NA is a name. Several are joined by `_`."""
         codes, distinct = self.distinct(columns)
-        parts = []
-        for column, cells in distinct.items():
-            parts.append([as_label(value) for value in cells.tolist()])
-            if not all(parts[-1]):
-                row = int(np.argmax(codes == parts[-1].index("")))
-                raise self.fault(row, column, "the id is empty. Fill it in or delete the row.")
-        return pd.Categorical(list(map("_".join, zip(*parts, strict=True))))[codes]
+        parts = [[as_label(value) for value in own.tolist()] for own in distinct.values()]
+        ids = ["_".join(filter(None, own)) for own in zip(*parts, strict=True)]
+        if not all(ids):
+            row = int(np.argmax(codes == ids.index("")))
+            raise self.fault(row, columns[0], "the id is empty. Fill it in or delete the row.")
+        return pd.Categorical(ids)[codes]
 
     def distinct(self, columns: Sequence[str]) -> tuple[np.ndarray, dict[str, pd.Index]]:
         """Each row's group, and each column's cell in each group."""
