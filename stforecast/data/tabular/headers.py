@@ -102,15 +102,17 @@ def without_notes(table: Table, has_header: bool) -> tuple[Table, dict[str, str]
     frame = table.frame
     if frame.iloc[:, 0].dtype.kind in "iuM" and not frame.iloc[:, 0].hasnans:  # no note starts like this
         return table, {}, []
-    top = [list(map(as_label, row)) for row in frame.head(_NOTE_ROWS).to_numpy(object)]
+    # Rows that start with a date are no notes, which spares a look at thousands of columns.
+    seen = frame.iloc[:, :1] if all(is_date(as_label(frame.iloc[row, 0])) for row in (0, -1)) else frame
+    top = [list(map(as_label, row)) for row in seen.head(_NOTE_ROWS).to_numpy(object)]
     leading = next((index for index, row in enumerate(top) if any(is_number(c) or is_date(c) for c in row)), 0)
     dropped = np.arange(len(frame)) < (leading if any(map(is_date, top[leading])) or are_units(top[0]) else 0)
     units = {}
     if dropped[0] and (are_units(top[0]) or len({*top[0][1:]}) == 1 < len(top[0]) - 1):
         units = {column: unit.strip("()[]") for column, unit in zip(frame.columns, top[0], strict=True) if unit}
-    for back, row in enumerate(frame.tail(_NOTE_ROWS).to_numpy(object)[:0:-1], 1):
+    for back, row in enumerate(seen.tail(_NOTE_ROWS).to_numpy(object)[:0:-1], 1):
         cells = [cell for cell in map(as_label, row) if cell]
-        is_remark = len(cells) == 1 and not cells[0][0].isdigit() and frame.shape[1] > 1
+        is_remark = len(cells) == 1 and not cells[0][0].isdigit() and seen.shape[1] > 1
         is_unlabelled = any(map(is_date, top[leading])) and not as_label(row[0]) and all(map(is_number, cells))
         is_total = (is_unlabelled or _TOTAL.fullmatch(cells[0])) and not any(map(is_date, cells))
         if not is_remark and not is_total:

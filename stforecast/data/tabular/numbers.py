@@ -28,7 +28,7 @@ _TRACES = ("t", "tr", "trace")  # of rain or snow: less than can be measured
 # Footnote marks and units. Of the letters, k and M may be multipliers, and e half an exponent.
 _MARK = r"(?<=\d) ?([*#†%°]|(?![eEkKmM])[A-Za-z])$"
 _PADDED_WITH_FLAG = r"[+-]0\d{2,},\w"  # a decimal comma never follows padding like this
-_CELLS_SAMPLED, _STRETCHES = 5000, 4
+_CELLS_SAMPLED, _COLUMNS_SAMPLED, _STRETCHES = 5000, 500, 4
 _HUNDREDS = r"[1-8]\d\d|9[0-8]\d|99[0-7]"
 _UNDER_1000 = rf"{_HUNDREDS}|[1-8]\d?|9[0-8]"
 _MOST_VARIABLES = 32
@@ -189,6 +189,7 @@ def _sample_of_text(table: Table, columns: Sequence[str]) -> list[str]:
     """Distinct cells of the columns that hold text, from all over the table."""
     if not (text := _text_columns(table, columns)):
         return []
+    text = text[:: len(text) // _COLUMNS_SAMPLED + 1]
     # In stretches, because picking out single rows would make Arrow copy whole columns.
     length = max(_CELLS_SAMPLED // len(text) // _STRETCHES, 1)
     starts = range(0, len(table.frame), max(len(table.frame) // _STRETCHES, length))
@@ -210,14 +211,16 @@ def _decimal_mark(table: Table, columns: Sequence[str], sample: list[str]) -> st
         return "."
     # Mostly whole numbers, such as rain or counts: the few fields with a mark must not be missed.
     as_text = [table.frame[column].astype("str") for column in text]
-    marked = [own[own.str.contains(",", regex=False) | own.str.contains(".", regex=False)] for own in as_text]
-    spellings = pd.Series(pd.concat(marked).unique(), dtype="str")
+    fields = pd.concat(as_text, ignore_index=True)
+    is_marked = fields.str.contains(",", regex=False) | fields.str.contains(".", regex=False)
+    spellings = pd.Series(fields[is_marked].unique(), dtype="str")
     if mark := _better_mark(spellings):
         return mark
     unsettled = spellings[spellings.str.fullmatch(_NUMBER[","])]
     if len(unsettled) and not unsettled.str.contains(",").any():
         # Points may be for thousands only beside smaller whole numbers, other than marks for gaps such as 999.
-        patterns = [_UNDER_1000 if len(own) else _HUNDREDS * (table.separator != ",") for own in marked]
+        has_points = is_marked.to_numpy().reshape(len(text), -1).any(axis=1)
+        patterns = np.where(has_points, _UNDER_1000, _HUNDREDS * (table.separator != ",")).tolist()
         if not any(own.str.fullmatch(whole).any() for own, whole in zip(as_text, patterns, strict=True) if whole):
             return "."
     if len(unsettled):
