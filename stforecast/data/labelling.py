@@ -1,4 +1,4 @@
-"""Name the node or the variable that only a file's name can tell."""
+"""Names for the nodes and variables that only a file's name can tell."""
 
 import re
 from collections import defaultdict
@@ -26,14 +26,14 @@ _ANY_VARIABLE = ("value", "values", "reading", "measurement")
 
 
 def label_nodes(records: list[Records]) -> list[Records]:
-    """Files that share times are different stations, and files that follow one another are one."""
+    """The records with their nodes named. Files that share times are different stations, and others are one."""
     unnamed = [index for index, part in enumerate(records) if part.nodes is UNNAMED]
     names = dict(zip(unnamed, _names([records[index] for index in unnamed]), strict=True))
     return [replace(part, nodes=Labels((names[at],))) if at in names else part for at, part in enumerate(records)]
 
 
 def label_variables(records: list[Records], wanted: Sequence[str]) -> list[Records]:
-    """Files that share times and nodes are different variables. `wanted` are the names that the user gave."""
+    """The records with their variables named, by the `wanted` names if they fit. Files that clash are one each."""
     unnamed = [index for index, part in enumerate(records) if part.variables is UNNAMED]
     vague = [at for at, part in enumerate(records) if plain_name(" ".join(part.variables.names)) in _ANY_VARIABLE]
     if any_clash([records[index] for index in vague]):
@@ -120,7 +120,7 @@ def _clash(one: Records, other: Records) -> bool:
 
 
 def _sample(part: Records, times: pd.DatetimeIndex, nodes: pd.Index) -> np.ndarray:
-    """[time, node], summed over the variables. A spare column takes the other nodes."""
+    """The readings [time, node] at these times and nodes, summed over the variables."""
     steps = times.get_indexer(part.times)
     rows, places = steps >= 0, part.nodes.positions(numbered(nodes))
     values = part.values[rows]
@@ -131,7 +131,7 @@ def _sample(part: Records, times: pd.DatetimeIndex, nodes: pd.Index) -> np.ndarr
 
 
 def _without_common_words(labels: list[str]) -> dict[str, str]:
-    """`humidity_test` and `pressure_test` are `humidity` and `pressure`."""
+    """Each label without the words that all share: `humidity` for `humidity_test` beside `pressure_test`."""
     pieces = [re.split(r"(?<=[-_. ])|(?=[-_. ])", label) for label in labels]
     from_each_end = (zip(*(piece[::way] for piece in pieces), strict=False) for way in (1, -1))
     start, end = (len(list(takewhile(lambda alike: len(set(alike)) == 1, columns))) for columns in from_each_end)

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def _spellings(*names: str) -> tuple[str, ...]:
-    """Plain names, and then the likes of `site_latitude` and `lat_deg`."""
+    """The plain names of a coordinate: these, and then the likes of `site_latitude` and `lat_deg`."""
     owners = ("", "site", "station", "sensor", "geo", "decimal", "coord", "utm", "pos")
     forms = ("", "deg", "degrees", "decimaldegrees", "dd", "m", "wgs84", "wgs84dd", "coord", "coordinate")
     return tuple(owner + name + form for owner in owners for form in forms for name in names)
@@ -64,13 +64,13 @@ def measures_in(names: Iterable[str]) -> set[str]:
 
 
 def plain_name(name: str) -> str:
-    """`Station ID` and `time (UTC)` become `stationid` and `time`."""
+    """A name's words run together: `stationid` for `Station ID`, and `time` for `time (UTC)`."""
     return "".join(words(name))
 
 
 @lru_cache(maxsize=1 << 16)
 def words(name: str) -> tuple[str, ...]:
-    """`windDir_10m (°)` is `wind`, `dir`, `10m`."""
+    """A name's words in lower case, without accents or unit: `wind`, `dir` and `10m` for `windDir_10m (°)`."""
     bare = unicodedata.normalize("NFKD", re.sub(r"\(.*\)|\[.*\]", "", name[:1000]))
     bare = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub("[\u0300-\u036f]", "", bare))
     return tuple(re.findall(r"[^\W_]+", bare.casefold()))
@@ -87,7 +87,7 @@ def is_counter(name: str) -> bool:
 
 
 def names_a_node(column: str) -> bool:
-    """`Station ID`, `numer_sta`, or anything that ends like `station number`."""
+    """Whether a column is called like `Station ID` or `numer_sta`, or ends like `station number`."""
     parts = words(column)
     if len(parts) > 2 and parts[-2] in _NODE_WORDS and parts[-1] in _ID_WORDS:
         return True
@@ -100,7 +100,7 @@ def lists_nodes(axis: str) -> bool:
 
 
 def same_unit(one: str, other: str) -> bool:
-    """`km/h` is `KM/H`, and the micro sign is a Greek mu."""
+    """Whether two units differ only in spelling: `km/h` is `KM/H`, and the micro sign is a Greek mu."""
     return normalize("NFKC", one).casefold() == normalize("NFKC", other).casefold()
 
 
@@ -115,7 +115,7 @@ def split_unit(header: str) -> tuple[str, str | None]:
 
 
 def match_name(name: str, names: Sequence[str]) -> str | None:
-    """The same name, failing that in another letter case."""
+    """The one of `names` that is this name, or else that is so in another letter case, or None."""
     return name if name in names else next((other for other in names if other.casefold() == name.casefold()), None)
 
 
@@ -161,7 +161,7 @@ def match_ids(ids: Iterable[str], nodes: Sequence[str], as_numbers: bool = False
 
 
 def report_respelled(source: str, ids: Sequence[str], positions: np.ndarray, nodes: Sequence[str]) -> None:
-    """Tell which ids `match_ids` took for nodes that are spelled otherwise."""
+    """Log which ids `match_ids` took for nodes that are spelled otherwise."""
     pairs = dict(zip(ids, positions.tolist(), strict=True))
     if respelled := {name: nodes[at] for name, at in pairs.items() if at >= 0 and name != nodes[at]}:
         log.warning("%s: took %s for %s.", source, listing(respelled, 3), listing(respelled.values(), 3))

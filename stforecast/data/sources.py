@@ -1,4 +1,4 @@
-"""From what the user named (files, folders, globs, archives, named sets) to plain files and objects."""
+"""Sources, which are what the user names (files, folders, globs, archives, named sets), and the items in them."""
 
 import glob
 import re
@@ -67,7 +67,7 @@ def opened(sources: Source | Sequence[Source], part: str = "readings", name: str
 
 
 def expand_sources(sources: Source | Sequence[Source]) -> list[Any]:
-    """Put the files that folders and globs stand for in their place."""
+    """The sources, with each folder and glob replaced by its files."""
     expanded: list[Any] = []
     for source in sources if isinstance(sources, list | tuple) else [sources]:
         if isinstance(source, str | PathLike) and not str(source).startswith(NAMED_PREFIXES):
@@ -161,5 +161,5 @@ def _files_in(folder: Path, name: str) -> list[Path]:
 
 
 def _natural_order(path: Path) -> list[str]:
-    """2.csv comes before 10.csv."""
+    """A sort key under which 2.csv comes before 10.csv."""
     return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", str(path))]

@@ -58,8 +58,8 @@ def test_three_decimals_alone_raise_no_question(tmp_path, other):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("1," * 50_000, "50,001 fields"),
-        ("time,A\n" + "1," * 50_000, "50,001 fields"),
+        ("1," * 50_000, "50,001 cells"),
+        ("time,A\n" + "1," * 50_000, "50,001 cells"),
         ("1 " * 200_000, "limit of 100,000"),
         ("1," * 2_100_000, "limit of 4,194,304 bytes"),
         ("time,A\n" + "2024-01-01,1\n" * 300 + "1," * 4_300_000, "limit of 4,194,304 bytes"),

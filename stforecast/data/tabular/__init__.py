@@ -1,1 +1,1 @@
-"""Tables: from a file's cells to Records."""
+"""Tables: from a file's fields to Records."""

@@ -21,7 +21,7 @@ from stforecast.errors import InputError
 
 _SNIFFED_CHARACTERS, _SAMPLED_BYTES = 2000, 2_000_000
 _LONGEST_PREAMBLE = 1000
-_CELLS_COMPARED, _FEWEST_COMPARED = 10_000, 200  # among fewer, a whole cell is too often the only short one
+_FIELDS_COMPARED, _FEWEST_COMPARED = 10_000, 200  # among fewer, a whole field is too often the only short one
 _SEPARATORS = ",;\t|"
 _WIDEST_LONE_LINE = 1000
 _TOO_LONG = f"a line is longer than the limit of {MOST_LINE_BYTES:,} bytes. Check the line breaks."
@@ -43,15 +43,15 @@ def read_delimited(item: Item, encoding: str | None) -> Sheet:
         raise InputError(f"{item.name}: this is not a text table ({error}). Export it again as CSV.") from None
     _refuse_prose(item.name, [row for row in rows if any(row)], is_aligned)
     first_line, width = find_header(item.name, rows)
-    top = [[as_label(cell) for cell in (row + [""] * width)[:width]] for row in rows[: first_line + 2]]
+    top = [[as_label(field) for field in (row + [""] * width)[:width]] for row in rows[: first_line + 2]]
     first_line, first_row = two_row_header(item.name, top, first_line) or (first_line, top[first_line - 1])
     first_row[0] = first_row[0].removeprefix("#").lstrip() or first_row[0]
     body = pa.py_buffer(text)[len("".join(lines[:first_line]).encode()) :]
     usual = next((row for row in reversed(rows) if len(row) == width and any(row)), first_row)
-    cells, notices = _cells(item.name, body, separator, [is_number(cell.strip()) for cell in usual], first_line)
-    if _ends_in_last_cell(text, cells):
-        notices += _check_last_cell(item.name, cells.iloc[:, -1])
-    return Sheet(item.name, item.label, first_row, cells, first_line, separator, False, tuple(notices), found_encoding)
+    fields, notices = _fields(item.name, body, separator, [is_number(field.strip()) for field in usual], first_line)
+    if _ends_in_last_field(text, fields):
+        notices += _check_last_field(item.name, fields.iloc[:, -1])
+    return Sheet(item.name, item.label, first_row, fields, first_line, separator, False, tuple(notices), found_encoding)
 
 
 def _as_utf8(item: Item, encoding: str | None) -> tuple[bytes, str]:
@@ -86,21 +86,21 @@ def _refuse_prose(name: str, rows: list[list[str]], is_aligned: bool) -> None:
     """Refuse a file of notes, whose lines differ in width and are mostly words, and a file that is one long line."""
     long = [row for row in rows if len(row) > _WIDEST_LONE_LINE]
     if 0 < len(long) < 3 and not any(is_date(field) for row in long for field in (*row[:20], *row[-20:])):
-        raise NoReadings(f"{name}: a line has {len(long[0]):,} fields, but no time. Check the line breaks.")
+        raise NoReadings(f"{name}: a line has {len(long[0]):,} cells, but no time. Check the line breaks.")
     late = rows if is_aligned and len(rows) <= 20 else rows[len(rows) // 2 :]
     numeric = sum(any(map(is_date, row[:20])) or is_number(row[0]) or sum(map(is_number, row)) > 1 for row in late)
     if numeric < len(late) / 4 and max(Counter(map(len, late)).values()) < 0.8 * len(late):
         raise NoReadings(f"{name}: it holds notes, and is no data file. Name the files of readings.")
 
 
-def _ends_in_last_cell(text: bytes, cells: pd.DataFrame) -> bool:
+def _ends_in_last_field(text: bytes, fields: pd.DataFrame) -> bool:
     """Whether no line break or closing quote shows that the last field is whole."""
-    return len(cells) > 1 and bool(last := cells.iloc[-1, -1]) and text.endswith(last.encode())
+    return len(fields) > 1 and bool(last := fields.iloc[-1, -1]) and text.endswith(last.encode())
 
 
-def _check_last_cell(name: str, column: pd.Series) -> list[str]:
+def _check_last_field(name: str, column: pd.Series) -> list[str]:
     """A notice if the last field is shorter than those above it: many whole files lack the last line break too."""
-    shapes = column.tail(_CELLS_COMPARED).str.replace(r"\d", "0", regex=True)
+    shapes = column.tail(_FIELDS_COMPARED).str.replace(r"\d", "0", regex=True)
     last, others = shapes.iloc[-1], shapes.iloc[:-1]
     place = f"{name}, line {column.index[-1]}: the file ends in {column.iloc[-1][:60]!r}, with no line break"
     is_unlike_all = others.str.startswith(last).any() and not (others == last).any()
@@ -148,10 +148,10 @@ def _sniff(lines: list[str]) -> str:
     return (dialect and dialect.delimiter) or marks[0]
 
 
-def _cells(
+def _fields(
     name: str, body: pa.Buffer, separator: str, numeric: list[bool], first_line: int
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The cells, and notices. `numeric` tells for each column whether a usual row has a number there."""
+    """The fields, and notices. `numeric` tells for each column whether a usual row has a number there."""
     width = len(numeric)
     names = [str(index) for index in range(width)]
     misfits: list[pyarrow.csv.InvalidRow] = []
@@ -161,15 +161,19 @@ def _cells(
         return row.text.startswith("#") or not row.text.replace(separator, "").strip()
 
     def could_be_note(row: pyarrow.csv.InvalidRow) -> bool:
-        cells = row.text.strip().split(separator)
-        return not cells[0][:1].isdigit() and len(cells) < width and (len(cells) == 1 or not any(map(is_date, cells)))
+        fields = row.text.strip().split(separator)
+        return (
+            not fields[0][:1].isdigit() and len(fields) < width and (len(fields) == 1 or not any(map(is_date, fields)))
+        )
 
-    def cells_before_remark(row: pyarrow.csv.InvalidRow) -> list[str] | None:
+    def fields_before_remark(row: pyarrow.csv.InvalidRow) -> list[str] | None:
         """A row may end in words, such as `provisional`, if its numbers are where the other rows have them."""
-        cells = [cell.strip() for cell in next(csv.reader([row.text], delimiter=separator))]
-        is_aligned = all(is_number(cell) or not cell.strip("-") for cell in compress(cells, numeric) if "*" not in cell)
-        has_remark = len(cells) > width and not any(map(is_number, cells[width:]))
-        return cells[:width] if has_remark and is_aligned and any(numeric) else None
+        fields = [field.strip() for field in next(csv.reader([row.text], delimiter=separator))]
+        is_aligned = all(
+            is_number(field) or not field.strip("-") for field in compress(fields, numeric) if "*" not in field
+        )
+        has_remark = len(fields) > width and not any(map(is_number, fields[width:]))
+        return fields[:width] if has_remark and is_aligned and any(numeric) else None
 
     def refusal(row: pyarrow.csv.InvalidRow) -> InputError:
         return InputError(
@@ -179,8 +183,8 @@ def _cells(
 
     def on_misfit(row: pyarrow.csv.InvalidRow) -> str:
         misfits.append(row)
-        if not is_ignored(row) and (cells := cells_before_remark(row)):
-            remarked[first_line + row.number] = cells
+        if not is_ignored(row) and (fields := fields_before_remark(row)):
+            remarked[first_line + row.number] = fields
             return "skip"
         return "skip" if is_ignored(row) or could_be_note(row) else "error"
 
@@ -211,11 +215,13 @@ def _cells(
     notes = [row for row in misfits if not is_ignored(row) and first_line + row.number not in remarked]
     if notes := [row for row in notes if row.number > 1 or re.search(r"\d", row.text)]:
         later = frame[frame.index > first_line + notes[0].number]
-        if any(is_date(cell) or cell[:1].isdigit() for cell in later.head(20).iloc[:, :2].to_numpy().ravel()):
+        if any(is_date(field) or field[:1].isdigit() for field in later.head(20).iloc[:, :2].to_numpy().ravel()):
             raise refusal(notes[0])
     return frame, notices
 
 
 def _trimmed(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Arrow keeps the quotes of a cell that follows a space."""
-    return pa.record_batch([pyarrow.compute.ascii_trim(cells, ' \t"') for cells in batch.columns], schema=batch.schema)
+    """Arrow keeps the quotes of a field that follows a space."""
+    return pa.record_batch(
+        [pyarrow.compute.ascii_trim(fields, ' \t"') for fields in batch.columns], schema=batch.schema
+    )

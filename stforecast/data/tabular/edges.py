@@ -71,8 +71,8 @@ def _end_columns(sheet: Sheet, nodes: tuple[str, ...]) -> list[str]:
     source, target = _column_with(_SOURCE_WORDS, header), _column_with(_TARGET_WORDS, header)
     if source and target and (match_ids([source, target], nodes) < 0).any():
         return [source, target]
-    is_named = all(cell and not is_number(cell) for cell in header[:2]) and (match_ids(header[:2], nodes) < 0).all()
-    firsts = [[as_label(cell) for cell in cells] for _, cells in sheet.cells.iloc[:, :2].items()] if is_named else []
+    is_named = all(field and not is_number(field) for field in header[:2]) and (match_ids(header[:2], nodes) < 0).all()
+    firsts = [[as_label(field) for field in fields] for _, fields in sheet.body.iloc[:, :2].items()] if is_named else []
     return header[:2] if len(firsts) == 2 and all((match_ids(ids, nodes) >= 0).any() for ids in firsts) else []
 
 
@@ -120,7 +120,7 @@ def _amounts(table: Table, column: str | None, decimal: str | None) -> np.ndarra
     amounts = NumberReader(table, [column], decimal).require(column)
     if (faulty := ~(amounts >= 0)).any():
         row = int(faulty.argmax())
-        raise table.fault(row, column, f"{table.cell(row, column)} must be a number of zero or more. Correct it.")
+        raise table.fault(row, column, f"{table.quoted(row, column)} must be a number of zero or more. Correct it.")
     return amounts
 
 
@@ -130,7 +130,7 @@ def _matrix(
     """A square table's ids and numbers. The ids may be above it, above and beside it, or absent."""
     table = sheet.table(header=False)
     rows, width = table.frame.shape
-    top = [cell for cell in sheet.first_row if cell][-width:]
+    top = [field for field in sheet.first_row if field][-width:]
     body = table.frame.iloc[1:] if sheet.first_line else table.frame
     ids: Sequence[str] = ()
     if len(body) == width - 1 and (lines := _labelled_lines(sheet, top[1 - width :], body, nodes)) is not None:
@@ -166,7 +166,7 @@ def _matrix(
 
 def _labelled_lines(sheet: Sheet, above: list[str], body: pd.DataFrame, nodes: tuple[str, ...]) -> np.ndarray | None:
     """Each column's row, if the ids stand above and beside the matrix."""
-    beside = [as_label(cell) for cell in body.iloc[:, 0]]
+    beside = [as_label(field) for field in body.iloc[:, 0]]
     if not len({*above}) == len({*beside}) == len(beside):
         return None
     # A bare symmetric matrix has the same numbers along its two edges too, but it has one in its corner.

@@ -32,32 +32,32 @@ _TIME_NAME = re.compile(r"(?<![a-z])(?:dat[eu]|time)", re.IGNORECASE)
 _NOTE_ROWS = 8
 
 
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
+def is_number(field: str) -> bool:
+    return bool(_NUMBER.fullmatch(field))
 
 
-def is_date(cell: str) -> bool:
-    return bool(re.search(DATE, cell[:80]))
+def is_date(field: str) -> bool:
+    return bool(re.search(DATE, field[:80]))
 
 
-def is_unit(cell: str) -> bool:
-    return bool(_UNIT.fullmatch(cell))
+def is_unit(field: str) -> bool:
+    return bool(_UNIT.fullmatch(field))
 
 
 def find_header(name: str, rows: list[list[str]]) -> tuple[int, int]:
-    """Return the line number of the table's first row, which is a header if it has one, and the table's width."""
-    rows = [[cell.strip() for cell in row] for row in rows]
-    filled = [{index for index, cell in enumerate(row) if cell} for row in rows]
-    widths = [len(row) for row, cells in zip(rows, filled, strict=True) if cells]
+    """The line number of the table's first row, which is a header if it has one, and the table's width."""
+    rows = [[field.strip() for field in row] for row in rows]
+    filled = [{index for index, field in enumerate(row) if field} for row in rows]
+    widths = [len(row) for row, fields in zip(rows, filled, strict=True) if fields]
     width = max(Counter(widths[len(widths) // 2 :] or [0]).items(), key=lambda item: item[::-1])[0]
     if width < 2:
         raise NoReadings(f"{name}: no table was found. Separate its columns by commas, semicolons or tabs.")
     body = [line for line, row in enumerate(rows) if len(row) == width and filled[line]]
-    # A title fills fewer cells than the header. pandas leaves the name of its index empty.
+    # A title fills fewer fields than the header. pandas leaves the name of its index empty.
     uses = Counter(column for line in body for column in filled[line])
     last = max((column for column in uses if uses[column] > len(body) / 2), default=0) or width  # notes may lie beyond
     used = {column for column in uses if 0 < column <= last}
-    full = [line for line, cells in enumerate(filled) if cells and cells >= used]
+    full = [line for line, fields in enumerate(filled) if fields and fields >= used]
 
     dated, date_column = _first_dated_row(rows, body)
     if dated is None:
@@ -72,33 +72,33 @@ def find_header(name: str, rows: list[list[str]]) -> tuple[int, int]:
     elif dated and len(rows[dated - 1]) == width and filled[dated - 1] == {*range(2, width)} != set():
         first = dated - 1  # an index of two levels, such as time and node
     else:
-        first = len(rows) if any(len(cells) > max(min(width, last + 1) / 2, 1) for cells in filled[:dated]) else dated
+        first = len(rows) if any(len(fields) > max(min(width, last + 1) / 2, 1) for fields in filled[:dated]) else dated
     if first == len(rows):
         raise NoReadings(f"{name}: no row names every column. Put a header with a name for each above the readings.")
     return first + 1, width
 
 
 def starts_with_header(sheet: Sheet) -> bool:
-    """A first row of numbers is a header of ids only if it is unlike the readings under it."""
-    cells = [cell for cell in sheet.first_row if cell]
-    if sheet.first_line is None or not cells:
+    """Whether the first row names the columns. Numbers do so only if they are unlike the readings under them."""
+    fields = [field for field in sheet.first_row if field]
+    if sheet.first_line is None or not fields:
         return True
-    if not sheet.first_row[0] and any(is_date(as_label(cell)) for cell in sheet.cells.iloc[:1, 0]):
+    if not sheet.first_row[0] and any(is_date(as_label(field)) for field in sheet.body.iloc[:1, 0]):
         return True  # as pandas writes an index without a name
-    if any(map(is_date, cells[:3])) and any(map(is_number, cells)):
+    if any(map(is_date, fields[:3])) and any(map(is_number, fields)):
         return False
-    if sum(map(is_number, cells)) <= len(cells) / 2 or not is_number(cells[0]) or sheet.cells.empty:
+    if sum(map(is_number, fields)) <= len(fields) / 2 or not is_number(fields[0]) or sheet.body.empty:
         return True
-    if not all(cell.isdecimal() for cell in cells) or len(set(cells)) < len(cells):
+    if not all(field.isdecimal() for field in fields) or len(set(fields)) < len(fields):
         return False
-    ids, below = np.array(cells, float), pd.to_numeric(sheet.cells.head(50).to_numpy().ravel(), errors="coerce")
+    ids, below = np.array(fields, float), pd.to_numeric(sheet.body.head(50).to_numpy().ravel(), errors="coerce")
     if len(ids) > 2 and (np.diff(ids) == 1).all():
         return True
     return bool((below % 1 > 0).mean() > 0.5 or (ids > np.nanmax(below, initial=0)).mean() > 0.5)
 
 
 def without_notes(table: Table, has_header: bool) -> tuple[Table, dict[str, str], list[int]]:
-    """Drop rows of units, repeated headers, closing notes and totals. Return the units and the rows' numbers too."""
+    """The table without rows of units, repeated headers, closing notes and totals; its units; those rows' numbers."""
     frame = table.frame
     if frame.iloc[:, 0].dtype.kind in "iuM" and not frame.iloc[:, 0].hasnans:  # no note starts like this
         return table, {}, []
@@ -111,10 +111,10 @@ def without_notes(table: Table, has_header: bool) -> tuple[Table, dict[str, str]
     if dropped[0] and (are_units(top[0]) or len({*top[0][1:]}) == 1 < len(top[0]) - 1):
         units = {column: unit.strip("()[]") for column, unit in zip(frame.columns, top[0], strict=True) if unit}
     for back, row in enumerate(seen.tail(_NOTE_ROWS).to_numpy(object)[:0:-1], 1):
-        cells = [cell for cell in map(as_label, row) if cell]
-        is_remark = len(cells) == 1 and not cells[0][0].isdigit() and seen.shape[1] > 1
-        is_unlabelled = any(map(is_date, top[leading])) and not as_label(row[0]) and all(map(is_number, cells))
-        is_total = (is_unlabelled or _TOTAL.fullmatch(cells[0])) and not any(map(is_date, cells))
+        fields = [field for field in map(as_label, row) if field]
+        is_remark = len(fields) == 1 and not fields[0][0].isdigit() and seen.shape[1] > 1
+        is_unlabelled = any(map(is_date, top[leading])) and not as_label(row[0]) and all(map(is_number, fields))
+        is_total = (is_unlabelled or _TOTAL.fullmatch(fields[0])) and not any(map(is_date, fields))
         if not is_remark and not is_total:
             break
         dropped[-back] = True
@@ -130,7 +130,7 @@ def without_notes(table: Table, has_header: bool) -> tuple[Table, dict[str, str]
 
 
 def _first_dated_row(rows: list[list[str]], body: list[int]) -> tuple[int | None, int]:
-    """The line and the column."""
+    """The first line that has a date, and the column of the dates."""
     late = body[len(body) // 2 :][:9]
     for column in range(min(len(rows[body[0]]), 20)):
         if sum(is_date(rows[line][column]) for line in late) > len(late) / 2:
@@ -144,7 +144,7 @@ def _first_dated_row(rows: list[list[str]], body: list[int]) -> tuple[int | None
 
 def are_units(row: Sequence[str]) -> bool:
     """Whether a row holds the units of its columns."""
-    cells = [cell for cell in row[1:] if cell]
+    fields = [field for field in row[1:] if field]
     if row[0] == "TS":  # as loggers mark the row
         return True
-    return sum(is_unit(cell) and not re.match(r"\w.+[(\[]", cell) for cell in cells) > len(cells) / 2
+    return sum(is_unit(field) and not re.match(r"\w.+[(\[]", field) for field in fields) > len(fields) / 2

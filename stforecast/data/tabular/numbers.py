@@ -104,7 +104,7 @@ class NumberReader:
     def require(self, column: str) -> np.ndarray:
         numbers = self.read(column)
         if numbers is None:
-            cell = self._table.cell(0, column)
+            cell = self._table.quoted(0, column)
             raise self._table.fault(0, column, f"the column holds text such as {cell}. Write plain decimal numbers.")
         return numbers
 
@@ -174,7 +174,7 @@ class NumberReader:
     def _refuse(self, column: str, faulty: np.ndarray, problem: str) -> None:
         if faulty.any():
             row = int(faulty.argmax())
-            cell = self._table.cell(row, column)
+            cell = self._table.quoted(row, column)
             marker = shlex.quote(f"data.missing=[{json.dumps(str(self._table.frame[column].iloc[row])[:60])}]")
             other_mend = f", or if it marks a gap, add --set {marker}" if self._takes_missing else "."
             raise self._table.fault(row, column, f"{cell} {problem}. Correct it{other_mend}")

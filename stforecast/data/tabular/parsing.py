@@ -57,7 +57,7 @@ def parse_sheet(
     columns, values = reader.read_all(layout.measures)
     text = pd.Index(layout.measures).difference(columns, sort=False).tolist()
     if not columns or (slots and text):
-        example = f" {text[0]!r} holds text such as {table.cell(0, text[0])}." if text else ""
+        example = f" {text[0]!r} holds text such as {table.quoted(0, text[0])}." if text else ""
         raise InputError(f"{table.name}: no column holds readings.{example} Write readings as plain numbers.")
     empty = [] if layout.wide or slots else _empty_columns(columns, values, settings)
     if empty:

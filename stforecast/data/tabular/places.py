@@ -1,4 +1,4 @@
-"""Where the nodes are and what they are like: from a node table, or from the readings' own columns."""
+"""The nodes' coordinates and static facts, from a node table, or from the readings' own columns."""
 
 import logging
 import re
@@ -49,7 +49,7 @@ class NodeTable(NamedTuple):
 
 
 def read_node_table(sheet: Sheet, nodes: tuple[str, ...], decimal: str | None = None) -> NodeTable:
-    """Join a node table to the data's nodes by id. Its other rows are not looked at."""
+    """A node table, joined to the data's nodes by id. Its other rows are not looked at."""
     table = sheet.table() if sum(map(is_number, sheet.first_row)) < 2 or not sheet.first_line else _named(sheet)
     table = _with_points_split(table)
     degrees = table.degree_columns
@@ -67,7 +67,7 @@ def read_node_table(sheet: Sheet, nodes: tuple[str, ...], decimal: str | None = 
     places = _places(table, positions, nodes, columns, decimal).drop_duplicates()
     if (twice := places.node.duplicated()).any():
         row = int(twice.idxmax())
-        problem = f"{table.cell(row, id_column)} is listed twice, at different places. Keep one."
+        problem = f"{table.quoted(row, id_column)} is listed twice, at different places. Keep one."
         raise table.fault(row, id_column, problem)
     return NodeTable(table.name, _by_node(places, len(nodes), bool(degrees)), facts, order)
 
@@ -90,7 +90,7 @@ def places_in_readings(
 
 
 def _named(sheet: Sheet) -> Table:
-    """A table without a header is taken as id, latitude and longitude, if its numbers allow that."""
+    """A table without a header, read as id, latitude and longitude or, if its numbers are larger, x and y."""
     table = sheet.table(header=False)
     if table.frame.shape[1] != 3:
         raise InputError(f"{table.name}: it has no header. Add one that names the id, latitude and longitude columns.")
@@ -102,11 +102,11 @@ def _named(sheet: Sheet) -> Table:
 
 
 def _with_points_split(table: Table) -> Table:
-    """Latitude and longitude from one column, of `48.85, 2.35`, `[2.35, 48.85]` or `POINT (2.35 48.85)`."""
+    """The table with one column's points split in two: `48.85, 2.35`, `[2.35, 48.85]` or `POINT (2.35 48.85)`."""
     if table.degree_columns:
         return table
-    for column, cell in table.frame.iloc[0, :30].items():
-        if pattern := next((point for point in _POINTS if isinstance(cell, str) and re.match(point, cell)), None):
+    for column, field in table.frame.iloc[0, :30].items():
+        if pattern := next((point for point in _POINTS if isinstance(field, str) and re.match(point, field)), None):
             codes, distinct = table.factorized(column)
             points = pd.Series(distinct, dtype="str").str.extract(pattern).astype(float).iloc[codes]
             split = {name: points[name].to_numpy() for name in ("latitude", "longitude")}
@@ -118,7 +118,7 @@ def _id_column(table: Table, nodes: tuple[str, ...], coordinates: list[str]) -> 
     """The column that names the most nodes, and each row's node. Row numbers come last, as they match by luck."""
     named = [column for name in NODE_NAMES if (column := table.find([name]))]
     candidates = [column for column in dict.fromkeys([*named, *table.frame]) if column not in coordinates]
-    ids = {column: [as_label(cell) for cell in table.frame[column]] for column in candidates}
+    ids = {column: [as_label(field) for field in table.frame[column]] for column in candidates}
     # A spreadsheet turns the id 007 into 7. Any column of numbers might match so, hence only those named like ids.
     as_numbers = {column: column in named or names_a_node(column) for column in candidates}
     positions = {column: match_ids(ids[column], nodes, as_numbers[column]) for column in candidates}
@@ -160,18 +160,20 @@ def _places(
 
 
 def _compass_degrees(table: Table, column: str) -> np.ndarray | None:
-    """Degrees written like 48°51'18N, 48 51 18 or 3.5W. None for a column of plain numbers."""
-    cells = table.frame[column].astype("str").fillna("").str.strip()
-    if not cells.str.contains(r"[°º:]|\d \d\d?\b|^[NSEWO] ?\d|[\d '\"][NSEWO]$").any():
+    """The degrees in a column written like 48°51'18N, 48 51 18 or 3.5W, or None for one of plain numbers."""
+    fields = table.frame[column].astype("str").fillna("").str.strip()
+    if not fields.str.contains(r"[°º:]|\d \d\d?\b|^[NSEWO] ?\d|[\d '\"][NSEWO]$").any():
         return None
-    parts = cells.str.extract(_DEGREES)
+    parts = fields.str.extract(_DEGREES)
     amounts = parts[["degrees", "minutes", "seconds"]].replace(",", ".", regex=True).astype(float)
     side = parts.before.fillna(parts.after)
     # O is east in German and Dutch, and west in French and Spanish.
-    unread = (amounts.degrees.isna() & (cells != "")) | (amounts.iloc[:, 1:] >= 60).any(axis=1) | (side == "O")
+    unread = (amounts.degrees.isna() & (fields != "")) | (amounts.iloc[:, 1:] >= 60).any(axis=1) | (side == "O")
     if unread.any():
         row = int(unread.to_numpy().argmax())
-        raise table.fault(row, column, f"{table.cell(row, column)} is not understood. Write it like -3.5 or 3°30'00W.")
+        raise table.fault(
+            row, column, f"{table.quoted(row, column)} is not understood. Write it like -3.5 or 3°30'00W."
+        )
     degrees = amounts.degrees + amounts.minutes.fillna(0) / 60 + amounts.seconds.fillna(0) / 3600
     return np.where(parts.minus.notna() | side.isin(["S", "W"]), -degrees, degrees)
 
@@ -181,12 +183,12 @@ def _by_node(places: pd.DataFrame, count: int, geographic: bool) -> Coordinates:
 
 
 def _facts(table: Table, positions: np.ndarray, count: int, columns: list[str], decimal: str | None) -> pd.DataFrame:
-    """Numbers where a column holds nothing else, and otherwise text."""
+    """These columns with a row a node: numbers where a column holds nothing else, and otherwise text."""
     facts: dict[str, object] = {}
     for column in columns:
         try:
             facts[column] = NumberReader(table, [column], decimal).require(column)
         except InputError:
-            facts[column] = [as_label(cell) or None for cell in table.frame[column]]
+            facts[column] = [as_label(field) or None for field in table.frame[column]]
     frame = pd.DataFrame(facts, positions)
     return frame[~frame.index.duplicated()].reindex(range(count))

@@ -71,8 +71,8 @@ def from_frame(name: str, label: str, frame: pd.DataFrame) -> Sheet:
     return Sheet(name, label, header, frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), notices=notices)
 
 
-def _is_nested(cells: pd.Series) -> bool:
-    return bool(len(cells)) and (isinstance(cells.iloc[0], bytes) or pd.api.types.is_list_like(cells.iloc[0]))
+def _is_nested(fields: pd.Series) -> bool:
+    return bool(len(fields)) and (isinstance(fields.iloc[0], bytes) or pd.api.types.is_list_like(fields.iloc[0]))
 
 
 def _read_parquet(item: Item) -> Sheet:
@@ -92,7 +92,7 @@ def _read_parquet(item: Item) -> Sheet:
         for start in range(0, len(floats), _COLUMNS_AT_ONCE):
             some = slice(start, start + _COLUMNS_AT_ONCE)
             with np.errstate(over="ignore"):
-                block[:, some] = np.stack([cells.to_numpy() for cells in file.read(floats[some]).columns]).T
+                block[:, some] = np.stack([fields.to_numpy() for fields in file.read(floats[some]).columns]).T
         rest = file.read(sorted({*names} - {*floats}, key=names.index))
     labels = rest.to_pandas(date_as_object=False, ignore_metadata=True)
     frame = pd.concat([labels, pd.DataFrame(block, columns=floats, copy=False)], axis=1)
@@ -114,9 +114,9 @@ def _read_workbook(item: Item) -> list[Sheet]:
     sheets = []
     for title, page in pages.items():
         name, label = (f"{item.name}, sheet {title!r}", title) if len(pages) > 1 else (item.name, item.label)
-        rows = [[as_label(cell) for cell in row] for row in page.head(HEADER_WITHIN_LINES).to_numpy()]
+        rows = [[as_label(field) for field in row] for row in page.head(HEADER_WITHIN_LINES).to_numpy()]
         line, _ = find_header(name, rows)
         line, labels = two_row_header(name, rows, line) or (line, rows[line - 1])
-        cells = page.set_axis(pd.RangeIndex(1, len(page) + 1)).iloc[line:].infer_objects()
-        sheets.append(Sheet(name, label, labels, cells, line))
+        fields = page.set_axis(pd.RangeIndex(1, len(page) + 1)).iloc[line:].infer_objects()
+        sheets.append(Sheet(name, label, labels, fields, line))
     return sheets

@@ -40,7 +40,7 @@ def two_row_header(name: str, rows: list[list[str]], line: int) -> tuple[int, li
         if not _may_be_levels(upper, lower):
             continue
         names_index = not any(below[1:]) and not is_date(below[0])
-        spread = pd.Series(upper[1:]).replace("", None).ffill().fillna("").tolist()  # over merged cells
+        spread = pd.Series(upper[1:]).replace("", None).ffill().fillna("").tolist()  # over merged fields
         pairs = [(over if under else own, under) for over, own, under in zip(spread, upper[1:], lower[1:], strict=True)]
         is_of_pandas = names_index and len({*spread}) < len(spread) and (not lower[0] or lists_nodes(lower[0]))
         repeats = len({*header}) < len(header) and (names_index or is_date(below[0]))
@@ -111,4 +111,4 @@ def stacked(table: Table) -> Table:
     readings = table.frame[paired].set_axis(levels, axis=1).stack(1)
     lines, nodes = (readings.index.get_level_values(level) for level in (0, 1))
     others = table.frame.drop(columns=paired).loc[lines].assign(node=nodes)
-    return replace(table, frame=others.assign(**{name: cells.array for name, cells in readings.items()}))
+    return replace(table, frame=others.assign(**{name: fields.array for name, fields in readings.items()}))

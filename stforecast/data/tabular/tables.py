@@ -1,4 +1,4 @@
-"""Tables of cells, with what a message needs to point at one."""
+"""Sheets and tables of fields, with what a message needs to point at one."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,15 +14,17 @@ ENCODING_NOTE = "read as {}, since it is not UTF-8 (data.encoding overrides this
 
 
 class NoReadings(InputError):
-    """The file is sound, but holds no table with times. Among several files, it is left out."""
+    """The refusal of a sound file that holds no table with times. Among several files, it is left out."""
 
     sheet: "Sheet | None" = None  # which may be the node table
 
 
 @dataclass(frozen=True)
 class Table:
+    """Rows under named columns."""
+
     name: str
-    frame: pd.DataFrame  # indexed by line or row number; a text file's cells are all text
+    frame: pd.DataFrame  # indexed by line or row number; a text file's fields are all text
     separator: str | None = None  # of a text file
     is_disposable: bool = False  # its numbers lie in memory of ours that nobody else uses, so they need no copy
 
@@ -30,7 +32,7 @@ class Table:
         row = f"{'line' if self.separator else 'row'} {self.frame.index[position]}"
         return InputError(f"{self.name}, {row}, column {column!r}: {problem}")
 
-    def cell(self, position: int, column: str) -> str:
+    def quoted(self, position: int, column: str) -> str:
         return repr(str(self.frame[column].iloc[position])[:60])
 
     def find(self, names: Iterable[str]) -> str | None:
@@ -63,7 +65,7 @@ class Table:
         raise InputError(f"{self.name}: {setting} is {name!r}, which is no column. {suggestion(name, self.frame)}")
 
     def ids(self, *columns: str) -> pd.Categorical:
-        """Columns as ids, which are text as typed: 007 is not 7, and NA is a name. Several are joined by `_`."""
+        """Each row's id, which is text as typed: 007 is not 7, and NA is a name. Columns are joined by `_`."""
         codes, distinct = self.distinct(columns)
         parts = [[as_label(value) for value in own.tolist()] for own in distinct.values()]
         ids = ["_".join(filter(None, own)) for own in zip(*parts, strict=True)]
@@ -73,15 +75,15 @@ class Table:
         return pd.Categorical(ids)[codes]
 
     def distinct(self, columns: Sequence[str]) -> tuple[np.ndarray, dict[str, pd.Index]]:
-        """Each row's group, and each column's cell in each group."""
+        """Each row's group, and each column's field in each group."""
         codes, count = self.groups(columns)
         rows = np.empty(count, np.int64)
         rows[codes] = np.arange(len(codes))
         factorized = {column: self.factorized(column) for column in columns}
-        return codes, {column: cells[own[rows]] for column, (own, cells) in factorized.items()}
+        return codes, {column: fields[own[rows]] for column, (own, fields) in factorized.items()}
 
     def factorized(self, column: str) -> tuple[np.ndarray, pd.Index]:
-        """Each row's number among the column's distinct cells, and those. A long column is hashed only once."""
+        """Each row's number among the column's distinct fields, and those. A long column is hashed only once."""
         if column not in self._factorized:
             codes, distinct = pd.factorize(self.frame[column], use_na_sentinel=False)
             self._factorized[column] = codes.astype(np.int32), distinct
@@ -96,7 +98,7 @@ class Table:
         return self.groups([*keys, column])[1] == self.groups(keys)[1]
 
     def groups(self, columns: Sequence[str]) -> tuple[np.ndarray, int]:
-        """Each row's number among the distinct combinations of these columns' cells, and how many there are."""
+        """Each row's number among the distinct combinations of these columns' fields, and how many there are."""
         codes, count = np.zeros(len(self.frame), np.int32), 1
         for column in columns:
             own, distinct = self.factorized(column)
@@ -116,12 +118,12 @@ class Table:
 
 @dataclass(frozen=True)
 class Sheet:
-    """Cells whose first row may or may not be a header. Only the reader of each kind of table can tell."""
+    """A file's rows, of which the first may be a header. Only the reader of each kind of table can tell."""
 
     name: str
     label: str
     first_row: list[str]
-    cells: pd.DataFrame  # the other rows
+    body: pd.DataFrame  # the other rows
     first_line: int | None = None  # None where the format itself names the columns
     separator: str | None = None
     is_disposable: bool = False
@@ -129,16 +131,16 @@ class Sheet:
     encoding: str = "utf-8"
 
     def table(self, header: bool = True) -> Table:
-        """Without a header, columns are numbered from 0. Empty rows, and columns without name or content, go."""
-        frame, labels = self.cells, self.first_row
+        """The table, without empty rows or empty unnamed columns. With no header, columns are numbered from 0."""
+        frame, labels = self.body, self.first_row
         if not header and self.first_line is not None:
             frame = pd.concat([pd.DataFrame([labels], [self.first_line], frame.columns, dtype="str"), frame])
-            labels = [str(index) if cell else "" for index, cell in enumerate(labels)]
+            labels = [str(index) if field else "" for index, field in enumerate(labels)]
         kept = [bool(label) or not self._blank(frame.iloc[:, index]).all() for index, label in enumerate(labels)]
         labels = [label or (f"unnamed {index + 1}" if header else str(index)) for index, label in enumerate(labels)]
         frame = frame.set_axis(_numbered_remarks(labels), axis=1)
         frame = frame if all(kept) else frame.loc[:, kept]
-        # A row is empty only if its first cell is, so a full table is never scanned.
+        # A row is empty only if its first field is, so a full table is never scanned.
         if frame.shape[1] and (is_blank := self._blank(frame.iloc[:, 0])).any():
             suspects = frame.index[is_blank]
             frame = frame.drop(suspects[~self._filled(frame.loc[suspects])])
@@ -154,12 +156,12 @@ class Sheet:
     def _filled(self, frame: pd.DataFrame) -> np.ndarray:
         return (frame != "" if self.separator else frame.notna()).any(axis=1).to_numpy()
 
-    def _blank(self, cells: pd.Series) -> np.ndarray:
-        return (cells == "" if self.separator else cells.isna()).to_numpy()
+    def _blank(self, fields: pd.Series) -> np.ndarray:
+        return (fields == "" if self.separator else fields.isna()).to_numpy()
 
 
 def is_remark(label: str) -> bool:
-    """Exports often follow each column of readings with one of the same name, such as `status`."""
+    """Whether a column is like `status`, which exports repeat after each column of readings."""
     return is_flag(label) or plain_name(label) in ("status", "unit", "units")
 
 

@@ -1,4 +1,4 @@
-"""Which columns of a table tell the time."""
+"""The columns of a table that tell the time."""
 
 import re
 from collections.abc import Sequence
@@ -87,21 +87,21 @@ def find_time_columns(table: Table, given: Sequence[str]) -> TimeColumns | None:
     return TimeColumns(**found, hour=next(seconds, None))
 
 
-def looks_like_times(cells: pd.Series, name: str) -> bool:
-    if pd.api.types.is_datetime64_any_dtype(cells) or isinstance(cells.dtype, pd.PeriodDtype):
+def looks_like_times(fields: pd.Series, name: str) -> bool:
+    if pd.api.types.is_datetime64_any_dtype(fields) or isinstance(fields.dtype, pd.PeriodDtype):
         return True
-    texts = [as_label(cell) for cell in cells.head(20).tolist()]
+    texts = [as_label(field) for field in fields.head(20).tolist()]
     if fmean(map(is_date, texts)) > 0.5:
         return True
-    if _EPOCH_WORDS & {*words(name)} and share_matching(cells, r"1\d{9}(?:\d{3})?(?:\.\d+)?") == 1:
+    if _EPOCH_WORDS & {*words(name)} and share_matching(fields, r"1\d{9}(?:\d{3})?(?:\.\d+)?") == 1:
         return True
-    if plain_name(name) in ("date", "datum") and share_matching(cells, SPREADSHEET_DAY) == 1:
+    if plain_name(name) in ("date", "datum") and share_matching(fields, SPREADSHEET_DAY) == 1:
         return True
-    return plain_name(name) in ("month", "yearmonth", "yyyymm") and share_matching(cells, r"\d{4}[01]\d") == 1
+    return plain_name(name) in ("month", "yearmonth", "yyyymm") and share_matching(fields, r"\d{4}[01]\d") == 1
 
 
 def is_another_time(table: Table, column: str) -> bool:
-    """Such as the time when a row was stored, which may be spelled like a number."""
+    """Whether a column holds a further time, such as when the row was stored, perhaps spelled like a number."""
     return bool(_EPOCH_WORDS & {*words(column)}) and looks_like_times(table.frame[column], column)
 
 
@@ -117,7 +117,7 @@ def may_count_periods(table: Table, column: str, stamps: Sequence[str]) -> bool:
 
 
 def time_names(table: Table) -> dict[str, str]:
-    """For a table without a header: names for columns that run like year, month, day and hour, or date and hour."""
+    """Names for a headerless table's columns that run like year, month, day and hour, or like date and hour."""
     columns = table.frame.columns.tolist()
     limits = {"year": (1800, 2199), "month": (1, 12), "day": (1, 31)}
     for start in range(min(len(columns) - 1, 2)):
@@ -134,21 +134,23 @@ def time_names(table: Table) -> dict[str, str]:
     return {}
 
 
-def share_matching(cells: pd.Series, pattern: str) -> float:
+def share_matching(fields: pd.Series, pattern: str) -> float:
     matches = re.compile(pattern).fullmatch
-    return fmean([bool(matches(as_label(cell))) for cell in cells.array[:50].tolist()])
+    return fmean([bool(matches(as_label(field))) for field in fields.array[:50].tolist()])
 
 
-def _holds_times_of_day(cells: pd.Series) -> bool:
-    is_possible = cells.dtype.kind == "O" and any(re.search("[:UZ]", str(cell)) for cell in cells.array[:50].tolist())
-    return is_possible and share_matching(cells, TIME_OF_DAY) > 0.5
+def _holds_times_of_day(fields: pd.Series) -> bool:
+    is_possible = fields.dtype.kind == "O" and any(
+        re.search("[:UZ]", str(field)) for field in fields.array[:50].tolist()
+    )
+    return is_possible and share_matching(fields, TIME_OF_DAY) > 0.5
 
 
-def _holds_days(cells: pd.Series) -> bool:
-    if cells.dtype.kind == "M":
-        times = pd.DatetimeIndex(cells.array[:50])
+def _holds_days(fields: pd.Series) -> bool:
+    if fields.dtype.kind == "M":
+        times = pd.DatetimeIndex(fields.array[:50])
         return times.tz is None and times.is_normalized
-    return share_matching(cells, rf"[^:]*(?:{MIDNIGHT})?") == 1 and not share_matching(cells, r"\d{9,}")
+    return share_matching(fields, rf"[^:]*(?:{MIDNIGHT})?") == 1 and not share_matching(fields, r"\d{9,}")
 
 
 def _goes_round(table: Table, column: str, day: int) -> bool:
@@ -160,11 +162,11 @@ def _goes_round(table: Table, column: str, day: int) -> bool:
 
 
 def _whole_numbers(table: Table, column: str) -> np.ndarray:
-    """A column's distinct cells in order, or none unless they are a few whole numbers."""
+    """A column's distinct fields in order, or none unless they are a few whole numbers."""
     distinct = table.factorized(column)[1]
     if len(distinct) > _MINUTES_IN_A_DAY + 1:
         return np.empty(0, np.int64)
-    numbers = [re.fullmatch(rf"([0-9]{{1,8}}){_WHOLE}", as_label(cell)) for cell in distinct]
+    numbers = [re.fullmatch(rf"([0-9]{{1,8}}){_WHOLE}", as_label(field)) for field in distinct]
     return np.unique(np.array([number[1] for number in numbers if number] if all(numbers) else [], np.int64))
 
 

@@ -12,9 +12,9 @@ SPREADSHEET_ORIGIN = "1899-12-30"
 def joined_spellings(table: Table, columns: TimeColumns) -> tuple[np.ndarray, pd.Index]:
     """Each row's number among the distinct spellings of the times, and those."""
     codes, distinct = table.distinct(columns.names)
-    cells = pd.DataFrame(distinct)
+    fields = pd.DataFrame(distinct)
     parts = {
-        part: cells[column].astype("str").fillna("?").str.replace(r"^(\d+)\.0+$", r"\1", regex=True)
+        part: fields[column].astype("str").fillna("?").str.replace(r"^(\d+)\.0+$", r"\1", regex=True)
         for part, column in columns._asdict().items()
         if column
     }
@@ -40,7 +40,7 @@ def _days(parts: dict[str, pd.Series]) -> pd.Series:
 
 
 def _times_of_day(spellings: pd.Series) -> pd.Series:
-    """From hours, from hours and minutes written like 830 or 8.30, or from seconds since midnight."""
+    """Times like 08:30:00, from hours, from hours and minutes like 830 or 8.30, or from seconds since midnight."""
     numbers = pd.to_numeric(spellings.str.replace(",", "."), errors="coerce")
     hundredths = (100 * numbers).round()
     if (hundredths % 100).isin([10, 15, 30, 45]).any() and (hundredths % 100).max() < 60:

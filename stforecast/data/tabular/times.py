@@ -63,16 +63,16 @@ def read_stamps(table: Table, columns: TimeColumns, dayfirst: bool | None) -> St
         times = distinct.as_unit("us")[codes]
     if times.hasnans:
         row = int(times.isna().argmax())
-        cell = " ".join(table.cell(row, name) for name in columns.names)
+        field = " ".join(table.quoted(row, name) for name in columns.names)
         mend = "or delete the row. If it counts steps, delete the column and set data.start and data.step"
-        raise table.fault(row, column, f"{cell} is not a date and time. Write it like {_EXAMPLE}, {mend}.")
+        raise table.fault(row, column, f"{field} is not a date and time. Write it like {_EXAMPLE}, {mend}.")
     return Stamps(times, dayfirst)
 
 
 def in_zone(
     table: Table, column: str, times: pd.DatetimeIndex, series: list[np.ndarray], zone: str
 ) -> pd.DatetimeIndex:
-    """Convert zoned stamps to the zone, and take naive ones as its wall clock. `series` are the rows' other keys."""
+    """The times in the zone, of which naive ones are its wall clock. `series` are the rows' other keys."""
     if times.tz is not None:
         return times.tz_convert(zone)
     # Of an hour that the clocks repeat, a node's earlier row is summer time.
@@ -131,7 +131,7 @@ def _with_offsets_for_names(spellings: pd.Index) -> pd.Index:
 
 
 def _first_days_of_months(spellings: pd.Index, place: str) -> pd.Index:
-    """`Jan-10` is a month where `Feb-10` follows it, and a day without its year where `Jan-11` does."""
+    """The first days of months like `Jan-10`. Where `Jan-11` follows it, it is a day without a year, and refused."""
     months, numbers = (column for _, column in spellings.str.extract(SHORT_MONTH).items())
     if (months != months.shift()).mean() < 0.5 or months.nunique() == 1:
         raise InputError(f"{place}: dates like {spellings[0]!r} have no year. Write them like {_EXAMPLE}.")
@@ -139,7 +139,7 @@ def _first_days_of_months(spellings: pd.Index, place: str) -> pd.Index:
 
 
 def _with_full_years(spellings: pd.Index) -> pd.Index:
-    """Years from 50 on are of the last century, and so are those that lead up to them without a break."""
+    """The dates with years of four digits. Those from 50 on are of the 1900s, as are those that lead up to them."""
     years, earliest = {*spellings.str.extract(_SHORT_YEAR)[1].dropna().astype(int)}, 50
     while {earliest, earliest - 1} <= years:
         earliest -= 1
@@ -149,7 +149,7 @@ def _with_full_years(spellings: pd.Index) -> pd.Index:
 
 
 def _from_digits(spellings: pd.Index) -> pd.DatetimeIndex:
-    """Stamps like 2024033108, time since 1970, or a spreadsheet's days since 1900. Any other number is no time."""
+    """The times in numbers like 2024033108, seconds since 1970 or a spreadsheet's days since 1900; else NaT."""
     digits = int(np.median(spellings.str.replace(r"\..*", "", regex=True).str.len()))
     if digits in _COMPACT:
         ends_day = spellings.str.fullmatch(r"\d{8}24(?:00){0,2}")
@@ -170,7 +170,7 @@ def _from_digits(spellings: pd.Index) -> pd.DatetimeIndex:
 
 
 def _from_text(spellings: pd.Index, place: str) -> pd.DatetimeIndex:
-    """Offsets are taken off first: pandas refuses mixed ones, and reads GMT+0100 with its sign reversed."""
+    """The times in text. Offsets are taken off first: pandas refuses mixed ones, and reverses GMT+0100's sign."""
     has_offset = spellings.str.match(_TIME_AND_OFFSET)
     if not has_offset.any():
         return _wall_times(spellings, place)

@@ -17,7 +17,7 @@ GIVE_TIMES = "give the first time and the step, like --set data.start=2012-03-01
 
 
 def parse_array(item: Item, settings: DataSettings, steps_before: int) -> Records:
-    """[time, node] or [time, node, variable]. Nodes are numbered from 0."""
+    """The readings in an array [time, node] or [time, node, variable]. Nodes are numbered from 0."""
     array = load_array(item)
     if array.ndim not in (2, 3) or not array.size:
         raise InputError(
