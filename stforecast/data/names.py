@@ -71,7 +71,7 @@ def plain_name(name: str) -> str:
 @lru_cache(maxsize=1 << 16)
 def words(name: str) -> tuple[str, ...]:
     """A name's words in lower case, without accents or unit: `wind`, `dir` and `10m` for `windDir_10m (°)`."""
-    bare = unicodedata.normalize("NFKD", re.sub(r"\(.*\)|\[.*\]", "", name[:1000]))
+    bare = unicodedata.normalize("NFKD", re.sub(r"[(（].*[)）]|\[.*\]", "", name[:1000]))
     bare = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub("[\u0300-\u036f]", "", bare))
     return tuple(re.findall(r"[^\W_]+", bare.casefold()))
 
@@ -106,7 +106,7 @@ def same_unit(one: str, other: str) -> bool:
 
 def split_unit(header: str) -> tuple[str, str | None]:
     """The variable and the unit in a name such as `speed (km/h)` or `speed [km/h]`."""
-    if not (match := re.search(r"(?<=.)[(\[]([^()\[\]]+)[)\]]$", header)):
+    if not (match := re.search(r"(?<=.)[(\[（]([^()\[\]（）]+)[)\]）]$", header)):
         return header, None
     name = header[: match.start()].rstrip(" ")
     if ": " in match[1] and ", " in name:  # a logger's `Temp, °C (S/N: 123)`

@@ -260,7 +260,7 @@ def test_a_model_of_dates_in_the_header_reads_the_later_ones(step, spelling, sta
     assert sorted(model.predict(table).value[0].to_numpy()) == pytest.approx([69, 139, 209], abs=1e-3)
 
 
-@pytest.mark.parametrize("head", ["time,A,B\n,{0},{0}", "time,A ({0}),B ({0})"])
+@pytest.mark.parametrize("head", ["time,A,B\n,{0},{0}", "time,A ({0}),B ({0})", "time,A（{0}）,B（{0}）\n,-,-"])
 def test_a_wide_table_keeps_its_unit(tmp_path, head):
     rows = pd.DataFrame(np.random.default_rng(0).normal(size=(96, 2)), HOURS).to_csv(header=False)
     celsius, fahrenheit = (write(tmp_path, f"{head.format(unit)}\n{rows}", f"{unit}.csv") for unit in ("°C", "°F"))

@@ -22,7 +22,7 @@ DATE = (
 )
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d., ]*(?:[eE][-+]?\d+)?")
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|.*[°%/].*|-|[Dd]eg[\w ]*|[CFK]|[ckm]?m|[hk]?Pa|mb(?:ar)?|mph|kph|kts?|pp[mb]|k?Wh?|Volts?|units?"
+    r"[(\[].*[)\]]|.*[°℃℉%/].*|-|[Dd]eg[\w ]*|[CFK]|[ckm]?m|[hk]?Pa|mb(?:ar)?|mph|kph|kts?|pp[mb]|k?Wh?|Volts?|units?"
     r"|UTC|TS|RN|Avg|Smp|Tot|Min|Max|mo|dy|hr|mn|sec|days|hours|mi|nmi|ft|in",
 )
 _TOTAL = re.compile(
@@ -109,7 +109,9 @@ def without_notes(table: Table, has_header: bool) -> tuple[Table, dict[str, str]
     dropped = np.arange(len(frame)) < (leading if any(map(is_date, top[leading])) or are_units(top[0]) else 0)
     units = {}
     if dropped[0] and (are_units(top[0]) or len({*top[0][1:]}) == 1 < len(top[0]) - 1):
-        units = {column: unit.strip("()[]") for column, unit in zip(frame.columns, top[0], strict=True) if unit}
+        units = {
+            column: unit.strip("()[]") for column, unit in zip(frame.columns, top[0], strict=True) if unit.strip("-")
+        }
     for back, row in enumerate(seen.tail(_NOTE_ROWS).to_numpy(object)[:0:-1], 1):
         fields = [field for field in map(as_label, row) if field]
         is_remark = len(fields) == 1 and not fields[0][0].isdigit() and seen.shape[1] > 1

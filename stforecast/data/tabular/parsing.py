@@ -206,7 +206,10 @@ def _long(
     headers = records.variables.names if variable else columns
     pairs = [split_unit(header) for header in headers]
     uses = Counter(name for name, _ in pairs)
-    names = tuple(header if uses[name] > 1 else name for header, (name, _) in zip(headers, pairs, strict=True))
+    whole = {name for name in settings.targets if name.endswith("）")}  # as models of format 1 call them
+    names = tuple(
+        header if uses[name] > 1 or header in whole else name for header, (name, _) in zip(headers, pairs, strict=True)
+    )
     variables = Labels(names, records.variables.of_row)
     units = _units_by_row(table, node, dict(zip(headers, names, strict=True)), variables)
     for name, header, (_, unit) in zip(names, headers, pairs, strict=True):
