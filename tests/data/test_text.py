@@ -8,6 +8,7 @@ from helpers import long_table, read, write
 from stforecast import InputError
 from stforecast.config.overrides import resolve
 from stforecast.data.sensor_data import read_sources
+from stforecast.serving.answers import Answerer
 
 PLAIN = long_table("ABC", x=np.arange(30).reshape(10, 3))
 
@@ -70,6 +71,13 @@ def test_three_decimals_alone_raise_no_question(tmp_path, other):
 def test_what_is_no_table_is_refused_before_it_is_parsed(tmp_path, text, message):
     with pytest.raises(InputError, match=f"data.txt: .*{message}"):
         read(write(tmp_path, text, "data.txt"))
+
+
+def test_a_request_of_one_endless_line_is_refused_by_a_limit(model):
+    columns = b",".join(b'"%d": [1]' % number for number in range(20_000))
+    for body in (b"1," * 7_500_000, b"2024-01-01," * 20_000, b'{"readings": {%s}}' % columns):
+        with pytest.raises(InputError, match=r"the request: .*limit of (4,194,304|10,000)"):
+            Answerer(model, {}).answer(body, None)
 
 
 def test_a_folders_notes_are_skipped_but_a_damaged_table_is_not(tmp_path):

@@ -89,7 +89,7 @@ def _refuse_prose(name: str, rows: list[list[str]], is_aligned: bool) -> None:
         raise NoReadings(f"{name}: a line has {len(long[0]):,} cells, but no time. Check the line breaks.")
     late = rows if is_aligned and len(rows) <= 20 else rows[len(rows) // 2 :]
     numeric = sum(any(map(is_date, row[:20])) or is_number(row[0]) or sum(map(is_number, row)) > 1 for row in late)
-    if numeric < len(late) / 4 and max(Counter(map(len, late)).values()) < 0.8 * len(late):
+    if numeric < len(late) / 4 and max(Counter(map(len, late)).values()) < (1 if is_aligned else 0.8) * len(late):
         raise NoReadings(f"{name}: it holds notes, and is no data file. Name the files of readings.")
 
 

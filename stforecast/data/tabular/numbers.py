@@ -28,7 +28,7 @@ _TRACES = ("t", "tr", "trace")  # of rain or snow: less than can be measured
 # Footnote marks and units. Of the letters, k and M may be multipliers, and e half an exponent.
 _MARK = r"(?<=\d) ?([*#†%°]|(?![eEkKmM])[A-Za-z])$"
 _PADDED_WITH_FLAG = r"[+-]0\d{2,},\w"  # a decimal comma never follows padding like this
-_CELLS_SAMPLED, _COLUMNS_SAMPLED, _STRETCHES = 5000, 500, 4
+_FIELDS_SAMPLED, _COLUMNS_SAMPLED, _STRETCHES = 5000, 500, 4
 _HUNDREDS = r"[1-8]\d\d|9[0-8]\d|99[0-7]"
 _UNDER_1000 = rf"{_HUNDREDS}|[1-8]\d?|9[0-8]"
 _MOST_VARIABLES = 32
@@ -41,7 +41,7 @@ _NUMBER = {
 
 
 class NumberReader:
-    """Reads the columns of one table, which share a decimal mark."""
+    """The reader of numbers for the columns of one table, which share a decimal mark."""
 
     def __init__(
         self, table: Table, columns: Sequence[str], decimal: str | None = None, missing: Sequence[str] | None = None
@@ -51,7 +51,7 @@ class NumberReader:
         self._table = table
         self._listed_words = {word.casefold() for word in missing}
         sample = _sample_of_text(table, columns)
-        self._has_flags = not decimal and any(re.fullmatch(_PADDED_WITH_FLAG, cell) for cell in sample)
+        self._has_flags = not decimal and any(re.fullmatch(_PADDED_WITH_FLAG, field) for field in sample)
         self._decimal = decimal or ("." if self._has_flags else _decimal_mark(table, columns, sample))
         self.marked: list[str] = []  # for each column, one number that was read without its mark or flag
         self.traces: set[str] = set()
@@ -76,8 +76,8 @@ class NumberReader:
                 if not has_infinities(block):
                     return list(columns), block
             values, found = np.empty((len(columns), len(frame))), list[str]()
-            for column, cells in frame.items():
-                numbers = self._read_plain(cells) if cells.dtype == "str" else None
+            for column, fields in frame.items():
+                numbers = self._read_plain(fields) if fields.dtype == "str" else None
                 if numbers is not None:
                     values[len(found)] = numbers
                 if numbers is None or has_infinities(values[len(found)]):
@@ -89,14 +89,14 @@ class NumberReader:
 
     def read(self, column: str) -> np.ndarray | None:
         """The column in float64 with NaN for gaps, or None if it is mostly words."""
-        cells = self._table.frame[column]
-        if pd.api.types.is_numeric_dtype(cells):
-            numbers = cells.to_numpy(float, na_value=np.nan)
+        fields = self._table.frame[column]
+        if pd.api.types.is_numeric_dtype(fields):
+            numbers = fields.to_numpy(float, na_value=np.nan)
         elif (numbers := self._read_text(column)) is None:
             return None
         too_large = np.abs(numbers) > np.finfo(np.float32).max
         if too_large.any() and self._listed_words:
-            too_large &= ~cells.astype("str").str.casefold().isin(self._listed_words).to_numpy()
+            too_large &= ~fields.astype("str").str.casefold().isin(self._listed_words).to_numpy()
             numbers = np.where(np.abs(numbers) > np.finfo(np.float32).max, np.nan, numbers)
         self._refuse(column, too_large, "is too large")
         return numbers
@@ -104,13 +104,13 @@ class NumberReader:
     def require(self, column: str) -> np.ndarray:
         numbers = self.read(column)
         if numbers is None:
-            cell = self._table.quoted(0, column)
-            raise self._table.fault(0, column, f"the column holds text such as {cell}. Write plain decimal numbers.")
+            field = self._table.quoted(0, column)
+            raise self._table.fault(0, column, f"the column holds text such as {field}. Write plain decimal numbers.")
         return numbers
 
-    def _read_plain(self, cells: pd.Series) -> np.ndarray | None:
-        """The quick way, for text that is all plain numbers and gaps that are known already."""
-        text = pa.array(cells.array)
+    def _read_plain(self, fields: pd.Series) -> np.ndarray | None:
+        """The numbers in text that is all plain numbers and known gaps, read the quick way; or else None."""
+        text = pa.array(fields.array)
         text = pc.if_else(pc.is_in(text, self._known_gaps), _NO_TEXT, text)
         if self._decimal == ",":  # a point must not pass for the decimal mark
             text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
@@ -121,9 +121,9 @@ class NumberReader:
             return None
 
     def _read_text(self, column: str) -> np.ndarray | None:
-        cells = self._table.frame[column].astype("str")
+        fields = self._table.frame[column].astype("str")
         # Readings repeat, so each distinct spelling is parsed once.
-        codes, spellings = pd.factorize(cells.fillna(""))
+        codes, spellings = pd.factorize(fields.fillna(""))
         parsed = self._parse(spellings)
         folded = spellings.str.strip().str.casefold()
         if self._takes_missing and (np.isnan(parsed) & ~folded.isin(_MISSING_WORDS)).any():
@@ -143,7 +143,7 @@ class NumberReader:
         return parsed[codes]
 
     def _with_marked(self, spellings: pd.Index, parsed: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Read `12.5*` and `49s` as their numbers where the mark recurs, and a trace of rain as 0."""
+        """The numbers, with those of `12.5*` and `49s` where the mark recurs, and 0 for a trace of rain."""
         folded = spellings.str.strip().str.casefold()
         unread = np.isnan(parsed) & ~folded.isin(self._listed_words)
         pattern = r"^[+-]?\d+(,\w)$" if self._has_flags else _MARK
@@ -174,10 +174,10 @@ class NumberReader:
     def _refuse(self, column: str, faulty: np.ndarray, problem: str) -> None:
         if faulty.any():
             row = int(faulty.argmax())
-            cell = self._table.quoted(row, column)
+            field = self._table.quoted(row, column)
             marker = shlex.quote(f"data.missing=[{json.dumps(str(self._table.frame[column].iloc[row])[:60])}]")
             other_mend = f", or if it marks a gap, add --set {marker}" if self._takes_missing else "."
-            raise self._table.fault(row, column, f"{cell} {problem}. Correct it{other_mend}")
+            raise self._table.fault(row, column, f"{field} {problem}. Correct it{other_mend}")
 
 
 def has_infinities(values: np.ndarray) -> bool:
@@ -186,16 +186,18 @@ def has_infinities(values: np.ndarray) -> bool:
 
 
 def _sample_of_text(table: Table, columns: Sequence[str]) -> list[str]:
-    """Distinct cells of the columns that hold text, from all over the table."""
+    """Distinct fields of the columns that hold text, from all over the table."""
     if not (text := _text_columns(table, columns)):
         return []
     text = text[:: len(text) // _COLUMNS_SAMPLED + 1]
     # In stretches, because picking out single rows would make Arrow copy whole columns.
-    length = max(_CELLS_SAMPLED // len(text) // _STRETCHES, 1)
+    length = max(_FIELDS_SAMPLED // len(text) // _STRETCHES, 1)
     starts = range(0, len(table.frame), max(len(table.frame) // _STRETCHES, length))
     columns_as_arrays = (table.frame[column].array for column in text)
-    cells = (cell for own in columns_as_arrays for at in starts for cell in own[at : at + length].to_numpy().tolist())
-    return [cell for cell in dict.fromkeys(cells) if isinstance(cell, str)]
+    fields = (
+        field for own in columns_as_arrays for at in starts for field in own[at : at + length].to_numpy().tolist()
+    )
+    return [field for field in dict.fromkeys(fields) if isinstance(field, str)]
 
 
 def _text_columns(table: Table, columns: Sequence[str]) -> list[str]:
