@@ -145,7 +145,7 @@ def check_request(command, port):
 
 def check_table(text):
     """Readings, or else a node table or an edge list for the readings before it."""
-    part = {"time": "data", "node": "nodes", "source": "edges"}[text.partition(",")[0]]
+    part = {"time": "data", "site": "data", "node": "nodes", "source": "edges"}[text.partition(",")[0]]
     Path(f"shown {part}.csv").write_text(text)
     found = stforecast.inspect(**{"data": "shown data.csv", part: f"shown {part}.csv"})
     assert (found["nodes"], found["step_seconds"]) == (2, 300)
