@@ -28,7 +28,7 @@ def is_angle(name: str, unit: str | None, span: tuple[float, float], changes: np
     if low < -180 or high > 360 or (unit and not in_degrees):
         return False
     is_named = bool(_DIRECTION.fullmatch(plain) or _ABBREVIATION.fullmatch(plain))
-    if is_named and "temp" not in plain and (in_degrees or "wind" in plain):
+    if is_named and "temp" not in plain and (in_degrees or re.search("wind(?:from)?(?:dir|richt|deg)", plain)):
         return high - low > 90
     in_compass_tens = high == 360 and not (np.nan_to_num(changes) % 10).any()
     return (is_named or in_degrees or in_compass_tens) and high - low > 330 and np.sum(np.abs(changes) > 320) > 1

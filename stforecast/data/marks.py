@@ -66,7 +66,7 @@ def with_marks(
             nearness[value] = abs(value - np.median(sample.clip(low, high))) / 2
     if variable.floor == 0 and len(seen) >= _FEWEST_VALUES:  # as -1 beside counts from 0
         nearness |= {
-            value: -3 * value for value in np.setdiff1d(values[(values < 0) & (times > 1)], [*marks, *apartness])
+            value: -3 * value for value in np.setdiff1d(values[(values <= -1) & (times > 1)], [*marks, *apartness])
         }
     spikes = [
         seen[at]
@@ -104,15 +104,21 @@ def remove_marks(variable: Variable, readings: Readings, blank: bool) -> tuple[d
     if not len(suspects):
         return {}, []
     is_certain = _are_evident(variable, suspects) | is_among(suspects, variable.marks)
-    codes = suspects[is_among(np.abs(suspects), _CONVENTIONAL) | is_among(suspects, own)]
-    # A reading is on the way to a suspect once it has gone a tenth of the way from the span.
+    codes = suspects[is_certain & is_doubtful(variable, suspects)]  # which lead to nothing
+
+    def way_to(value: np.ndarray) -> np.ndarray:
+        """How far beyond the span a reading is on the way to this one: a tenth of the way, or ten spans."""
+        return np.minimum(_APART * np.abs(value - value.clip(low, high)), (high - low) / _APART or np.inf)
+
     below, above = suspects[suspects < low].max(initial=-np.inf), suspects[suspects > high].min(initial=np.inf)
-    is_on_the_way = (outer <= low + _APART * (below - low)) | (outer >= high + _APART * (above - high))
+    is_on_the_way = ((outer <= low - way_to(below)) & (below > -np.inf)) | (
+        (outer >= high + way_to(above)) & (above < np.inf)
+    )
     leading = [*outer[is_on_the_way & ~is_among(outer, codes)], *suspects[~is_certain]]
     kept = []
     for series in readings.all_series(readings.nodes_with(partial(is_among, numbers=leading))) if leading else ():
         values, before, edge = series.values, series.before, series.values.clip(low, high)
-        is_led_to = ((before - edge) * np.sign(values - edge) >= _APART * np.abs(values - edge)) & (values != edge)
+        is_led_to = ((before - edge) * np.sign(values - edge) >= way_to(values)) & (values != edge)
         starts = np.flatnonzero(values != before)
         is_led_to = (is_led_to & ~is_among(before, codes))[starts].repeat(np.diff(starts, append=len(values)))
         kept.append(series.where(is_among(values, suspects) & (is_led_to | is_among(values, suspects[~is_certain]))))

@@ -31,7 +31,7 @@ QUANTITIES = {
         [120, 135.5, 121],
     ),
     "counts": (
-        ["flow", "Richtung_Zentrum", "heading_north", "WD (cm)", "x"],
+        ["flow", "Richtung_Zentrum", "Direction_Windsor", "WD (cm)", "x"],
         lambda random: random.poisson(3000 + 2700 * WAVE * np.ones(4)).astype(float),
         [-1, -9, -99, -999, 999, 9999, 8191, 65535, 99999],
         [9000, 26969, 12000],
@@ -127,11 +127,13 @@ def test_one_odd_mark_hides_no_other():
     assert stforecast.inspect(table_of("x", values))["variables"]["x"]["sentinels"] == {"-999": 172, "-998": 1}
 
 
-def test_a_trace_of_rain_is_no_gap():
+@pytest.mark.parametrize("trace", [-1, -5e-10], ids=["code", "packing"])
+def test_a_trace_of_rain_is_no_gap(trace):
     random = np.random.default_rng(0)
     rain = (random.exponential(20, (STEPS, 4)) * (random.random((STEPS, 4)) < 0.1)).round()
-    rain[random.random(rain.shape) < 0.1] = -1
-    np.testing.assert_array_equal(read(table_of("rain", rain)).values[:, :, 0], rain)
+    rain[random.random(rain.shape) < 0.1] = trace
+    rain[rain == 0] = abs(trace) ** 0.5 * (trace > -1)
+    np.testing.assert_array_equal(read(table_of("rain", rain)).values[:, :, 0], rain.astype(np.float32))
 
 
 def test_a_mark_that_readings_build_up_to_is_kept_and_flagged_in_training_and_in_fresh_data():
@@ -149,6 +151,13 @@ def test_the_tail_of_a_coarse_scale_is_no_mark():
     decibels = np.random.default_rng(0).exponential(2.5, (STEPS, 40)).round()
     rain = (10 ** (decibels / 12)).round(2)
     assert not np.isnan(read(long_table(range(40), "5min", rain=rain)).values).any()
+
+
+@pytest.mark.parametrize("flood", [[50, 9999, 100], [99, 999, 500]])
+def test_a_flood_that_passes_through_a_mark_is_kept(flood):
+    flow = (0.2 * np.exp(0.3 * noise(np.random.default_rng(0)))).round(2)
+    flow[-100:-97, 0] = flood
+    assert read(table_of("discharge", flow)).values[-100:-97, 0, 0].tolist() == flood
 
 
 def test_a_cloudburst_of_99_mm_is_kept():
