@@ -46,7 +46,7 @@ def cleaned(
         # A variable that starts later is not trained on, but `inspect` should still find its marks.
         steps = period if period and len(own.within(period).nodes_with(np.isfinite)) else range(len(axes))
         if split:
-            variable = with_range(axes.source, name, variable.unit, own.within(steps), settings)
+            variable = with_range(axes.source, name, variable, own.within(steps), settings)
         gaps[name], kept = remove_marks(variable, own, settings.mask_sentinels)
         for series in filter(lambda series: len(series.values) and settings.mask_sentinels, kept):
             values, nodes = series.values[:, None, None], series.nodes[:, None]

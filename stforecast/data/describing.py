@@ -34,24 +34,26 @@ _DAYS_BETWEEN_RESETS = 60  # a counter that starts again each day or month is fo
 def is_amount(name: str, unit: str | None, summed: Collection[str], settings: DataSettings) -> bool:
     """Whether readings add up over time. `summed` are the variables whose metadata says so."""
     if settings.amounts is not None:
-        return name.casefold() in map(str.casefold, settings.amounts)
+        return name in settings.amounts
     if name in summed or _is(unit, rf"{_ENERGY}|{_COUNTED}|veh(?:icles)?"):
         return True
     is_named = _says(name, _FALLEN) if unit else _says(name, f"{_FALLEN}|{_COUNTED}|{_ENERGY}")
     return is_named and not _says(name, _STANDING) and (not unit or _is(unit, r"[mc]?m|in(?:ch(?:es)?)?|kg m-2"))
 
 
-def with_range(source: str, name: str, unit: str | None, training: Readings, settings: DataSettings) -> Variable:
+def with_range(source: str, name: str, stated: Variable, training: Readings, settings: DataSettings) -> Variable:
     """The description as far as it is needed to find the gap marks: the span, the floor, and those that recur."""
     sample = training.sample(_SAMPLED)
     low, high = span_of(distinct := np.unique(sample))
     distinct = np.union1d(distinct, training.counts(lambda values: (values < low) | (values > high))[0])
     low, high = span_of(distinct)
     # Noise goes below zero by many values, and marks by few.
-    has_floor = np.count_nonzero((low <= distinct) & (distinct < 0)) < 4 and _shows_floor(name, unit, sample, high)
-    stated = stated_for(settings.bounds, name)
-    floor = parse_bounds(stated)[0] if stated else 0 if has_floor else None
-    variable = Variable(unit=unit, floor=floor, span=(low, high))
+    has_floor = np.count_nonzero((low <= distinct) & (distinct < 0)) < 4 and _shows_floor(
+        name, stated.unit, sample, high
+    )
+    bounds = stated_for(settings.bounds, name)
+    floor = parse_bounds(bounds)[0] if bounds else 0 if has_floor else None
+    variable = stated.model_copy(update={"floor": floor, "span": (low, high)})
     if not settings.mask_sentinels:
         return variable
     variable = with_marks(source, name, variable, training, sample, settings.missing)
@@ -62,16 +64,17 @@ def with_range(source: str, name: str, unit: str | None, training: Readings, set
 def with_kind(name: str, variable: Variable, training: Readings, is_summed: bool, settings: DataSettings) -> Variable:
     """The whole description, from `training` readings that are rid of their marks."""
     nodes = training.nodes_with(np.isfinite)
-    count = np.clip(
-        _SAMPLED * training.nodes // (sum(part.values.size for part in training.parts) + 1), 3, _NODES_SAMPLED
-    )
+    count = np.clip(_SAMPLED * training.nodes // (training.size + 1), 3, _NODES_SAMPLED)
     series, high = training.series(nodes[:: len(nodes) // count + 1]), variable.span[1]
     beyond, _ = training.counts(lambda values: (values < 0) | (values > high))
     is_negative, high = bool((beyond < 0).any()), beyond.max(initial=high)
 
     def is_kind(stated: Collection[str] | None, evidence: bool) -> bool:
-        return evidence if stated is None else name.casefold() in map(str.casefold, stated)
+        return evidence if stated is None else name in stated
 
+    changes = series.values - series.before
+    # A counter such as `rain_today` is named like an amount, but rises far more often than it falls.
+    is_summed = is_kind(settings.amounts, is_summed and np.sum(changes > 0) < 4 * np.sum(changes < 0) + 20)
     found: dict[str, Any] = {
         "kind": "amount" if is_summed else "level",
         "floor": None if is_negative else variable.floor,
@@ -80,9 +83,9 @@ def with_kind(name: str, variable: Variable, training: Readings, is_summed: bool
         found["ceiling"] = 100 if high <= 100 and _is(variable.unit or "%", r"%.*|per ?cent|1") else None
     if stated := stated_for(settings.bounds, name):
         found["floor"], found["ceiling"] = parse_bounds(stated)
-    changes = (series.values - series.before)[np.fmax(series.values, series.before) <= 360]
+    turns = changes[np.fmax(series.values, series.before) <= 360]
     is_open = not any(is_kind(stated, False) for stated in (settings.angles, settings.totals, settings.amounts))
-    if is_kind(settings.angles, is_open and is_angle(name, variable.unit, variable.span, changes)):
+    if is_kind(settings.angles, is_open and is_angle(name, variable.unit, variable.span, turns)):
         found |= {"kind": "angle", "floor": -180 if is_negative else 0, "ceiling": None}
     elif is_kind(settings.totals, is_open and not _is_signed(name, variable.unit) and _keeps_rising(series)):
         found |= {"kind": "total", "ceiling": None}

@@ -76,7 +76,8 @@ def read_panel(
             [item._replace(limits=limits) for item in items], settings, trained.nodes if trained else ()
         )
     records, notices, undated = loaded.records, loaded.notices, [own.sheet for own in loaded.refusals if own.sheet]
-    records = joined_runs(records)
+    learnt = trained.descriptions if trained else {}
+    records = joined_runs(records, [name for name, own in learnt.items() if own.accumulates is False])
     others = len({part.source for part in records}) - 1
     source = records[0].source + f" and {others} more" * bool(others)
     notices += _notes(source, records)
@@ -89,7 +90,8 @@ def read_panel(
     future = require_names(source, "data.future", settings.future, variables, strict=not trained)
     if not nodes or len(future) == len(variables):
         raise InputError(f"{source}: it has only {listing(variables)}, which data.future lists. Add the readings.")
-    descriptions, amounts = _stated(source, variables, units, records, settings, trained)
+    settings = settings if trained else _with_names_checked(source, variables, settings)
+    descriptions, amounts = _stated(variables, units, records, settings, learnt)
 
     axes = [(part.nodes.positions(nodes), part.variables.positions(variables)) for part in records]
     series = [
@@ -126,26 +128,27 @@ def gist(notice: str, source: str) -> str:
     return re.sub(r"(?<=[ (])[1-9][\d,]*(?= [a-z])", "#", notice.removeprefix(source))
 
 
+def _with_names_checked(source: str, variables: Collection[str], settings: DataSettings) -> DataSettings:
+    """The settings, with the variables of each kind spelled as the data has them."""
+    for key, entries in (("data.units", settings.units), ("data.bounds", settings.bounds)):
+        require_names(source, key, filter(None, (entry.rpartition("=")[0].strip() for entry in entries)), variables)
+    kinds = {key: names for key in ("angles", "amounts", "totals") if (names := getattr(settings, key))}
+    return settings.model_copy(
+        update={key: require_names(source, f"data.{key}", kinds[key], variables) for key in kinds}
+    )
+
+
 def _stated(
-    source: str,
     variables: Collection[str],
     units: Mapping[str, str],
     records: list[Records],
     settings: DataSettings,
-    trained: Trained | None,
+    learnt: Mapping[str, Variable],
 ) -> tuple[dict[str, Variable], list[str]]:
     """What is known of the variables before their readings are looked at, and which of them are amounts."""
-    for key in ("units", "bounds", "angles", "amounts", "totals"):
-        entries = getattr(settings, key) or ()
-        names = (
-            filter(None, (entry.rpartition("=")[0].strip() for entry in entries))
-            if key in ("units", "bounds")
-            else entries
-        )
-        require_names(source, f"data.{key}", names, variables, strict=not trained)
-    learnt, descriptions = trained.descriptions if trained else {}, {}
+    descriptions, accumulates = {}, {part.variables.names[0]: part.was_accumulated for part in records}
     for name in variables:
-        variable = learnt.get(match_name(name, list(learnt)) or "", Variable())
+        variable = learnt.get(match_name(name, list(learnt)) or "", Variable(accumulates=accumulates.get(name)))
         descriptions[name] = variable.model_copy(update={"unit": stated_for(settings.units, name) or units.get(name)})
     summed = {name for part in records if part.is_summed for name in part.variables.names}
     return descriptions, [name for name, own in descriptions.items() if is_amount(name, own.unit, summed, settings)]

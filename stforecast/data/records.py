@@ -73,6 +73,7 @@ class Records:
     levels: Mapping[str, Level] = field(default_factory=dict)
     issued: np.ndarray | None = None  # [row]: when a weather model's run began, in microseconds since 1970
     is_summed: bool = False  # the metadata calls the readings sums over time
+    was_accumulated: bool | None = None  # whether those ran on through a run, where that showed
     calendar: str = "standard"
     dayfirst: bool | None = None
     time_columns: Sequence[str] = ()

@@ -51,6 +51,7 @@ class Readings:
             for part in parts
             for own in np.flatnonzero(part.variables[0] == variable)
         ]
+        self.size = sum(part.values.size for part in self.parts)
 
     def within(self, steps: range) -> "Readings":
         parts = []
@@ -63,8 +64,8 @@ class Readings:
         return (part.rows(rows) for part in self.parts for rows in time_blocks(part.values.shape))
 
     def sample(self, size: int) -> np.ndarray:
-        """About so many readings, the same ones however the files ordered them if there are no more."""
-        stride = sum(part.values.size for part in self.parts) // size | 1
+        """About so many of the readings, from all over."""
+        stride = self.size // size | 1
         values = np.concatenate([np.empty(0, np.float32), *(part.values.flat[::stride] for part in self.parts)])
         return values[~np.isnan(values)]
 
@@ -100,5 +101,4 @@ class Readings:
 
     def all_series(self, nodes: np.ndarray) -> Iterator[Series]:
         """The series of these nodes, a few at a time so that none is large."""
-        length = sum(part.values.size for part in self.parts) // self.nodes
-        return (self.series(nodes[some]) for some in time_blocks((len(nodes), length // 4)))
+        return (self.series(nodes[some]) for some in time_blocks((len(nodes), self.size // self.nodes // 4)))

@@ -22,6 +22,7 @@ class Variable(BaseModel):
     span: tuple[float, float] = (0, 0)  # of the training readings, less the few that lie apart
     marks: tuple[float, ...] = ()  # the numbers that stood for gaps in training
     doubtful: tuple[float, ...] = ()  # those that may have
+    accumulates: bool | None = None  # whether a weather model's files gave it as accumulations
     fastest_rise: float | None = None  # of a total, in a step
     offsets: dict[str, float] | None = None  # for each node, where float32 would lose the changes
 

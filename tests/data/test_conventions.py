@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from helpers import read
+from helpers import quick_train, read
 
 TIMES = pd.date_range("2024-03-01", periods=4, freq="1h")
 
@@ -80,6 +80,17 @@ def test_amounts_that_are_per_step_already_stay():
         4,
         4,
     ]
+
+
+def test_a_model_of_amounts_per_step_takes_no_shower_for_an_accumulation():
+    times = pd.date_range("2024-03-01 01:00", periods=240, freq="1h")
+    rain = np.random.default_rng(0).exponential(1, (240, 1))
+    rain[-12:, 0] = [*[0] * 9, 1, 3, 4]
+    dataset = xr.Dataset(
+        {"tp": (("time", "station"), rain, {"GRIB_stepType": "accum"})}, {"time": times, "station": ["A"]}
+    )
+    model = quick_train(dataset, model="persistence")
+    assert model.read(dataset.isel(time=slice(-12, None))).values[-3:].ravel().tolist() == [1, 3, 4]
 
 
 def test_accumulations_since_midnight_need_no_reference_time():

@@ -1,9 +1,13 @@
 """Readings on a longer step than their own."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import long_table, quick_train, read
+
+import stforecast
 
 SUNDAY = pd.Timestamp("2024-03-03")
 
@@ -70,6 +74,21 @@ def test_amounts_follow_the_length_of_days_and_months():
 @pytest.mark.parametrize("name", ["rain (mm/h)", "rain_probability", "flow (veh/h)", "level (mm)"])
 def test_rates_and_levels_are_averaged(name):
     assert read(hourly(48, **{name: [2]}), step="1d").values.ravel().tolist() == [2, 2]
+
+
+def test_a_counter_that_starts_each_day_is_not_summed():
+    assert read(hourly(72, rain_today=np.arange(24)), step="1d").values.ravel().tolist() == [11.5] * 3
+
+
+def test_a_model_of_format_1_keeps_its_rule():
+    """Its steps of 12 hours are the means of the readings up to them, rain's too."""
+    folder = Path(__file__).parents[1] / "stored" / "format-1"
+    model, table = stforecast.load(folder / "model"), pd.read_csv(folder / "fresh.csv", dtype={"node": str})
+    table["time"] = pd.to_datetime(table.time, utc=True)
+    finer = pd.concat([table, table.assign(time=table.time - pd.Timedelta("6h"), rain=table.rain + 2)])
+    panel, whole = model.read(finer, {"data.step": "12h"}), model.read(table)
+    assert panel.clock.start == whole.clock.start
+    np.testing.assert_allclose(panel.series("rain"), whole.series("rain") + 1, rtol=1e-6)
 
 
 def test_fresh_data_is_resampled_by_the_models_rule_wherever_it_begins():

@@ -1,4 +1,4 @@
-"""What a variable is taken for, and which numbers mark its gaps."""
+"""What a variable is taken for, and which numbers mark its gaps. STFORECAST_TEST_PANELS=1000 tries more panels."""
 
 import os
 import shlex
