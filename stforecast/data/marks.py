@@ -17,6 +17,7 @@ _OUTERMOST = 8  # the most values at each end that may lie apart
 _FEWEST_VALUES = 20  # fewer distinct ones are codes or states, which all lie apart
 _APART = 0.1  # of the span
 _EPISODES, _EPISODES_TO_ASK = 3, 10
+_LONG_EPISODE = 8  # readings
 _NODES_SAMPLED = 32
 
 
@@ -49,47 +50,49 @@ def with_marks(
     source: str, name: str, variable: Variable, training: Readings, sample: np.ndarray, missing: Sequence[str]
 ) -> Variable:
     """The variable with the marks that recur in training: in separate episodes, to which the readings jump."""
-    (low, high), (seen, counts) = variable.span, np.unique(sample.astype(np.float32), return_counts=True)
+    low, high = variable.span
     values, times = training.counts(lambda readings: (readings < max(low, 0)) | (readings > high))
-    distance = np.maximum(low - values, values - high)
-    marks, doubtful = [*values[_are_evident(variable, values)]], list[float]()
-    if len(seen) < _FEWEST_VALUES:  # only a conventional mark can be told from a code
-        times = times * (is_among(np.abs(values), _CONVENTIONAL) & (distance > np.abs(values) / 2))
-    is_candidate = (times > 1) & (distance > _APART * (high - low)) & (values != 0) & ~np.isin(values, marks)
-    apartness, nearness = {}, {}  # the second is how near the previous reading is, when the readings lead there
-    for value, count in zip(values[is_candidate], times[is_candidate], strict=True):
-        # In a long tail, rare readings lead up to it.
-        rare = values[(times < max(3, count / 10)) & ~np.isin(values, [value, *marks])]
-        inner = [low, high, *rare[(min(value, low) < rare) & (rare < max(value, high))]]
-        apartness[value] = np.abs(np.subtract(inner, value)).min() / (np.ptp(inner) or 1e-9)
-        if apartness[value] > _APART:
-            nearness[value] = abs(value - np.median(sample.clip(low, high))) / 2
-    if variable.floor == 0 and len(seen) >= _FEWEST_VALUES:  # as -1 beside counts from 0
-        nearness |= {
-            value: -3 * value for value in np.setdiff1d(values[(values <= -1) & (times > 1)], [*marks, *apartness])
-        }
-    spikes = [
-        seen[at]
-        for at in np.flatnonzero(is_among(np.abs(seen), _CONVENTIONAL) & ((seen < 0) | (seen >= 999)))
-        if len(seen) >= _FEWEST_VALUES and seen[at] not in (*marks, *nearness)
-        if counts[at] > 10 * np.sort(counts[max(at - 5, 0) : at + 6])[-2]
-    ]
-    for value in (*nearness, *spikes):
-        series = training.series(training.nodes_with(partial(is_among, numbers=[value]))[:_NODES_SAMPLED])
-        is_value, jumps = is_among(series.values, [value]), np.abs(series.values - series.before)
-        starts = is_value & (jumps != 0)
-        episodes = np.count_nonzero(np.diff(np.unique(series.steps[starts]), prepend=-9) > 1)
-        near = nearness.get(value) or np.median(jumps[~is_value & (jumps > 0)])
-        if episodes < 2 or np.mean(jumps[starts] <= near) >= 0.4:
+    is_evident, (seen, counts) = _are_evident(variable, values), np.unique(sample.astype("f4"), return_counts=True)
+    marks, doubtful, values, times = [*values[is_evident]], list[float](), values[~is_evident], times[~is_evident]
+    for value, count in zip(values[times > 1], times[times > 1], strict=True):
+        is_conventional = is_among(np.abs(value), _CONVENTIONAL)
+        # In a long tail, rare readings lead up to the value, and it lies apart only if it does from those.
+        rare = values[(times < max(3, count / 10)) & (min(value, low) < values) & (values < max(value, high))]
+        inner = np.array([low, high, *rare])
+        apartness = max(inner.min() - value, value - inner.max()) / (np.ptp(inner) or 1)
+        is_impossible = variable.floor == 0 and value <= -1 and len(seen) >= _FEWEST_VALUES  # as -1 beside counts
+        if value == 0 or (apartness <= _APART and not is_impossible):
             continue
-        if value in nearness:
-            if (weight := episodes * apartness.get(value, 1)) >= 1:  # the nearer it is, the more often it has to occur
-                (marks if episodes >= _EPISODES and weight >= 2 else doubtful).append(value)
-        elif episodes >= _EPISODES_TO_ASK:
+        near = abs(value - np.median(sample.clip(low, high))) / 2 if apartness > _APART else -3 * value
+        episodes, levels = _jumps_to(value, near, training)
+        if levels < _FEWEST_VALUES and not is_impossible and not (is_conventional and apartness > 1):
+            continue  # a state, such as a pump's full power
+        if is_impossible and episodes:  # a dead sensor has but one episode
+            episodes, apartness = max(episodes, count // _LONG_EPISODE), 1
+        if episodes > 1 and episodes * apartness >= 1:  # the nearer it lies, the more often it has to occur
+            (marks if episodes >= _EPISODES and episodes * apartness >= 2 else doubtful).append(value)
+    for at in np.flatnonzero(is_among(np.abs(seen), _CONVENTIONAL) & ((seen < 0) | (seen >= 999))):
+        if len(seen) < _FEWEST_VALUES or (value := seen[at]) in (*marks, *doubtful):
+            continue
+        is_frequent = counts[at] > 10 * np.sort(counts[max(at - 5, 0) : at + 6])[-2]
+        if is_frequent and _jumps_to(value, None, training)[0] >= _EPISODES_TO_ASK:
             problem = f"{source}: {name!r} jumps to {value:g} again and again, but other readings lie around that."
             gap, reading = {"data.missing": [*missing, f"{name}={value:g}"]}, {"data.mask_sentinels": "false"}
             raise question(problem, {"It marks a gap": gap, "It is a reading": reading})
     return variable.model_copy(update={"marks": _plain(marks), "doubtful": _plain(doubtful)})
+
+
+def _jumps_to(value: float, near: float | None, training: Readings) -> tuple[int, int]:
+    """The separate episodes of a value, and the number of distinct readings at the nodes that have it.
+
+    There are no episodes if it is often reached from within `near`, which by default is a usual change.
+    """
+    series = training.series(training.nodes_with(partial(is_among, numbers=[value]))[:_NODES_SAMPLED])
+    is_value, jumps = is_among(series.values, [value]), np.abs(series.values - series.before)
+    starts, usual = is_value & (jumps != 0), jumps[~is_value & (jumps > 0)]
+    is_reached = np.mean(jumps[starts] <= (near or (np.median(usual) if len(usual) else 0))) >= 0.4
+    episodes = np.count_nonzero(np.diff(np.unique(series.steps[starts]), prepend=-9) > 1)
+    return 0 if is_reached else int(episodes), len(np.unique(series.values))
 
 
 def remove_marks(variable: Variable, readings: Readings, blank: bool) -> tuple[dict[float, int], list[Series]]:
@@ -111,9 +114,7 @@ def remove_marks(variable: Variable, readings: Readings, blank: bool) -> tuple[d
         return np.minimum(_APART * np.abs(value - value.clip(low, high)), (high - low) / _APART or np.inf)
 
     below, above = suspects[suspects < low].max(initial=-np.inf), suspects[suspects > high].min(initial=np.inf)
-    is_on_the_way = ((outer <= low - way_to(below)) & (below > -np.inf)) | (
-        (outer >= high + way_to(above)) & (above < np.inf)
-    )
+    is_on_the_way = np.where(outer < low, outer <= low - way_to(below), outer >= high + way_to(above))
     leading = [*outer[is_on_the_way & ~is_among(outer, codes)], *suspects[~is_certain]]
     kept = []
     for series in readings.all_series(readings.nodes_with(partial(is_among, numbers=leading))) if leading else ():

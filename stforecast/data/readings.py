@@ -75,9 +75,9 @@ def read_panel(
         loaded = load_records(
             [item._replace(limits=limits) for item in items], settings, trained.nodes if trained else ()
         )
-    records, notices, undated = loaded.records, loaded.notices, [own.sheet for own in loaded.refusals if own.sheet]
+    notices, undated = _one_of_a_kind(loaded.notices), [own.sheet for own in loaded.refusals if own.sheet]
     learnt = trained.descriptions if trained else {}
-    records = joined_runs(records, [name for name, own in learnt.items() if own.accumulates is False])
+    records = joined_runs(loaded.records, [name for name, own in learnt.items() if own.accumulates is False])
     others = len({part.source for part in records}) - 1
     source = records[0].source + f" and {others} more" * bool(others)
     notices += _notes(source, records)
@@ -160,6 +160,14 @@ def _placed(part: Records, steps: np.ndarray, nodes: np.ndarray, variables: np.n
     if len(variables) == 1:
         return [whole]
     return [whole.rows(variables[:, 0] == own)._replace(variables=np.array([[own]])) for own in np.unique(variables)]
+
+
+def _one_of_a_kind(notices: list[str]) -> list[str]:
+    """The first of the files' notices that differ only in names and numbers, with a count of the others."""
+    kinds = defaultdict(list)
+    for notice in notices:
+        kinds[re.sub(r"'[^']*'|[\d,]", "", notice.rpartition(": ")[2])].append(notice)
+    return [first + f" The like holds for {len(rest)} more." * bool(rest) for first, *rest in kinds.values()]
 
 
 def _notes(source: str, records: list[Records]) -> list[str]:

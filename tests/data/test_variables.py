@@ -160,6 +160,13 @@ def test_a_flood_that_passes_through_a_mark_is_kept(flood):
     assert read(table_of("discharge", flow)).values[-100:-97, 0, 0].tolist() == flood
 
 
+def test_a_pumps_full_power_is_a_reading_and_a_dead_counters_minus_one_is_not():
+    random = np.random.default_rng(0)
+    values = random.poisson(np.exp(2 + 2.7 * WAVE * np.ones(4))).astype(float)
+    values[:, 0], values[:, 1] = 500 * (noise(random)[:, 0] > 0), -1
+    np.testing.assert_array_equal(read(table_of("flow", values)).values[:, :, 0], np.where(values < 0, np.nan, values))
+
+
 def test_a_cloudburst_of_99_mm_is_kept():
     rain = np.random.default_rng(0).exponential(1, (STEPS, 4)).round(1)
     rain[100, 0] = 99
@@ -259,6 +266,14 @@ def test_many_variables_share_a_notice_and_predict_does_not_repeat_it(caplog):
     assert model.read(table[3000:]).notices == ()
     (notice,) = model.read(table[3000:].replace(-999, -9999)).notices
     assert "-9999" in notice
+
+
+def test_many_files_share_a_notice(tmp_path):
+    for day in range(1, 6):
+        rows = "".join(f"2024-03-0{day} {hour:02}:00,A,{hour}{',provisional' * (hour == day)}\n" for hour in range(24))
+        (tmp_path / f"{day}.csv").write_text("time,node,x\n" + rows)
+    (notice,) = read(tmp_path).notices
+    assert "remarks" in notice and "4 more" in notice
 
 
 def test_a_mark_is_gone_before_duplicates_are_averaged():
