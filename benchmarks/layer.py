@@ -16,7 +16,7 @@ from stforecast.config.settings import TrainSettings
 from stforecast.graphs.builders import nearest_graph
 from stforecast.interop.cells import PygtRecurrence
 from stforecast.nn import GCRN, ChebGraph
-from stforecast.nn.products import gradient_adder, multiplier
+from stforecast.nn.products import gradient_adder, gradient_totals, multiplier
 from stforecast.training.hardware import uses_bf16
 
 STEPS, CHANNELS = 12, 2
@@ -92,17 +92,15 @@ def rivals(shape: Shape, *names: str) -> dict[str, Work]:
 
 def _products(shape: Shape) -> Work:
     """The three products of an LSTM's gates, for each step but the first, whose state is zero."""
-    shares = 1 if DEVICE == "cuda" else torch.get_num_threads()
-    samples = shape.batch if DEVICE == "cuda" else min(4 * shares, shape.batch)  # few enough to stay in the cache
-    rows = shape.nodes * samples // shares
-    terms, gates = (torch.randn(shares, rows, n * shape.hidden, device=DEVICE) for n in (shape.terms, 4))
+    samples = shape.batch if DEVICE == "cuda" else min(4 * torch.get_num_threads(), shape.batch)  # to stay in the cache
+    terms, gates = (torch.randn(shape.nodes * samples, n * shape.hidden, device=DEVICE) for n in (shape.terms, 4))
     weight = torch.randn(terms.shape[-1], gates.shape[-1], device=DEVICE)
     forward, backward = multiplier(weight, terms), multiplier(weight.T, gates)
-    add_gradient = gradient_adder(weight.new_zeros(shares, *weight.shape), gates, terms)
+    add_gradient = gradient_adder(gradient_totals(terms, gates.shape[-1]), gates, terms)
 
     def multiply() -> None:
         for _ in range((STEPS - 1) * shape.batch // samples):
-            forward(terms.flatten(0, 1)), backward(gates.flatten(0, 1)), add_gradient()
+            forward(terms), backward(gates), add_gradient()
 
     return multiply
 
@@ -134,6 +132,12 @@ def time_main_shapes() -> None:
         ours, theirs = processes.map(_extra_memory, names[::2])
         print(f"The first call, with its compiling: {processes.submit(_first_call_seconds).result():.2f} s")
     print(f"Rise in peak memory: ours {ours / 1e6:,.0f} MB, PyG Temporal {theirs / 1e6:,.0f} MB ({theirs / ours:.1f}×)")
+
+
+def time_states() -> None:
+    """The standard shape with other sizes of state. Libraries have slow cases at powers of two."""
+    for shape in (Shape(hidden=hidden) for hidden in (24, 32, 48, 64, 72, 96, 128)):
+        race(str(shape), rivals(shape, "ours", "plain dense", "its matrix products alone"))
 
 
 def time_other_shapes(count: int = 12) -> None:

@@ -15,6 +15,7 @@ from timing import hardware
 
 USUAL = {
     "layer": layer.time_main_shapes,
+    "states": layer.time_states,
     "shapes": layer.time_other_shapes,
     "predict": product.time_forecasting,
     "overhead": product.time_overhead,

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 _FEWEST_MULTIPLICATIONS = 2_000_000  # to repay the cost of a call to oneDNN
+_LARGEST_WEIGHT_BY_THREAD = 1 << 19  # beyond this, a gradient for each thread would take too much memory
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -27,26 +28,28 @@ def multiplier(matrix: Tensor, like: Tensor) -> Callable[[Tensor], Tensor]:
 
 def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
     """gradientᵀ x [out, in], summed over all but the last axis."""
-    outputs, inputs = gradient.shape[-1], x.shape[-1]
-    if not _gradient_suits_onednn(x, outputs):
-        return torch.mm(gradient.reshape(-1, outputs).T, x.reshape(-1, inputs))
-    # oneDNN offers this only as the gradient of a 1 × 1 convolution, here on images with their channels last.
-    # torch hands it over from 16 images, and it is fastest with few.
-    rows = x.numel() // inputs
-    count = next((count for count in range(16, 128) if not rows % count), len(x))
-    images = [part.reshape(count, -1, 1, part.shape[-1]).permute(0, 3, 1, 2) for part in (gradient, x)]
-    kernel, geometry = x.new_empty(outputs, inputs, 1, 1), ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
-    return torch.ops.aten.convolution_backward(*images, kernel, None, *geometry, [False, True, False])[1].flatten(1)
+    x, gradient = x.reshape(-1, x.shape[-1]), gradient.reshape(-1, gradient.shape[-1])
+    total = gradient_totals(x, gradient.shape[1])
+    if add := _compiled_adder(total, gradient, x):
+        add()
+        return total.sum(dim=0).T
+    return torch.mm(gradient.T, x)
+
+
+def gradient_totals(x: Tensor, outputs: int) -> Tensor:
+    """Zeros [share, in, out] for the gradient of a weight that multiplies x. Each thread adds to its own share."""
+    shares = torch.get_num_threads() if x.is_cpu and x.shape[-1] * outputs <= _LARGEST_WEIGHT_BY_THREAD else 1
+    return x.new_zeros(shares, x.shape[-1], outputs, dtype=torch.float32)
 
 
 def gradient_adder(total: Tensor, gradient: Tensor, x: Tensor) -> Callable[[], object]:
-    """A function that adds xᵀ gradient to `total` [share, in, out], for what x [share, row, in] then holds.
+    """A function that adds xᵀ gradient to `total` [share, in, out], for what x [row, in] then holds.
 
-    With a share for each thread, none reads another's rows.
+    The rows must divide evenly into the shares.
     """
-    transposed = x.mT
-    if _gradient_suits_onednn(x, gradient.shape[-1]):
-        return lambda: total[0].add_(weight_gradient(x, gradient))
+    if add := _compiled_adder(total, gradient, x):
+        return add
+    transposed, gradient = x.unflatten(0, (len(total), -1)).mT, gradient.unflatten(0, (len(total), -1))
     if x.dtype == total.dtype:
         return lambda: total.baddbmm_(transposed, gradient)
     return lambda: total.add_(torch.bmm(transposed, gradient).to(total.dtype))
@@ -70,8 +73,14 @@ def suits_onednn(x: Tensor, outputs: int) -> bool:
     return is_large and x.dtype == torch.float32 and x.is_cpu and _is_mkl_slow()
 
 
-def _gradient_suits_onednn(x: Tensor, outputs: int) -> bool:
-    return suits_onednn(x, outputs) and _has_full_width_avx512()
+def _compiled_adder(total: Tensor, gradient: Tensor, x: Tensor) -> Callable[[], None] | None:
+    """Our own kernel, where MKL is slow. oneDNN would first transpose x, or run it as a convolution."""
+    if not (suits_onednn(x, gradient.shape[-1]) and len(total) == torch.get_num_threads()):
+        return None
+    from stforecast.nn.fused.launch import openmp
+    from stforecast.nn.fused.outer import outer_products
+
+    return outer_products(total, gradient, x) if openmp() else None
 
 
 def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -84,9 +93,3 @@ def _is_mkl_slow() -> bool:
     processor = torch.cpu.get_capabilities()
     is_amd = "amd" in str(processor.get("cpu_name", "")).casefold()
     return is_amd and bool(processor.get("avx512_f")) and torch.backends.mkldnn.is_available()
-
-
-@cache
-def _has_full_width_avx512() -> bool:
-    """Whether this is Zen 5 or later, where doing without AVX-512 halves MKL's rate. On Zen 4 it costs a tenth."""
-    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_vp2intersect", "avx_vnni"))

@@ -11,7 +11,7 @@ from literal import random_graph, randomised
 from torch.utils.flop_counter import FlopCounterMode
 
 from stforecast.nn import GCRN, GCRN1, ChebGraph, ConvLSTM, cells, products
-from stforecast.nn.fused import backward, kernel, launch, pointwise, sweeps, workspace
+from stforecast.nn.fused import kernel, launch, outer, pointwise, sweeps, workspace
 from stforecast.nn.fused.lanes import gradients
 from stforecast.nn.fused.memory import recycled
 
@@ -76,18 +76,17 @@ def test_it_gives_the_plain_paths_outputs_and_gradients(
 
 
 @KINDS
-@pytest.mark.parametrize(("on_onednn", "for_weights"), [(False, False), (True, False), (True, True)])
+@pytest.mark.parametrize("on_onednn", [False, True])
 @pytest.mark.parametrize("steps", [1, 3])
-def test_it_holds_with_either_library(cell, peepholes, on_onednn, for_weights, steps, monkeypatch):
+def test_it_holds_with_either_library(cell, peepholes, on_onednn, steps, monkeypatch):
     monkeypatch.setattr(products, "_is_mkl_slow", lambda: on_onednn and torch.backends.mkldnn.is_available())
-    monkeypatch.setattr(products, "_has_full_width_avx512", lambda: for_weights)
     x = torch.randn(17, steps, 101, 16, requires_grad=True)
     assert_as_plain(GCRN(16, 32, 3, cell, peepholes), x, small_graph(101, 500))
 
 
 def test_wide_layers_share_one_gradient_between_threads(threads, monkeypatch):
     threads(2)
-    monkeypatch.setattr(backward, "_LARGEST_WEIGHT_BY_THREAD", 1000)
+    monkeypatch.setattr(products, "_LARGEST_WEIGHT_BY_THREAD", 1000)
     assert_as_plain(GCRN(70, 100, 2), torch.randn(1, 2, 9, 70, requires_grad=True), small_graph(9, 20))
 
 
@@ -150,7 +149,7 @@ def processor(request, monkeypatch):
     if request.param != "this processor":
         monkeypatch.setattr(kernel.binding, "get_host_cpu_name", lambda: request.param)
         monkeypatch.setattr(kernel.binding, "get_host_cpu_features", kernel.binding.FeatureMap)
-    for module in (pointwise, sweeps):
+    for module in (outer, pointwise, sweeps):
         monkeypatch.setattr(module, "_kernel", cache(module._kernel.__wrapped__))
 
 
@@ -166,6 +165,15 @@ def test_a_kernel_writes_its_channels_and_no_others(dtype, processor):
 def test_it_holds_on_other_processors_and_where_one_channel_is_left_over(autocast, processor):
     layer, x = GCRN(1, 17, 3, peepholes=True), torch.randn(2, 3, 11, 1, requires_grad=True)
     assert_as_plain(layer, x, small_graph(11, 30), within=0.03 if autocast else 1e-5, autocast=autocast)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 1, 1), (2, 25, 17), (1000, 13, 64), (531, 7, 150)])
+def test_outer_products_add_to_the_total_and_touch_nothing_else(rows, inputs, outputs, threads, processor):
+    threads(3)
+    x, gradient = (torch.randint(-9, 10, (rows, width + 3)).float()[:, :width] for width in (inputs, outputs))
+    total = torch.ones(3, inputs + 1, outputs + 1)
+    outer.outer_products(total[:, :-1, :-1], gradient, x)()
+    assert total.sum(dim=0).equal(3 + torch.nn.functional.pad(x.T @ gradient, (0, 1, 0, 1)))  # whole numbers are exact
 
 
 def test_every_nan_stays_one_in_bf16():

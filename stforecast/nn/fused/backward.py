@@ -11,9 +11,8 @@ from stforecast.nn.fused.launch import Launch, Moving
 from stforecast.nn.fused.pointwise import Formula, pointwise
 from stforecast.nn.fused.sweeps import Region, gather, own_term
 from stforecast.nn.fused.workspace import Workspace
-from stforecast.nn.products import gradient_adder, multiplier
+from stforecast.nn.products import gradient_adder, gradient_totals, multiplier
 
-_LARGEST_WEIGHT_BY_THREAD = 1 << 19  # beyond this, a gradient for each thread would take too much memory
 _APART = 64  # floats between two threads' sums, which would otherwise share a cache line
 
 
@@ -26,9 +25,8 @@ class Backward:
         skipped = space.of_h.start if d_x is None else 0
         self.d_terms = space.scratch(space.terms.shape[1] - skipped).zero_()
         self.d_gates = [space.scratch(len(weight)) for weight in space.weights]
-        self.shares = space.threads if space.weights[0].numel() <= _LARGEST_WEIGHT_BY_THREAD else 1
         zeros = partial(space.x.new_zeros, dtype=torch.float32)
-        self.d_weights = [zeros(self.shares, *weight.shape[::-1]) for weight in space.weights]
+        self.d_weights = [gradient_totals(space.terms, len(weight)) for weight in space.weights]
         owners = [space.nodes if part.stride(1) else 1 for part in space.peepholes]
         self.d_peepholes = [zeros(space.threads, count, hidden + _APART)[..., :hidden] for count in owners]
         self.products = [multiplier(w[:, skipped:], d) for w, d in zip(space.weights, self.d_gates, strict=True)]
@@ -55,8 +53,8 @@ class Backward:
 
     def _run_tile(self, tile: range, has_state: bool) -> None:
         rows = self.space.rows(tile)
-        even = rows + -rows % self.shares
-        terms, *shared = (part[:even].unflatten(0, (self.shares, -1)) for part in (self.space.terms, *self.d_gates))
+        even = rows + -rows % self.space.threads
+        terms, *shared = (part[:even] for part in (self.space.terms, *self.d_gates))
         adders = [gradient_adder(total, part, terms) for total, part in zip(self.d_weights, shared, strict=True)]
         d_gates = [part[:rows] for part in self.d_gates]
         if even > rows:
@@ -84,8 +82,7 @@ class Backward:
             self.equations[stage](0, tile)
             gradient_adder(self.d_weights[stage][:, :width], d_gates[stage], terms[..., :width])()
             if self.d_x is not None:
-                rows = d_gates[stage].flatten(0, 1)
-                self.d_terms[: len(rows), :width] = rows @ self.space.weights[stage][:, :width]
+                self.d_terms[: len(terms), :width] = d_gates[stage] @ self.space.weights[stage][:, :width]
                 self.moving_d_terms.point_at_stand_in()
                 for launch in self.gathers_without_h:
                     launch(0, tile)

@@ -53,17 +53,37 @@ class Code(ir.IRBuilder):
         self.branch(test)
         self.position_at_end(after)
 
+    def pieces(self, total: int, length: int) -> Iterator[tuple[ir.Value, int]]:
+        """(start, length) that cover `total`: once inside a loop over the whole pieces, and once for any rest."""
+        if whole := total - total % length:
+            with self.each(INDEX(0), INDEX(whole), length) as start:
+                yield start, length
+        if whole < total:
+            yield INDEX(whole), total - whole
+
+    def share_of(self, rows: ir.Value) -> list[ir.Value]:
+        """This thread's start and stop."""
+        return [self.udiv(self.mul(rows, self.add(self.thread, INDEX(n))), self._threads) for n in (0, 1)]
+
+    def least(self, one: ir.Value, other: ir.Value) -> ir.Value:
+        return self.select(self.icmp_signed("<", one, other), one, other)
+
+    def variable(self, value: ir.Value) -> ir.Value:
+        """The address of a new variable, which will be kept in a register."""
+        with self.goto_entry_block():
+            address = self.alloca(value.type)
+        self.store(value, address)
+        return address
+
     @contextmanager
     def each_row(self) -> Iterator[tuple[ir.Value, ir.Value]]:
         """(sample, node) over this thread's share, which is the same in every kernel and so stays in its cache."""
-        rows = self.mul(self.samples, self.nodes)
-        start, stop = (self.udiv(self.mul(rows, self.add(self.thread, INDEX(n))), self._threads) for n in (0, 1))
+        start, stop = self.share_of(self.mul(self.samples, self.nodes))
         last = self.udiv(self.add(stop, self.sub(self.nodes, INDEX(1))), self.nodes)
         with self.each(self.udiv(start, self.nodes), last) as sample:
             low, high = (self.sub(end, self.mul(sample, self.nodes)) for end in (start, stop))
             low = self.select(self.icmp_signed(">", low, INDEX(0)), low, INDEX(0))
-            high = self.select(self.icmp_signed("<", high, self.nodes), high, self.nodes)
-            with self.each(low, high) as node:
+            with self.each(low, self.least(high, self.nodes)) as node:
                 yield sample, node
 
     def wait_for_all_threads(self) -> None:

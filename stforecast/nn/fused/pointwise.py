@@ -29,7 +29,7 @@ def pointwise(
 
 @cache
 def _kernel(formula: Formula, channels: int, reads: int, writes: int, *kinds: tuple[torch.dtype, int]) -> Kernel:
-    code, whole = Code([dtype for dtype, _ in kinds]), channels - channels % LENGTH
+    code = Code([dtype for dtype, _ in kinds])
 
     def work(column: ir.Value, length: int) -> None:
         slots = [
@@ -43,8 +43,6 @@ def _kernel(formula: Formula, channels: int, reads: int, writes: int, *kinds: tu
 
     with code.each_row() as (sample, node):
         rows = [code.row(at, sample if at < reads + writes else code.thread, node) for at in range(len(kinds))]
-        with code.each(INDEX(0), INDEX(whole), LENGTH) as column:
-            work(column, LENGTH)
-        if whole < channels:
-            work(INDEX(whole), channels - whole)
+        for column, length in code.pieces(channels, LENGTH):
+            work(column, length)
     return code.compiled()

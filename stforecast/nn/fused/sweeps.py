@@ -88,10 +88,7 @@ class _Run(NamedTuple):
 def _add_up(
     code: Code, runs: Sequence[_Run], sample: ir.Value, node: ir.Value, term: ir.Value, start: ir.Value, stop: ir.Value
 ) -> None:
-    with code.goto_entry_block():
-        totals = [code.alloca(ir.VectorType(ir.FloatType(), padded(run.length))) for run in runs]
-    for total in totals:
-        code.store(total.allocated_type(None), total)
+    totals = [code.variable(ir.VectorType(ir.FloatType(), padded(run.length))(None)) for run in runs]
     with code.each(start, stop) as entry:
         weight = code.load(code.gep(code.row(_WEIGHTS, INDEX(0), INDEX(0)), [entry]))
         source = _words(code, _SOURCES, INDEX(0), entry, 2)
