@@ -3,9 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-# PyPI's torch for Linux is built for CUDA 13, so a CUDA 12 driver needs PyTorch's own index.
+# PyPI's torch for Linux is built for CUDA 13, and has no kernels below compute capability 7.5 (Volta and older).
+# The build for CUDA 12.6 has those, but none from 10.0 (Blackwell), for which a CUDA 12 driver needs 12.9's.
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]*Version: *\([0-9]*\).*/\1/p' | head -n 1)
-TORCH_INDEX ?= $(if $(filter 12,$(CUDA)),https://download.pytorch.org/whl/cu126)
+CAPABILITIES := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null)
+CUDA_12_BUILD := $(if $(filter 10.% 11.% 12.%,$(CAPABILITIES)),cu129,cu126)
+BUILD := $(if $(filter 12,$(CUDA))$(filter 5.% 6.% 7.0 7.2,$(CAPABILITIES)),$(CUDA_12_BUILD))
+TORCH_INDEX ?= $(if $(BUILD),https://download.pytorch.org/whl/$(BUILD))
 TORCH_VERSION := $(shell sed -n 's/^torch==//p' constraints.txt)
 # With a GPU, === keeps pip from preferring a "+cpu" build that a local mirror offers.
 TORCH := $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX) torch==,$(if $(CUDA),torch===,torch==))$(TORCH_VERSION)
