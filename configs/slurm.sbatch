@@ -2,19 +2,29 @@
 # Two machines with four GPUs each:  sbatch configs/slurm.sbatch readings.parquet --horizon 1h
 #SBATCH --job-name=stforecast
 #SBATCH --nodes=2
-#SBATCH --ntasks-per-node=1
+#SBATCH --ntasks-per-node=4
 #SBATCH --gpus-per-node=4
-#SBATCH --cpus-per-task=16
+#SBATCH --cpus-per-task=4
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append
-#SBATCH --signal=TERM@120
+#SBATCH --signal=B:USR1@120
 
-set -euo pipefail
+set -eu
 source .venv/bin/activate
-first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
 
-# A requeued job keeps its id, so --resume finds its checkpoint.
-srun bash -c 'exec torchrun --node-rank "$SLURM_NODEID" "$@"' torchrun \
-    --nnodes "$SLURM_NNODES" --nproc-per-node gpu --master-addr "$first" --master-port 29500 \
-    -m stforecast train "$@" --out "runs/job-$SLURM_JOB_ID" --resume
+# Shortly before the time limit, have the tasks write a checkpoint and stop.
+out_of_time=false
+trap 'out_of_time=true; scancel --signal=TERM "$SLURM_JOB_ID"' USR1
+
+# A requeued job keeps its id, so --resume finds its checkpoint. An --out of your own comes later, and wins.
+# With --wait=0 the first task may go on to score the model when the others have ended.
+srun --kill-on-bad-exit --wait=0 stforecast train --out "runs/job-$SLURM_JOB_ID" --resume "$@" &
+status=0
+wait $! || status=$?
+if $out_of_time; then
+    wait $! && exit  # the signal cut the first wait short
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit $status

@@ -24,6 +24,10 @@ class WriteError(ForecastError):
     """A file could not be finished, as on a full disk."""
 
 
+class Pruned(Exception):
+    """A trial was stopped because it was behind, which is no failure."""
+
+
 class Stopped(SystemExit):
     """SIGINT or SIGTERM arrived."""
 

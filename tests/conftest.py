@@ -4,7 +4,9 @@ import os
 import sys
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and torch's threads spin while they wait
+# Tests run side by side, on a thread each. OMP_NUM_THREADS would also stop us and Lightning from setting the threads.
+os.environ.update(MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+os.environ.pop("OMP_NUM_THREADS", None)
 os.environ["STFORECAST_REPORT"] = "0"  # drawing takes longer than a tiny training, so only the tests of reports do it
 
 import pytest
@@ -17,7 +19,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 gc.set_threshold(100_000)  # as the command line does
 
-SLOW_FILES = ("test_devices", "test_docs", "test_killing", "test_tracking", "test_training", "test_tuning")
+SLOW_FILES = (
+    "test_devices",
+    "test_docs",
+    "test_failures",
+    "test_killing",
+    "test_tracking",
+    "test_training",
+    "test_tuning",
+)
 
 
 def pytest_collection_modifyitems(items):
@@ -31,7 +41,8 @@ def store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("work")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder / 'mlflow.db'}")
-        patch.delenv("MLFLOW_EXPERIMENT_NAME", raising=False)
+        for name in ("MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID", "MLFLOW_REGISTRY_URI"):
+            patch.delenv(name, raising=False)
         patch.chdir(folder)
         yield folder
 

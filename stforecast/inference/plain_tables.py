@@ -1,11 +1,12 @@
 """Readings in a table, and the forecast in a table of plain values: what the server and the MLflow model share."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from stforecast.inference.forecast import Forecast
+if TYPE_CHECKING:  # the process that logs a model does without torch
+    from stforecast.inference.forecast import Forecast
 
 TIME, NODE = "time", "node"
 LABELS = ("origin", "lead", "time", "node", "variable")
@@ -17,7 +18,7 @@ def reading_for(table: pd.DataFrame) -> Mapping[str, Any]:
     return _PLAIN_LAYOUT if {TIME, NODE} <= set(table.columns) else {}
 
 
-def plain_table(forecast: Forecast) -> pd.DataFrame:
+def plain_table(forecast: "Forecast") -> pd.DataFrame:
     """The forecast table with ISO 8601 text for its times."""
     table = forecast.to_frame()
     for name in ("origin", "time"):

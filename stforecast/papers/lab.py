@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy
 from stforecast.papers.recipe import Setup
 from stforecast.training.distributed.group import ProcessGroup
 from stforecast.training.distributed.launchers import Ranks
-from stforecast.training.hardware import choose_device
+from stforecast.training.hardware import choose_device, device_of
 from stforecast.training.sampler import Samplers
 from stforecast.training.signals import Signals
 from stforecast.training.task import Step, Task
@@ -50,7 +50,7 @@ class Batches:
 class Lab:
     def __init__(self, setup: Setup, folder: Path, run: "Run") -> None:
         self.setup, self.folder, self._run = setup, folder, run
-        self.device = torch.device(choose_device(setup.training(setup.seed)))
+        self.device = device_of(choose_device(setup.training(setup.seed)))
         self.trainings: dict[str, list[dict[str, float]]] = defaultdict(list)  # the scores at each one's chosen step
 
     def train(self, name: str, build: Callable[[], AnyTask], batches: Batches) -> AnyTask:

@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 
 from stforecast.atomic import atomic_write
 from stforecast.errors import InputError
-from stforecast.tracking.store import database_file, experiment_name, is_store, sqlite_uri, tracking_uri
+from stforecast.tracking.store import database_file, experiment_id, experiment_name, is_store, sqlite_uri, tracking_uri
 from stforecast.tracking.ui import saved_view
 
 
@@ -26,6 +26,8 @@ def connect() -> tuple[MlflowClient, str]:
                 with atomic_write(database) as draft:  # one that was killed while its tables were made would never open
                     _create_tables(draft)
             client = MlflowClient(uri)
+            if given := experiment_id():
+                return client, client.get_experiment(given).experiment_id
             experiment = client.get_experiment_by_name(name)
             while experiment and experiment.lifecycle_stage == "deleted":  # its name stays taken
                 name += "+"

@@ -1,11 +1,11 @@
 """Log a run's model so that MLflow can load and register it, and fetch one back."""
 
-import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mlflow import MlflowClient
+from mlflow import MlflowClient, get_registry_uri
 from mlflow.artifacts import download_artifacts
 from mlflow.entities import LoggedModelOutput
 from mlflow.exceptions import MlflowException
@@ -14,34 +14,25 @@ from mlflow.models import Model
 from stforecast.errors import InputError
 from stforecast.features.schema import Schema
 from stforecast.tracking.client import reason_of
-from stforecast.tracking.runs import Run
 from stforecast.tracking.store import database_file, is_store, tracking_uri
-
-log = logging.getLogger(__name__)
 
 _NAME = "model"  # as in runs:/ID/model
 
 
-def log_model(run: Run, saved_model: Path, schema: Schema) -> None:
-    def upload(client: MlflowClient, run_id: str) -> None:
-        with TemporaryDirectory() as scratch:
-            if _packed(saved_model, schema, Path(scratch)):
-                run.model_id = _upload(client, run_id, Path(scratch))
-            else:
-                client.log_artifacts(run_id, str(saved_model), _NAME)
+def upload_model(
+    client: MlflowClient, run_id: str, saved_model: Path, schema: Schema, warn: Callable[[str], object]
+) -> str | None:
+    """Upload a saved model as a pyfunc, and return the logged model's id if the store keeps such."""
+    with TemporaryDirectory() as scratch:
+        try:
+            from stforecast.tracking.pyfunc import save_pyfunc
 
-    run.call(upload)
-
-
-def _packed(saved_model: Path, schema: Schema, folder: Path) -> bool:
-    try:
-        from stforecast.tracking.pyfunc import save_pyfunc
-
-        save_pyfunc(saved_model, schema, folder)
-    except Exception as error:
-        log.warning("The model is logged without its MLflow wrapper (%s: %s).", type(error).__name__, error)
-        return False
-    return True
+            save_pyfunc(saved_model, schema, Path(scratch))
+        except Exception as error:
+            warn(f"The model is logged without its MLflow wrapper ({type(error).__name__}: {error}).")
+            client.log_artifacts(run_id, str(saved_model), _NAME)
+            return None
+        return _upload(client, run_id, Path(scratch))
 
 
 def _upload(client: MlflowClient, run_id: str, folder: Path) -> str | None:
@@ -80,5 +71,6 @@ def download_model(uri: str, folder: Path) -> Path:
         ) from None
 
 
-def _registry(store: str) -> str:
-    return os.environ.get("MLFLOW_REGISTRY_URI") or store
+def _registry(store: str) -> str | None:
+    """MLflow's own choice, which on Databricks is Unity Catalog. It does not know of our default store."""
+    return get_registry_uri() if any(map(os.environ.get, ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"))) else store

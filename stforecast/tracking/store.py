@@ -17,6 +17,11 @@ def experiment_name() -> str:
     return os.environ.get("MLFLOW_EXPERIMENT_NAME") or "stforecast"
 
 
+def experiment_id() -> str | None:
+    """The experiment that the environment names by its id, as `mlflow run` and `mlflow.set_experiment` do."""
+    return None if os.environ.get("MLFLOW_EXPERIMENT_NAME") else os.environ.get("MLFLOW_EXPERIMENT_ID") or None
+
+
 def sqlite_uri(file: Path) -> str:
     return "sqlite:///" + str(file).replace("%", "%25").replace("?", "%3F")
 

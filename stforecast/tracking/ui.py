@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from stforecast.errors import InputError
-from stforecast.tracking.store import database_file, experiment_name, is_store, select, tracking_uri
+from stforecast.tracking.store import database_file, experiment_id, experiment_name, is_store, select, tracking_uri
 
 log = logging.getLogger(__name__)
 
@@ -59,11 +59,12 @@ def serve_ui(port: int) -> NoReturn:
 
 def _page_of_runs(database: Path | None) -> str:
     """The URL fragment of the experiment's runs. The UI would open on a page about language models."""
+    column, wanted = ("experiment_id", given) if (given := experiment_id()) else ("name", experiment_name())
     query = (
         "SELECT experiment_id, EXISTS (SELECT 1 FROM experiment_tags t WHERE t.experiment_id = e.experiment_id "
-        "AND key = ?) FROM experiments e WHERE name = ? AND lifecycle_stage = 'active'"
+        f"AND key = ?) FROM experiments e WHERE {column} = ? AND lifecycle_stage = 'active'"
     )
-    for experiment, has_view in select(database, query, _VIEW_TAG, experiment_name()) if database else ():
+    for experiment, has_view in select(database, query, _VIEW_TAG, wanted) if database else ():
         view = f"&viewStateShareKey={_VIEW}" * has_view
         return f"#/experiments/{experiment}/runs?workflowType=machine_learning{view}"
     return ""

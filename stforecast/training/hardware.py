@@ -12,6 +12,11 @@ def choose_device(settings: TrainSettings) -> str:
     return "cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu"
 
 
+def device_of(kind: str, local_rank: int = 0) -> torch.device:
+    """The device of a process. A GPU has its index, which Lightning needs. srun may show each task only its own."""
+    return torch.device(kind, local_rank % torch.cuda.device_count()) if kind == "cuda" else torch.device(kind)
+
+
 def require_gpus(count: int) -> None:
     if count > (seen := torch.cuda.device_count()):
         raise InputError(f"--devices is {count}, but torch sees {seen} GPUs. Use fewer, or add --set train.device=cpu.")

@@ -12,7 +12,7 @@ import torch
 from pytorch_lightning import Callback, Trainer
 
 from stforecast.config.settings import TrainSettings
-from stforecast.errors import ForecastError, quiet
+from stforecast.errors import ForecastError, Pruned, quiet
 from stforecast.training.callbacks import BestWeights, Checkpointer, Report, Schedule, Totals, WeightAverage
 from stforecast.training.checkpoints import Checkpoints, State
 from stforecast.training.distributed.group import ProcessGroup
@@ -56,11 +56,7 @@ def follow(group: ProcessGroup, signals: Signals) -> None:
     if job := group.broadcast():
         task, settings, state = job
         _fit_twice(task, settings, state, samplers, group, signals, None, lambda history: None)
-
-
-def skip(group: ProcessGroup) -> None:
-    """Tell the other ranks, in place of `fit`, that the run is finished already."""
-    group.broadcast(None)
+    group.close()
 
 
 def _fit_twice(
@@ -98,7 +94,7 @@ def _fit_twice(
     bar = ProgressBar(state, plan.steps, shown=group.is_rank_zero)
     with _quiet_lightning(), bar, group.explaining_deaths(), _explaining_memory(settings):
         if not plan.has_chosen(state):
-            fit_once(samplers.validated, plan.next_validation, BestWeights(state, plan, totals, report))
+            fit_once(samplers.validated, plan.next_validation, BestWeights(state, plan, totals, _shared(report, group)))
         if state.step == state.last_validation:
             task.load_state_dict(state.best_weights)
             state.averaged = []
@@ -107,6 +103,21 @@ def _fit_twice(
             fit_once(samplers.closing, plan.last_step, None)
     for weight, average in zip((own for own in task.parameters() if own.requires_grad), state.averaged, strict=False):
         weight.data.copy_(average)
+
+
+def _shared(report: Report, group: ProcessGroup) -> Report:
+    """The report of rank 0, whose decision to prune is raised in every rank."""
+
+    def shared(history: list[dict[str, float]]) -> None:
+        decision = None
+        try:
+            report(history)
+        except Pruned as pruned:
+            decision = pruned
+        if decision := group.broadcast(decision):
+            raise decision
+
+    return shared
 
 
 def _trainer(group: ProcessGroup, bf16: bool, callbacks: list[Callback], validates: bool) -> Trainer:

@@ -57,13 +57,11 @@ def record_terms(run: "Run", terms: Mapping[str, Any], settings: Settings, datas
 
 def record_results(run: "Run", forecaster: Forecaster, folder: Path, as_pyfunc: bool) -> None:
     """Write the scores, and send them and the model to MLflow. A resumed run may come here a second time."""
-    from stforecast.tracking.models import log_model
-
     with atomic_write(folder / METRICS) as draft:
         draft.write_text(json.dumps(_without_nan(forecaster.metrics), indent=2) + "\n")
     run.log_curves(forecaster.metrics["history"])
     if as_pyfunc:
-        log_model(run, folder / MODEL, forecaster.schema)
+        run.log_model(folder / MODEL, forecaster.schema)
     else:
         run.log_path(folder / MODEL)
     run.log_metrics(_tracked(forecaster.metrics))

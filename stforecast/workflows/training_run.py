@@ -1,8 +1,10 @@
 """The frame round any training: its processes, its data, its folder and its MLflow run."""
 
 import logging
+import sys
 from collections.abc import Callable
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,6 +19,7 @@ from stforecast.features.preparation import prepare
 from stforecast.inference.assembly import laplacian_of, new_network, sizes_of
 from stforecast.inference.forecaster import Forecaster
 from stforecast.models.backbones import BackboneFactory
+from stforecast.tracking.runs import tracked_run
 from stforecast.training.checkpoints import Checkpoints, State
 from stforecast.training.distributed.group import ProcessGroup
 from stforecast.training.distributed.shared_memory import share
@@ -81,10 +84,9 @@ def conduct(job: Job, work: Callable[[TrainingRun], Forecaster], closing: bool) 
         with signals.at_once():
             samplers, network = _prepare(job, closing)
         group.ranks.require_rows(samplers.validated.batch_size)
-        # These take seconds to load, which a fault in the data should not have to wait for.
-        from stforecast.tracking.runs import tracked_run
-        from stforecast.training.trainer import skip
-
+        # Lightning takes seconds to load, which neither a fault in the data nor a finished run should wait for.
+        if group.ranks.size > 1:
+            import_module("stforecast.training.trainer")  # while the others do
         samplers = share(group, samplers)
         dataset = samplers.validated.dataset
         job = job._replace(settings=with_choices(job.settings, dataset))
@@ -93,11 +95,11 @@ def conduct(job: Job, work: Callable[[TrainingRun], Forecaster], closing: bool) 
             run_folder.claim(job.out, job.settings, digests_of(dataset), job.resume) as folder,
         ):
             if run_folder.is_done(folder.path):
-                skip(group)
+                group.broadcast(None)  # in place of the task that `follow` waits for
                 return _finished(folder.path, job.backbone)
             name, tags = job.prefix + run_name(job.settings, dataset.windows.schema), {"run_folder": str(folder.path)}
             try:
-                with tracked_run(folder.key, folder.is_new, name, tags, job.parent) as tracked:
+                with tracked_run(folder.key, folder.is_new, name, tags, job.parent, _is_cold_start()) as tracked:
                     record_terms(tracked, job.settings.flat(), job.settings, dataset)
                     forecaster = work(TrainingRun(job, dataset, samplers, network, folder, tracked, group, signals))
             except Stopped as stop:
@@ -106,6 +108,11 @@ def conduct(job: Job, work: Callable[[TrainingRun], Forecaster], closing: bool) 
             if tracked.is_complete:
                 run_folder.mark_done(folder.path)
             return forecaster
+
+
+def _is_cold_start() -> bool:
+    """Whether Lightning and MLflow have both yet to load, and there is a core for each."""
+    return torch.get_num_threads() > 1 and not sys.modules.keys() & {"pytorch_lightning", "mlflow"}
 
 
 def _prepare(job: Job, closing: bool) -> tuple[Samplers[WindowSampler], nn.Module]:

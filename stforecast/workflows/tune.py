@@ -19,7 +19,7 @@ from stforecast.config.paths import user_path
 from stforecast.config.search_space import Space, Span, search_space
 from stforecast.config.settings import Settings
 from stforecast.data.sources import Source
-from stforecast.errors import ForecastError, InputError, WriteError, quiet
+from stforecast.errors import ForecastError, InputError, Pruned, WriteError, quiet
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.writers import write_tables
 from stforecast.tracking.store import select, sqlite_uri
@@ -165,7 +165,6 @@ def _distribution(choices: Span | list[Any]) -> optuna.distributions.BaseDistrib
 
 def _try(study: optuna.Study, trial: optuna.Trial, job: Job, campaign: Campaign) -> str:
     """Run a trial, and say how it ended. It takes no closing steps, is not tested, and gets no report."""
-    from stforecast.tracking.runs import Pruned
 
     def prune_if_behind(scores: dict[str, float]) -> None:
         trial.report(scores[_SCORE], step := int(scores["step"]))

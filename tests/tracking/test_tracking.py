@@ -8,18 +8,21 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 from urllib.request import urlopen
 
 import mlflow
 import pandas as pd
 import psutil
 import pytest
-from helpers import quick_train
+from helpers import QUICK, quick_train
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 import stforecast
+from stforecast.tracking.runs import tracked_run
 
+BRIEF = {"train.steps": 2}
 # The checkout is out of reach, and so is all that the model's requirements leave out.
 ALONE = """
 import os, sys
@@ -116,3 +119,60 @@ def test_a_tracking_server_takes_a_run_and_gives_its_model_back(server, readings
     mlflow.register_model(f"runs:/{tracked.info.run_id}/model", "remote")
     for name in (f"runs:/{tracked.info.run_id}/model", "models:/remote/1"):
         assert stforecast.predict(name, readings).equals(trained.predict(readings))
+
+
+def test_an_upload_that_fails_costs_no_score_and_resuming_sends_it(readings, tmp_path, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        for method in ("log_artifact", "log_model_artifacts"):
+            patch.setattr(MlflowClient, method, Mock(side_effect=PermissionError("access to the bucket is denied")))
+        metrics = quick_train(readings, BRIEF, out=tmp_path / "run").metrics
+    tracked = MlflowClient().get_run(run_id := metrics["mlflow_run_id"])
+    assert (tracked.info.status, tracked.data.metrics["test/mae"]) == ("FINISHED", metrics["test"]["mae"])
+    assert caplog.text.count("bucket is denied") == 1 and "add --resume" in caplog.text
+    quick_train(readings, BRIEF, out=tmp_path / "run", resume=True)
+    assert stforecast.predict(f"runs:/{run_id}/model", readings).equals(stforecast.predict(tmp_path / "run", readings))
+
+
+def test_an_experiment_may_be_named_by_its_id(readings, monkeypatch, caplog):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", experiment := MlflowClient().create_experiment("by id"))
+    run_id = quick_train(readings, BRIEF).metrics["mlflow_run_id"]
+    assert MlflowClient().get_run(run_id).info.experiment_id == experiment
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "999")
+    assert quick_train(readings, BRIEF).metrics["mlflow_run_id"] is None and "999" in caplog.text
+
+
+@pytest.mark.parametrize(("given", "expected"), [("", "databricks-uc"), ("sqlite:///own.db", "sqlite:///own.db")])
+def test_the_registry_is_mlflows_own_choice(given, expected, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", given)
+    monkeypatch.setattr("stforecast.tracking.models.download_artifacts", download := Mock(side_effect=OSError))
+    with pytest.raises(stforecast.InputError):
+        stforecast.load("models:/main.traffic.speed@live")
+    assert download.call_args.kwargs["registry_uri"] == expected
+
+
+def test_a_new_process_leaves_mlflow_to_another_and_all_is_recorded(run, tmp_path, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    program = (
+        "import sys, torch, stforecast; torch.set_num_threads(2);"
+        f"print(stforecast.train('my data.csv', out='run', settings={QUICK | BRIEF}).metrics['mlflow_run_id']);"
+        "sys.exit('mlflow' in sys.modules)"
+    )
+    run_id = subprocess.check_output([sys.executable, "-c", program], text=True).strip()
+    tracked = MlflowClient(f"sqlite:///{tmp_path / 'mlflow.db'}").get_run(run_id)
+    expected = json.loads(Path("run/metrics.json").read_text())["test"]["mae"]
+    assert (tracked.info.status, tracked.data.metrics["test/mae"]) == ("FINISHED", expected)
+    assert run("predict", f"runs:/{run_id}/model", "my data.csv")[:2] == run("predict", "run", "my data.csv")[:2]
+
+
+def test_the_notices_and_the_loss_of_that_process_reach_the_user(tmp_path, monkeypatch, caplog):
+    (tmp_path / "other.db").write_text("not a database")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'other.db'}")
+    with tracked_run("key", True, "name", {}, in_background=True) as tracked:
+        for step in range(2000):  # whose replies would fill a pipe
+            tracked.log_metrics({"loss": 1}, step)
+        assert tracked.id is None and "other.db: the file is damaged" in caplog.text
+        (recorder,) = psutil.Process().children()
+        recorder.kill()
+        tracked.describe("lost")
+    assert "without MLflow. Its process was killed" in caplog.text and not tracked.is_complete

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
@@ -15,14 +16,16 @@ from helpers import QUICK, quick_train, weather
 
 from stforecast import ForecastError, InputError
 from stforecast.config.settings import TrainSettings
+from stforecast.papers.lab import Lab
 from stforecast.training.checkpoints import Checkpoints
 from stforecast.training.distributed.group import ProcessGroup
-from stforecast.training.distributed.launchers import Ranks
+from stforecast.training.distributed.launchers import Ranks, launched
 from stforecast.training.distributed.shared_memory import pack, share, unpack
+from stforecast.training.distributed.strategy import trainer_options
 from stforecast.training.sampler import Samplers
 from stforecast.training.signals import Signals
 from stforecast.training.task import Step, Task
-from stforecast.training.trainer import fit, skip
+from stforecast.training.trainer import fit
 
 X = torch.linspace(-0.4, 0.6, 21).view(7, 3)
 # Of three processes, the second gets the rows 1 and 4, which have no target at all.
@@ -82,20 +85,26 @@ def test_three_processes_train_the_model_of_one_even_with_two_test_origins():
     assert shared.metrics["history"] == [pytest.approx(scores, rel=1e-3) for scores in alone.metrics["history"]]
 
 
-def test_a_failure_in_another_process_ends_the_run_with_its_cause(readings):
-    class Faulty(torch.nn.Module):
+def test_a_notebook_trains_on_two_devices_that_each_keep_half_of_the_cores(readings, monkeypatch, tmp_path):
+    class Counting(torch.nn.Linear):
         def __init__(self, spec):
-            super().__init__()
-            self.rank_zero_pid = os.getpid()
+            super().__init__(spec.in_channels, spec.hidden)
 
         def forward(self, x):
-            if os.getpid() != self.rank_zero_pid:
-                raise ValueError("a broken card")
-            return x[:, -1, :, :8]
+            if self.training and torch.distributed.is_initialized():
+                (tmp_path / f"rank {torch.distributed.get_rank()} has {torch.get_num_threads()}").touch()
+            return super().forward(x[:, -1])
 
-    with pytest.raises(ForecastError, match="Process 1 failed: a broken card"):
-        quick_train(readings, model=Faulty, devices=2)
-    assert not psutil.Process().children()
+    monkeypatch.setattr("pytorch_lightning.trainer.connectors.accelerator_connector._IS_INTERACTIVE", True)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setenv("MKL_NUM_THREADS", "2")
+    torch.set_num_threads(2)
+    try:
+        quick_train(readings, {"train.steps": 2}, model=Counting, devices=2)
+        assert torch.get_num_threads() == 2 and "OMP_NUM_THREADS" not in os.environ
+    finally:
+        torch.set_num_threads(1)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["rank 0 has 1", "rank 1 has 1"]
 
 
 def test_large_arrays_are_mapped_and_not_copied(tmp_path):
@@ -113,6 +122,16 @@ def test_a_temporary_folder_that_takes_no_copy_of_the_data_is_named(tmp_path, mo
         share(ProcessGroup(Ranks(size=2), torch.device("cpu")), "a feed")
 
 
+def test_the_copy_of_the_data_may_lie_on_nfs_which_keeps_a_file_while_it_is_mapped(tmp_path, monkeypatch):
+    def unlink(path, *, dir_fd=None):
+        os.rename(path, Path(path).with_name(".nfs0001"), src_dir_fd=dir_fd, dst_dir_fd=dir_fd)
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(os, "unlink", unlink)
+    group = Mock(ranks=Ranks(size=2), is_rank_zero=True, broadcast=lambda sent: sent, gather=lambda own: [own])
+    assert share(group, np.ones(100_000)).sum() == 100_000
+
+
 @pytest.mark.parametrize(("settings", "devices"), [({"train.batch_size": 2}, 3), ({}, 64)])
 def test_more_processes_than_windows_in_a_batch_are_refused_before_any_starts(readings, settings, devices, monkeypatch):
     monkeypatch.delattr(subprocess, "Popen")
@@ -124,17 +143,43 @@ def test_the_others_end_well_where_the_run_is_finished_whatever_lies_in_the_work
     (tmp_path / "random.py").write_text("raise SystemExit('a script of the user')")
     monkeypatch.chdir(tmp_path)
     with ProcessGroup.start(TrainSettings(devices=2, device="cpu")) as group:
-        (other,) = psutil.Process().children()
         share(group, "a feed")
-        skip(group)
-        assert other.wait(60) == 0
+        group.broadcast(None)
+        (worker,) = group._workers._processes.values()
+    assert worker.returncode == 0
 
 
-def test_srun_gives_each_task_its_ranks(monkeypatch):
-    job = {"STEP_NUM_TASKS": "8", "PROCID": "5", "LOCALID": "1", "NODEID": "2", "NODELIST": "gpu[03-06]"}
-    monkeypatch.setattr(os, "environ", {f"SLURM_{name}": value for name, value in job.items()})
+@pytest.fixture
+def step(monkeypatch):
+    """The variables of one task of `srun -n 8`, on a part of its job's nodes."""
+    job = {"STEP_NUM_TASKS": 8, "NTASKS": 8, "PROCID": 5, "LOCALID": 1, "NODEID": 2, "JOB_ID": 7, "STEP_ID": 0}
+    job |= {"NODELIST": "a,gpu[01-06]", "STEP_NODELIST": "gpu[03-04,06],z[1-2]", "TASK_PID": os.getpid()}
+    monkeypatch.setattr(os, "environ", {f"SLURM_{name}": str(value) for name, value in job.items()})
+    return os.environ
+
+
+def test_srun_gives_each_task_its_ranks_and_each_step_its_own_address(step):
     assert ProcessGroup.start(TrainSettings(device="cpu")).ranks == Ranks(rank=5, size=8, local_rank=1, machine=2)
-    assert os.environ["MASTER_ADDR"] == "gpu03"
+    address = launched(1).address
+    step["SLURM_STEP_ID"] = "1"
+    assert address.startswith("tcp://gpu03:") and launched(1).address != address
+    step.update(MASTER_ADDR="fast-gpu03", MASTER_PORT="1234")
+    assert launched(1).address == "tcp://fast-gpu03:1234"
+
+
+def test_a_command_of_an_interactive_shell_is_alone_but_a_step_that_it_starts_is_not(step):
+    step["SLURM_PTY_PORT"] = "40000"
+    assert launched(1).ranks.size == 8
+    with subprocess.Popen(["/bin/sh"], stdin=subprocess.PIPE, process_group=0) as shell:
+        step["SLURM_TASK_PID"] = str(shell.pid)
+        assert ProcessGroup.start(TrainSettings(device="cpu")).ranks == Ranks()
+
+
+def test_a_recipe_gives_lightning_the_index_of_its_gpu(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    lab = Lab(Mock(training=lambda seed: TrainSettings()), tmp_path, Mock())
+    assert trainer_options(ProcessGroup(Ranks(), lab.device))["devices"] == [0]
 
 
 @pytest.fixture

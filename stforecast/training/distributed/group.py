@@ -3,6 +3,7 @@
 import os
 import pickle
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import timedelta
@@ -13,53 +14,63 @@ import torch
 from torch import distributed
 
 from stforecast.config.settings import TrainSettings
-from stforecast.errors import ForecastError
-from stforecast.training.distributed.launchers import Ranks, launched_ranks
+from stforecast.errors import ForecastError, InputError, Pruned, Stopped
+from stforecast.training.contention import sharing_cores
+from stforecast.training.distributed import failures
+from stforecast.training.distributed.launchers import Ranks, launched
 from stforecast.training.distributed.workers import Workers
-from stforecast.training.hardware import choose_device, require_gpus
+from stforecast.training.hardware import choose_device, device_of, require_gpus
 from stforecast.training.plan import batch_size_for
 
-_LAUNCHERS_ADDRESS = "env://"
+_LONGEST_START = timedelta(minutes=5)
 _LONGEST_WAIT = timedelta(hours=1)  # the others wait while rank 0 reads, and NCCL would give up in ten minutes
 
 
 class ProcessGroup:
     """One process's view of its group. Rank 0 alone reads the data, writes files and talks to MLflow."""
 
-    def __init__(self, ranks: Ranks, device: torch.device, address: str = _LAUNCHERS_ADDRESS) -> None:
+    def __init__(self, ranks: Ranks, device: torch.device, address: str = "") -> None:
         self.ranks, self.device, self._address = ranks, device, address
         self._workers: Workers | None = None
-        self._cleanup = ExitStack()
+        self._store: distributed.Store | None = None
+        self._cause: str | None = None
+        self._ended, self._cleanup, self._threads = threading.Event(), ExitStack(), torch.get_num_threads()
 
     @classmethod
     def start(cls, settings: TrainSettings) -> Self:
         """The group that torchrun or srun started, or else a new one with `train.devices` − 1 workers."""
-        given, kind = launched_ranks(settings.devices), choose_device(settings)
-        ranks, gpus = given or Ranks(size=settings.devices), torch.cuda.device_count()
+        launch, kind = launched(settings.devices), choose_device(settings)
+        ranks, address = launch or (Ranks(size=settings.devices), "")
         ranks.require_rows(batch_size_for(settings, nodes=1))  # the largest that any data would get
-        if kind == "cuda" and not given:
+        if kind == "cuda" and not launch:
             require_gpus(ranks.size)
-        # srun may show each task only its own GPU.
-        group = cls(ranks, torch.device(kind, ranks.local_rank % gpus) if kind == "cuda" else torch.device(kind))
-        if not given and ranks.size > 1:
-            group._workers = group._cleanup.enter_context(Workers(ranks.size, kind))
+        group = cls(ranks, device_of(kind, ranks.local_rank), address)
+        if not launch and ranks.size > 1:
+            group._workers = Workers(ranks.size, kind)
             group._address = group._workers.address
         return group
 
     def __enter__(self) -> Self:
-        if self._address == _LAUNCHERS_ADDRESS:  # connect now, so that gloo tells the others if rank 0 fails
+        if self._is_launched:  # connect now, so that the others hear of it if rank 0 fails
             self.barrier()
+        self._cleanup.enter_context(sharing_cores())
         return self
 
-    def __exit__(self, *raised: Any) -> None:
-        self._cleanup.__exit__(*raised)
-
-    def close(self) -> None:
-        self._cleanup.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._cleanup:
+            if _is_agreed(error):
+                self.close()
+            else:
+                self._abort(f"Process {self.ranks.rank} failed: {str(error) or type(error).__name__}")
 
     @property
     def is_rank_zero(self) -> bool:
         return self.ranks.rank == 0
+
+    @property
+    def _is_launched(self) -> bool:
+        """Whether torchrun or srun started the group. Our own workers' rendezvous is a file."""
+        return not self._address.startswith("file:")
 
     def gather(self, own: Any) -> list[Any]:
         """Every process's `own` value, in the order of their ranks."""
@@ -84,37 +95,91 @@ class ProcessGroup:
     def barrier(self) -> None:
         self.gather(None)
 
+    def close(self) -> None:
+        """End the group in good order. Every rank must come here."""
+        try:
+            if self._store is not None and not self._ended.is_set():
+                self.barrier()  # a launcher may kill rank 0, with its checkpoint half written, once another has exited
+                self._ended.set()
+                distributed.destroy_process_group()
+                if self._workers:
+                    self._workers.wait()
+        finally:
+            self._abort("The group has ended.")
+
     @contextmanager
     def explaining_deaths(self) -> Iterator[None]:
-        """Raise the cause of another rank's failure, of which torch reports only a closed connection."""
+        """Raise the cause of another rank's failure, of which torch reports only a closed or aborted connection."""
         try:
             yield
-        except RuntimeError as error:
+        except (ForecastError, InputError, Pruned):
+            raise
+        except Exception as error:
             is_loss = isinstance(error, distributed.DistError) or "gloo" in str(error).casefold()
-            if isinstance(error, ForecastError) or not is_loss:
-                raise
-            cause = self._workers and self._workers.failure(timeout=5)
-            raise ForecastError(
-                cause or f"Another process of this run has ended or cannot be reached: {error}"
-            ) from None
+            if not self._failure(timeout=5 * is_loss) and is_loss:
+                self._cause = f"Another process of this run has ended or cannot be reached: {error}"
+            if self._cause:
+                raise ForecastError(self._cause) from None
+            raise
 
     def _connect(self) -> None:
-        if distributed.is_initialized():
+        if self._store is not None:
             return
         if self._workers:
             self._workers.wait_until_ready()
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
-        backend = "nccl" if self.device.type == "cuda" else "gloo"
-        with nullcontext() if self._address == _LAUNCHERS_ADDRESS else _on_loopback():
-            distributed.init_process_group(
-                backend, self._address, timeout=_LONGEST_WAIT, rank=self.ranks.rank, world_size=self.ranks.size
-            )
-            self._cleanup.callback(distributed.destroy_process_group)
-            here = self.gather(self.ranks.machine).count(self.ranks.machine)
-        if "OMP_NUM_THREADS" not in os.environ:  # threads that outnumber the cores slow each other tenfold
-            self._cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(max(torch.get_num_threads() // here, 1))
+        rank, size = self.ranks.rank, self.ranks.size
+        store, *_ = next(distributed.rendezvous(self._address, rank, size, timeout=_LONGEST_START))
+        store.set_timeout(_LONGEST_WAIT)
+        # torchrun keeps its store when it restarts a failed group. Ours has to outlast torch's use of it.
+        store = self._shared_store = distributed.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+        with nullcontext() if self._is_launched else _on_loopback():
+            backend = "nccl" if self.device.type == "cuda" else "gloo"
+            distributed.init_process_group(backend, timeout=_LONGEST_WAIT, store=store, rank=rank, world_size=size)
+            self._store = store.clone()  # type: ignore[attr-defined]  # a connection that no wait of torch's holds up
+            watching = (self._failure, self._interrupt, self._ended)
+            threading.Thread(target=failures.watch, args=watching, daemon=True).start()
+            self._divide_cores()
+
+    def _divide_cores(self) -> None:
+        """Share the threads among the ranks that run on the same cores. srun may have given each its own."""
+        cores = (self.ranks.machine, os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None)
+        sharers = self.gather(cores).count(cores)
+        if "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(max(self._threads // sharers, 1))
+
+    def _failure(self, timeout: float = 0) -> str | None:
+        """Why another rank has failed, if one has. A worker that was killed has `timeout` seconds to show it."""
+        if not (self._cause or self._ended.is_set()):  # the first one stays, since we then kill the other workers
+            ending = self._workers.failure(timeout) if self._workers else None
+            self._cause = (self._store is not None and failures.announced(self._store)) or ending
+        return self._cause
+
+    def _interrupt(self) -> None:
+        """Wake the main thread from a collective that a failed rank will never join."""
+        if self._workers:
+            self._workers.kill()
+        if distributed.group.WORLD:
+            distributed.group.WORLD.abort()
+
+    def _abort(self, cause: str) -> None:
+        """End whatever is left of the group, with no wait for any other rank."""
+        is_open = self._store is not None and not self._ended.is_set()
+        self._ended.set()
+        if self._store is not None and is_open and not self._cause:
+            failures.announce(self._store, cause)
+        if self._workers:
+            self._workers.close()
+        if is_open:
+            failures.abort()
+        if torch.get_num_threads() != self._threads:
+            torch.set_num_threads(self._threads)
+
+
+def _is_agreed(error: BaseException | None) -> bool:
+    """Whether every rank ends this way at the same step."""
+    return error is None or isinstance(error, Pruned) or (isinstance(error, Stopped) and error.step is not None)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import mmap
 import pickle
 from pathlib import Path
-from tempfile import TemporaryDirectory, gettempdir
+from tempfile import NamedTemporaryFile, gettempdir
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -29,8 +29,9 @@ def share(group: ProcessGroup, content: Any = None) -> Any:
         return content
     group.barrier()  # so that the files below last only a moment
     try:
-        with TemporaryDirectory(prefix="stforecast-") as scratch:
-            own = Path(scratch, "arrays")
+        # In no folder of its own: NFS keeps a mapped file until it is closed, and the folder could not be removed.
+        with NamedTemporaryFile(prefix="stforecast-") as scratch:
+            own = Path(scratch.name)
             payload = group.broadcast(pack(content, own) if group.is_rank_zero else None)
             files = dict(reversed(group.gather((group.ranks.machine, own))))  # of each machine's first process
             if len(files) > 1:

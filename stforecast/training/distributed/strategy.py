@@ -26,6 +26,13 @@ class _OneDevicePerNode(LightningEnvironment):
         return self._rank
 
 
+class _AlreadyLaunched(DDPStrategy):
+    """DDP without a launcher. Lightning's would refuse a notebook, and give each process all the cores."""
+
+    def _configure_launcher(self) -> None:
+        pass
+
+
 def trainer_options(group: ProcessGroup) -> dict[str, Any]:
     """The Trainer's keywords that say where it runs."""
     return {
@@ -33,6 +40,6 @@ def trainer_options(group: ProcessGroup) -> dict[str, Any]:
         "devices": [group.device.index] if group.device.type == "cuda" else 1,
         "num_nodes": group.ranks.size,
         # Buffers never change, and static_graph lets a backbone have weights that it does not use.
-        "strategy": DDPStrategy(broadcast_buffers=False, static_graph=True) if group.ranks.size > 1 else "auto",
+        "strategy": _AlreadyLaunched(broadcast_buffers=False, static_graph=True) if group.ranks.size > 1 else "auto",
         "plugins": [_OneDevicePerNode(group)],
     }

@@ -6,9 +6,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from stforecast.errors import Stopped
-from stforecast.training.distributed.children import when_parent_leaves
-from stforecast.training.distributed.workers import cause_file, ready_file, rendezvous_address
+from stforecast.children import when_parent_leaves
+from stforecast.errors import Pruned, Stopped
+from stforecast.training.distributed.workers import ready_file, rendezvous_address
 from stforecast.training.signals import Signals
 
 
@@ -17,23 +17,25 @@ def main(folder: Path, device_kind: str, size: int, rank: int) -> int:
     try:
         with Signals() as signals:  # before torch, which takes seconds to load
             gc.disable()  # looking for cycles among all that loads would keep rank 0 waiting over a second
-            import torch
-
             from stforecast.training.distributed.group import ProcessGroup
             from stforecast.training.distributed.launchers import Ranks
+            from stforecast.training.hardware import device_of
             from stforecast.training.trainer import follow
 
             gc.freeze()
             gc.enable()
-            device = torch.device(f"cuda:{rank}" if device_kind == "cuda" else "cpu")
+            device = device_of(device_kind, rank)
             ready_file(folder, rank).touch()
             with ProcessGroup(Ranks(rank, size, rank), device, rendezvous_address(folder)) as group:
                 follow(group, signals)
     except Stopped as stop:
         return stop.status
-    except Exception as error:  # rank 0 reports it, unless it has a cause of its own
-        cause_file(folder, rank).write_text(str(error) or type(error).__name__)
-        return 1
+    except Pruned:
+        return 0
+    except Exception:
+        if not ready_file(folder, rank).exists():
+            raise
+        return 1  # the group has left the cause for rank 0 to report
     return 0
 
 
