@@ -158,6 +158,7 @@ def serve(
     host: Annotated[str, Option(help="The address to listen on. The default is for this machine only.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="The port. 0 takes any that is free.")] = 8000,
     max_mb: Annotated[float, Option(min=0.001, max=4000, help="The largest request, in megabytes.")] = 16,
+    workers: Annotated[int, Option(min=1, max=256, help="How many requests are answered at a time.")] = 1,
     backbone: BackbonePath = None,
     assignments: Assignments = None,
 ) -> None:
@@ -168,7 +169,8 @@ def serve(
     from stforecast.workflows.predict import load
 
     answerer = Answerer(load(model, backbone), parse_assignments(assignments or []))
-    run_server(create_app(answerer, round(max_mb * 1e6)), listen(host, port))
+    listener = listen(host, port)
+    run_server(create_app(answerer, round(max_mb * 1e6), workers), listener)
 
 
 @app.command()

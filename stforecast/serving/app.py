@@ -1,7 +1,6 @@
 """The routes, and the server that listens for them."""
 
 import asyncio
-import gc
 import json
 import logging
 import os
@@ -18,18 +17,19 @@ from starlette.requests import ClientDisconnect
 
 from stforecast.errors import ForecastError, InputError
 from stforecast.serving.answers import Answerer
+from stforecast.serving.workers import WorkerLost, Workers, collect_garbage_soon
 
 log = logging.getLogger(__name__)
 
 _MOST_WAITING = 64
 _BODY_SECONDS = 60
-_OBJECTS_BETWEEN_COLLECTIONS = 2000
 
 
-def create_app(answerer: Answerer, most_bytes: int) -> FastAPI:
+def create_app(answerer: Answerer, most_bytes: int, workers: int = 1) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    # Forecasts take turns on one thread: torch uses every core for each, and memory stays that of one request.
-    worker, waiting = ThreadPoolExecutor(1), asyncio.Semaphore(_MOST_WAITING)
+    # Each worker takes one request at a time, so that memory stays bounded. A lone one needs no process of its own.
+    respond = answerer.answer if workers == 1 else Workers(answerer, workers).answer
+    threads, waiting = ThreadPoolExecutor(workers), asyncio.Semaphore(_MOST_WAITING * workers)
 
     @app.exception_handler(HTTPException)
     async def refuse(_: Request, error: HTTPException) -> Response:
@@ -52,9 +52,11 @@ def create_app(answerer: Answerer, most_bytes: int) -> FastAPI:
         async with waiting:
             body = await _body(request, most_bytes)
             try:
-                answer = await asyncio.wrap_future(worker.submit(answerer.answer, body, at))
+                answer = await asyncio.wrap_future(threads.submit(respond, body, at))
             except (InputError, ForecastError) as error:  # only absurd readings make a sound model overflow
                 raise HTTPException(HTTPStatus.UNPROCESSABLE_ENTITY, str(error)) from None
+            except WorkerLost as error:
+                raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, str(error), {"Retry-After": "1"}) from None
         return Response(answer, media_type="application/json")
 
     return app
@@ -101,7 +103,5 @@ def run_server(app: FastAPI, listener: socket.socket) -> None:
     else:
         log.warning("Anyone who can reach this port can use the model: there is no password and no encryption.")
     print(f"Serving at http://{shown}:{port} (POST /forecast, GET /model, GET /health). Ctrl-C stops it.", flush=True)
-    # What is loaded stays for good. What a request leaves behind, such as a refusal's traceback, must go soon.
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    collect_garbage_soon()
     uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10)).run([listener])

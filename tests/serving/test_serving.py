@@ -6,11 +6,12 @@ import signal
 import socket
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import closing
 from http.client import HTTPConnection
 
 import pandas as pd
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -157,3 +158,23 @@ def test_a_taken_port_and_a_bad_setting_are_refused_at_the_start(run, model):
     assert status == 2 and "Choose another --port" in err
     status, _, err = run("serve", model.run_folder, "--set", "model.hidden=3")
     assert status == 2 and "fixed by training" in err
+
+
+def test_workers_answer_side_by_side_are_replaced_and_end_with_the_server(model, port, recent):
+    body = {"readings": recent.to_dict("records")}
+    command = [sys.executable, "-m", "stforecast", "serve", model.run_folder, "--port", "0", "--workers", "2"]
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as server, ThreadPoolExecutor(2) as clients:
+        try:
+            own_port = int(re.search(r":(\d+) ", server.stdout.readline())[1])
+            assert ask(own_port, body) == (expected := ask(port, body))
+            assert ask(own_port, b"{") == ask(port, b"{")
+            stuck, _ = server.children()
+            stuck.suspend()
+            (answered,), (waiting,) = wait([clients.submit(ask, own_port, body) for _ in range(2)], 60, FIRST_COMPLETED)
+            stuck.kill()
+            assert (answered.result(), waiting.result()[0]) == (expected, 503)
+            assert [ask(own_port, body) for _ in range(2)] == [expected] * 2
+            assert len(server.children()) == 2
+        finally:
+            server.kill()
+        assert server.stdout.read() == ""  # which returns once no worker holds the pipe
