@@ -1,10 +1,11 @@
 """Time what users call, on synthetic detectors. Run these in an empty folder."""
 
+import operator
 import os
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -16,7 +17,7 @@ import pandas as pd
 import xarray as xr
 from memory import peak_bytes
 from reading import LARGE, speeds
-from timing import race
+from timing import Work, race
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import stforecast
@@ -73,7 +74,7 @@ def time_growth() -> None:
             race(f"{detectors} detectors", {f"backtest to .{form}": backtest}, rounds=1)
 
 
-def _step_times(settings: dict[str, Any], data: Any, edges: Any = None) -> tuple[float, float]:
+def step_times(settings: dict[str, Any], data: Any, edges: Any = None) -> tuple[float, float]:
     """The median seconds from a step's forward pass to its update, and from there to the next forward pass."""
     starts: list[float] = []
     ends: dict[int, float] = {}
@@ -91,7 +92,7 @@ def _step_times(settings: dict[str, Any], data: Any, edges: Any = None) -> tuple
 
 
 def time_overhead() -> None:
-    inside, outside = _step_times({"train.steps": 100}, *simulate_freeway(DETECTORS, days=14))
+    inside, outside = step_times({"train.steps": 100}, *simulate_freeway(DETECTORS, days=14))
     print(
         f"A training step: {1000 * (inside + outside):.1f} ms, {outside / (inside + outside):.1%} outside the network"
     )
@@ -112,7 +113,7 @@ def time_models() -> None:
     for nodes in (200, 2000):
         path = _write_grid(nodes)
         for name in (name for name in MODELS if name not in BASELINES):
-            step = sum(_step_times(brief | {"model.name": name}, path))
+            step = sum(step_times(brief | {"model.name": name}, path))
             train = partial(command, "train", path, "--horizon=1h", f"--model={name}", *flags)
             race(f"{name}, {nodes:,} nodes: a step {1000 * step:.0f} ms", {"the command for 6 steps": train}, rounds=1)
 
@@ -120,7 +121,7 @@ def time_models() -> None:
 def _step_seconds(devices: int, batch: int) -> float:
     settings = {"train.steps": 40, "train.batch_size": batch, "train.devices": devices, "train.device": "cpu"}
     settings |= {"split.test": 0, "train.validations": 1, "train.closing_share": 0}
-    return sum(_step_times(settings, *simulate_freeway(DETECTORS, days=7)))
+    return sum(step_times(settings, *simulate_freeway(DETECTORS, days=7)))
 
 
 def time_processes() -> None:
@@ -133,6 +134,34 @@ def time_processes() -> None:
                 f"A step of {batch} windows: one process {1000 * one:.0f} ms, two {1000 * two:.0f} ms "
                 f"({one / two:.2f}×). Two separate trainings give {2 * one / apart:.2f}×"
             )
+
+
+def time_fixed_cost() -> None:
+    """One step on a tiny table, with its report, and with a new MLflow store each time."""
+    simulate_freeway(4, days=2)[0].to_csv("tiny.csv", index=False)
+
+    def train() -> None:
+        Path("mlflow.db").unlink(missing_ok=True)
+        command("train", "tiny.csv", "--set=train.steps=1", STFORECAST_REPORT="1")
+
+    race("train with next to no work", {"whole command": train}, rounds=3)
+
+
+def time_sharing() -> None:
+    """The same training alone and twice at once, as a command, and from a script that has loaded torch first."""
+    simulate_freeway(DETECTORS, days=4)[0].to_parquet("shared.parquet")
+    script = "import torch, stforecast; stforecast.train('shared.parquet', horizon='1h', settings={'train.steps': 300})"
+    works: dict[str, Work] = {
+        "The command": partial(command, "train", "shared.parquet", "--horizon=1h", "--set=train.steps=300"),
+        "A script": partial(subprocess.run, [sys.executable, "-c", script], check=True, capture_output=True),
+    }
+
+    def twice(work: Work) -> None:
+        with ThreadPoolExecutor(2) as threads:
+            list(threads.map(operator.call, [work, work]))
+
+    for name, work in works.items():
+        race(name, {"alone": work, "two at once": partial(twice, work)}, rounds=1)
 
 
 def _train_large() -> int:

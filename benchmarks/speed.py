@@ -9,6 +9,7 @@ import os
 from contextlib import chdir
 from tempfile import TemporaryDirectory
 
+import gpu
 import layer
 import product
 from timing import hardware
@@ -24,7 +25,10 @@ ON_REQUEST = {
     "growth": product.time_growth,
     "models": product.time_models,
     "processes": product.time_processes,
+    "start": product.time_fixed_cost,
+    "sharing": product.time_sharing,
     "large": product.measure_large,
+    "gpu": gpu.check_gpu,
 }
 
 

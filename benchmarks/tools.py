@@ -8,8 +8,10 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, closing
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -52,9 +54,9 @@ def post(port: int, body: bytes) -> tuple[Reply, bytes]:
     return Reply(response.status, time.perf_counter() - started), answer
 
 
-def load_server(sensors: int = 207) -> None:
+def load_server(workers: int = 1, sensors: int = 207) -> None:
     readings, edges = simulate_freeway(detectors=sensors, days=3)
-    model = stforecast.train(readings, edges=edges, horizon="1h", out="served", settings=UNTRAINED)
+    model = stforecast.train(readings, edges=edges, horizon="1h", out="served", resume=True, settings=UNTRAINED)
     latest = readings.tail(sensors * model.schema.history)
     latest = latest.assign(time=latest.time.astype(str))
     latest.to_csv("latest.csv", index=False)
@@ -63,7 +65,8 @@ def load_server(sensors: int = 207) -> None:
     bad = [good[0][:-9], b"", b"\xff\x00" * 99, good[1][:5000], good[0].replace(b"synthetic", b"unknown")]
     bodies = [bad[index // 5 % len(bad)] if index % 5 == 4 else good[index % 2] for index in range(REQUESTS)]
 
-    with psutil.Popen([*COMMAND, "serve", "served", "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
+    command = [*COMMAND, "serve", "served", "--port=0", f"--workers={workers}"]
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             port = int(re.findall(r":(\d+) ", server.stdout.readline())[0])
             for name, body in zip(("JSON", "CSV"), good, strict=True):
@@ -72,12 +75,12 @@ def load_server(sensors: int = 207) -> None:
                 median = np.median([post(port, body)[0].seconds for _ in range(50)])
                 print(f"{sensors} sensors as {name}: median {1000 * median:.0f} ms, at most {gap:.1e} from predict")
             replies: list[Reply] = []
-            memory = []
+            memory, processes = [], [server, *server.children()]
             with ThreadPoolExecutor(CLIENTS) as clients:
                 for start in range(0, REQUESTS, REQUESTS // 5):
                     replies += clients.map(lambda body: post(port, body)[0], bodies[start : start + REQUESTS // 5])
-                    memory.append(f"{server.memory_info().rss / 1e6:.0f}")
-            busy = sum(server.cpu_times()[:2])
+                    memory.append(f"{sum(own.memory_info().rss for own in processes) / 1e6:.0f}")
+            busy = sum(sum(own.cpu_times()[:2]) for own in processes)
         finally:
             server.terminate()
     median = np.median([reply.seconds for reply in replies if reply.status == 200])
@@ -88,7 +91,11 @@ def load_server(sensors: int = 207) -> None:
 
 def main() -> None:
     os.environ.pop("MLFLOW_TRACKING_URI", None)
-    parts = {"report": time_report, "serve": load_server}
+    parts: dict[str, Callable[[], None]] = {
+        "report": time_report,
+        "serve": load_server,
+        "workers": partial(load_server, workers=2),
+    }
     with TemporaryDirectory() as scratch, chdir(scratch):
         for name in sys.argv[1:] or parts:
             parts[name]()
