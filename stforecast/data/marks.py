@@ -60,10 +60,12 @@ def with_marks(
         rare = values[(times < max(3, count / 10)) & (min(value, low) < values) & (values < max(value, high))]
         inner = np.array([low, high, *rare])
         apartness = max(inner.min() - value, value - inner.max()) / (np.ptp(inner) or 1)
-        is_impossible = variable.floor == 0 and value <= -1 and len(seen) >= _FEWEST_VALUES  # as -1 beside counts
+        # As -1 beside counts. Frost is too varied for that.
+        is_odd = variable.floor == 0 or (count >= _FEWEST_VALUES and np.count_nonzero(values < 0) < 4)
+        is_impossible = is_odd and value <= -1 and len(seen) >= _FEWEST_VALUES
         if value == 0 or (apartness <= _APART and not is_impossible):
             continue
-        near = abs(value - np.median(sample.clip(low, high))) / 2 if apartness > _APART else -3 * value
+        near = abs(value - np.median(sample.clip(low, high))) / 2 if apartness > _APART else 3
         episodes, levels = _jumps_to(value, near, training)
         if levels < _FEWEST_VALUES and not is_impossible and not (is_conventional and apartness > 1):
             continue  # a state, such as a pump's full power
@@ -85,14 +87,18 @@ def with_marks(
 def _jumps_to(value: float, near: float | None, training: Readings) -> tuple[int, int]:
     """The separate episodes of a value, and the number of distinct readings at the nodes that have it.
 
-    There are no episodes if it is often reached from within `near`, which by default is a usual change.
+    There are no episodes if it is often reached from within `near`, which by default is a usual change, or if it
+    is where the nodes rest every night, as inverters do.
     """
     series = training.series(training.nodes_with(partial(is_among, numbers=[value]))[:_NODES_SAMPLED])
     is_value, jumps = is_among(series.values, [value]), np.abs(series.values - series.before)
     starts, usual = is_value & (jumps != 0), jumps[~is_value & (jumps > 0)]
     is_reached = np.mean(jumps[starts] <= (near or (np.median(usual) if len(usual) else 0))) >= 0.4
     episodes = np.count_nonzero(np.diff(np.unique(series.steps[starts]), prepend=-9) > 1)
-    return 0 if is_reached else int(episodes), len(np.unique(series.values))
+    days = series.ticks / 86_400e6
+    is_daily = np.ptp(days % 1) > 0.5 and abs(np.exp(2j * np.pi * days[starts]).mean()) > 0.8
+    is_rest = is_daily and is_value.mean() > 0.3 and episodes > np.ptp(days) / 2 > 1
+    return 0 if is_reached or is_rest else int(episodes), len(np.unique(series.values))
 
 
 def remove_marks(variable: Variable, readings: Readings, blank: bool) -> tuple[dict[float, int], list[Series]]:

@@ -167,6 +167,18 @@ def test_a_pumps_full_power_is_a_reading_and_a_dead_counters_minus_one_is_not():
     np.testing.assert_array_equal(read(table_of("flow", values)).values[:, :, 0], np.where(values < 0, np.nan, values))
 
 
+@pytest.mark.parametrize("mark", [-1, -9])
+def test_a_small_negative_mark_needs_no_name_to_go_by(mark):
+    values = (100 + 25 * noise(np.random.default_rng(0))).clip(1).round()
+    values[::50] = mark
+    assert np.isnan(read(table_of("x", values)).values).sum() == 4 * STEPS // 50
+
+
+def test_what_an_inverter_draws_at_night_is_a_reading():
+    power = np.where(WAVE > 0.1, 3000 * WAVE + 50 * noise(np.random.default_rng(0)), -5).round()
+    assert not np.isnan(read(table_of("power", power)).values).any()
+
+
 def test_a_cloudburst_of_99_mm_is_kept():
     rain = np.random.default_rng(0).exponential(1, (STEPS, 4)).round(1)
     rain[100, 0] = 99
