@@ -19,7 +19,7 @@ MODELS ?= gcrn2-gru,gcrn2-lstm,gcrn2-rnn,gcrn1-gru,gcrn1-lstm,gcrn1-rnn,gcn,dcnn
 
 export MLFLOW_DISABLE_TELEMETRY ?= true
 
-.PHONY: train compare test lint bench ui setup
+.PHONY: train compare test test-chronos lint bench ui setup
 
 train: $(READY)
 	$(BIN)/stforecast train $(if $(CONFIG),--config "$(CONFIG)") $(if $(DEVICES),--devices $(DEVICES)) $(ARGS)
@@ -29,6 +29,11 @@ compare: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# Chronos is installed apart, since Lightning would import its transformers at the start of every training.
+test-chronos: $(READY)
+	$(BIN)/python -m pip install --quiet --no-warn-script-location --constraint constraints.txt --prefix $(VENV)/chronos chronos-forecasting
+	PYTHONPATH="$$(echo $(abspath $(VENV))/chronos/lib*/python*/site-packages | tr ' ' :)" $(BIN)/pytest tests/rivals/test_chronos.py $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -49,7 +54,7 @@ $(READY): pyproject.toml constraints.txt
 	@echo "Installing into $(VENV). This happens once and takes a few minutes." >&2
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet $(TORCH)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,grib,pygt]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,grib,lightgbm,pygt]'
 	@# Its declared torch-sparse and torch-scatter cannot be built in isolation, and it runs without them.
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps torch-geometric-temporal
 	@touch $@

@@ -188,6 +188,8 @@ def check_result(result):
 def test_a_pages_examples_run_in_their_order(page, run, readers_files, small_budgets, ports, monkeypatch):
     if page == "docs/pyg-temporal.md" and not find_spec("torch_geometric_temporal"):
         pytest.skip("needs PyG Temporal")
+    if page == "docs/comparing.md" and not find_spec("lightgbm"):
+        pytest.skip("needs LightGBM")
     if "\ncurl " in PAGES[page] and not shutil.which("curl"):
         pytest.skip("needs curl")
     names = {"__name__": "__main__"}

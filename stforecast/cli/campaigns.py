@@ -7,6 +7,7 @@ from typer import Option
 
 from stforecast.cli.hints import resume_hint
 from stforecast.cli.job import JobOptions, with_job_options
+from stforecast.config.model_names import RIVALS
 from stforecast.errors import listing
 
 Folder = Annotated[Path | None, Option(help="The folder. Default: one under runs/ that the same command finds again.")]
@@ -18,7 +19,16 @@ Resume = Annotated[
 @with_job_options
 def compare(
     job: JobOptions,
-    models: Annotated[str, Option(help="What --model takes, with commas. MODEL:no-graph has no graph.")],
+    models: Annotated[
+        str,
+        Option(help=f"With commas: what --model takes, MODEL:no-graph, and the rivals {', '.join(RIVALS)}."),
+    ],
+    forecasts: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="A table of forecasts to rank too. Repeatable.")
+    ] = None,
+    origins: Annotated[
+        int | None, Option(min=1, help="How many origins Chronos is run on. Default: about 4,000 series in all.")
+    ] = None,
     seeds: Annotated[int, Option(min=1, max=1000, help="How many times each model is trained.")] = 3,
     jobs: Annotated[
         int | None,
@@ -27,17 +37,17 @@ def compare(
     out: Folder = None,
     resume: Resume = False,
 ) -> None:
-    """Rank several models, each trained with several seeds."""
-    from stforecast.config.comparison import plan_entries
+    """Rank several models, each trained with several seeds, and their rivals."""
+    from stforecast.config.comparison import parse_forecasts, plan_comparison
 
     settings, backbone = job.resolve()
-    entries = plan_entries(settings, models, seeds, backbone)
+    plan = plan_comparison(settings, models, seeds, backbone, parse_forecasts(forecasts or []), origins)
 
     with resume_hint():
         from stforecast.cli.summaries import print_comparison
         from stforecast.workflows.compare import run_comparison
 
-        comparison = run_comparison(settings, entries, out, jobs, resume)
+        comparison = run_comparison(settings, plan, out, jobs, resume)
     print_comparison(comparison)
     if comparison.failures:
         first = next(iter(comparison.failures.values()))

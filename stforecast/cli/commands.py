@@ -176,10 +176,11 @@ def serve(
 @app.command()
 def models() -> None:
     """List the models that --model takes."""
-    from stforecast.config.model_names import MODELS
+    from stforecast.config.model_names import MODELS, RIVALS
 
     for name, kind in MODELS.items():
         print(f"{name:<18}{kind.about}")
+    print(f"compare --models also takes the rivals {', '.join(RIVALS)}.", file=sys.stderr)
 
 
 @app.command()

@@ -40,3 +40,4 @@ MODELS = {
     "pygt-gconv-gru": ModelKind("PyG Temporal's GConvGRU", recurrent=True),
     "pygt-tgcn": ModelKind("PyG Temporal's TGCN", recurrent=True),
 }
+RIVALS = ("lightgbm", "chronos-2", "usual-median", "last-week", "zero")  # which only `compare` takes

@@ -45,6 +45,7 @@ _NOT_DATA = re.compile(r"\.|~\$|__MACOSX|read_?me|licen[cs]e", re.IGNORECASE)
 _FORMS_THAT_WORK = {
     "readings": "CSV, Parquet, Excel, NetCDF, Zarr, GRIB, HDF5 or NPZ",
     "nodes": "a CSV, Parquet or Excel table of ids and coordinates",
+    "forecasts": "a CSV, Parquet or Excel table of origin, lead, node and forecast",
     "edges": "an edge list (source, target, and weight or distance) or a square matrix, in CSV, Parquet, Excel or NPY",
 }
 

@@ -15,29 +15,33 @@ from stforecast.reports.wording import axis_label, printable
 _COLOURS = (MODEL, "#c43329", "#7a52b3", "#12939a", "#b8960c", "#d667a8", "#7a5642", "#6aa9e9", "#86a832", GREY)
 _LONGEST_NAME = 45
 _LETTER_WIDTH = 0.007  # of the figure's
-_OF_THE_LEADER = ("forecasts", "map", "calibration")
+_OF_THE_BEST = ("forecasts", "map", "calibration")
 
 
 def comparison_page(board: Leaderboard, failures: Mapping[str, str]) -> Page:
     leader, (header, *rows) = board.leader, board.text_rows()
     with styled():
         figures = {"ranking": rendered(_ranking_figure(board)), "by_lead": rendered(_curves_figure(board))}
-    settings, is_beaten = shown_settings(leader.settings), board.table.skill_vs_best.iloc[0] < -1e-6
+    best_name, best = next(((name, runs[0]) for name, runs in board.trained.items()), (None, None))
+    is_close = ((board.table.standing == TIED) | (board.table.gap < 0)).any()
+    settings, is_beaten = shown_settings((best or leader).settings), board.table.skill_vs_best.iloc[0] < -1e-6
     return render_page(
         "comparison.html",
-        figures | run_figures(leader, 0, _OF_THE_LEADER),
+        figures | (run_figures(best, 0, _OF_THE_BEST) if best else {}),
         board.verdict(),
-        tone="poor" if is_beaten else "fair" if (board.table.standing == TIED).any() else "good",
+        tone="poor" if is_beaten else "fair" if is_close else "good",
         findings=board.findings(),
         failures=failures,
         header=header,
         rows=rows,
         seeds=int(board.table.seeds.max()),
-        leader=board.table.index[0],
-        leader_seed=leader.settings.train.seed,
+        best=best_name,
+        best_seed=best and best.settings.train.seed,
+        best_leads=best is leader,
+        has_samples=board.table.sampled.any(),
         baselines={name: scores["mae"] for name, scores in leader.scores.items() if name != "model"},
         block=board.block,
-        faults=data_faults(leader),
+        faults=data_faults(best) if best else [],
         settings={key: value for key, value in settings.items() if key not in ("model.name", "train.seed")},
         **shared_context(leader, leader.schema.targets[0]),
     )
@@ -50,9 +54,9 @@ def _ranking_figure(board: Leaderboard) -> Figure:
     figure, (left, right) = subplots(1.1 + 0.3 * len(table), columns=2, left=margin, wspace=0.08)
     rows = np.arange(len(table))
     colours = [GREY if standing == BEHIND else MODEL for standing in table.standing]
-    for row, runs, colour in zip(rows, board.runs.values(), colours, strict=True):
+    for row, runs, colour in zip(rows[~table.sampled], board.runs.values(), colours, strict=False):
         left.plot([run.scores["model"]["mae"] for run in runs], [row] * len(runs), "o", color=colour, alpha=0.6, mew=0)
-    left.plot(table.mae, rows, "|", color=TRUTH, ms=13)
+    left.plot(table.mae.mask(table.sampled), rows, "|", color=TRUTH, ms=13)
     left.set(title="Each seed, and their mean", xlabel=axis_label(schema, schema.targets[0], "Mean absolute error"))
     right.axvline(0, color=TRUTH, linestyle="--", linewidth=1)
     right.hlines(rows, table.gap_low, table.gap_high, colours, linewidth=2)
@@ -68,18 +72,20 @@ def _ranking_figure(board: Leaderboard) -> Figure:
 def _curves_figure(board: Leaderboard) -> Figure:
     leader, schema = board.leader, board.leader.schema
     longest = min(max(map(len, board.runs)), _LONGEST_NAME)
-    figure, (left, right) = subplots(
-        max(3.8, 1 + 0.2 * len(board.runs)), columns=2, right=min(0.92 - _LETTER_WIDTH * longest, 0.76)
-    )
+    shown, trained = {name: board.runs[name] for name in board.table.index[~board.table.sampled]}, board.trained
+    margin = min(0.92 - _LETTER_WIDTH * longest, 0.76)
+    figure, (left, *right) = subplots(max(3.8, 1 + 0.2 * len(shown)), columns=1 + bool(trained), right=margin)
     leads, marker = lead_axis(left, schema), "o" if schema.horizon == 1 else ""
-    for (name, runs), colour in zip(board.runs.items(), cycle(_COLOURS)):
+    for (name, runs), colour in zip(shown.items(), cycle(_COLOURS)):
         style = {"color": colour, "linewidth": 2.4 if runs[0] is leader else 1.1}
         by_lead = np.mean([run.scores["model"]["mae_by_lead"] for run in runs], axis=0)
         left.plot(leads, by_lead, label=printable(name, _LONGEST_NAME), marker=marker, **style)
-        history = runs[0].metrics["history"]
-        right.plot(*([scores[key] for scores in history] for key in ("step", "val/loss")), ".-", ms=3, **style)
+        if name in trained:
+            history = runs[0].metrics["history"]
+            right[0].plot(*([scores[key] for scores in history] for key in ("step", "val/loss")), ".-", ms=3, **style)
+            right[0].set(title="Validation loss of the first seed", xlabel="Training step")
     draw_baselines(left, leader.scores, leads)
     left.set(title="Error by lead, over all seeds", ylabel=axis_label(schema, schema.targets[0], "Mean absolute error"))
-    right.set(title="Validation loss of the first seed", xlabel="Training step")
-    right.legend(*left.get_legend_handles_labels(), loc="upper left", bbox_to_anchor=(1.01, 1.02))
+    labels = [line.get_label() for line in left.lines]  # by itself, Matplotlib would skip a name like _mine
+    figure.axes[-1].legend(left.lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1.02))
     return figure

@@ -15,7 +15,7 @@ from stforecast.reports import wording
 class Page(NamedTuple):
     html: str
     figures: Mapping[str, bytes]  # SVG, by name
-    verdict: str  # which holds no text of the user's
+    verdict: str  # that of a run holds no text of the user's
 
     def save(self, path: Path) -> None:
         with atomic_write(path) as draft:

@@ -15,6 +15,7 @@ from stforecast.reports import curves, maps
 from stforecast.reports.canvas import rendered, styled
 from stforecast.reports.evidence import RunRecord
 from stforecast.reports.pages import Page, render_page
+from stforecast.reports.rival_record import RivalRecord
 from stforecast.reports.wording import ahead, data_name, node_noun, percent, printable, time_label, unit_of
 
 _RULES = {
@@ -66,7 +67,7 @@ def run_page(record: RunRecord, target: str) -> Page:
     )
 
 
-def shared_context(record: RunRecord, target: str) -> dict[str, Any]:
+def shared_context(record: RunRecord | RivalRecord, target: str) -> dict[str, Any]:
     """What was forecast, and when: the template variables that runs and comparisons share."""
     schema, stops = record.schema, record.evidence.split_stops.tolist()
     periods = {

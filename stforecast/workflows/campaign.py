@@ -1,5 +1,6 @@
 """What `compare` and `tune` share: a folder that the same command finds again, and a parent run in MLflow."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -8,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stforecast.config.settings import Settings
 from stforecast.data.sensor_data import read_sources
-from stforecast.errors import InputError
+from stforecast.errors import InputError, quiet
+from stforecast.features.dataset import WindowDataset
 from stforecast.features.preparation import prepare
 from stforecast.training.plan import with_choices
 from stforecast.workflows import run_folder
@@ -25,6 +27,13 @@ class Campaign(NamedTuple):
     run: "Run"
     settings: Settings  # with what is chosen from the data
     fingerprint: str
+
+    def read(self, tables: Mapping[str, Any]) -> WindowDataset:
+        """The data, read anew. What there is to tell of it was told when the campaign was opened."""
+        with quiet("stforecast", logging.ERROR):
+            dataset = prepare(read_sources(self.settings, tables), self.settings)
+        self.require_same_data({"fingerprint": dataset.fingerprint})
+        return dataset
 
     def require_same_data(self, metrics: Mapping[str, Any]) -> None:
         """Refuse scores of other data. Each training reads the files anew, and a live export may have grown."""

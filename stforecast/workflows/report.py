@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING
 from pydantic import TypeAdapter, ValidationError
 
 from stforecast.atomic import check_replaceable
-from stforecast.config.comparison import entry_name, model_label
+from stforecast.config.comparison import RIVAL_PREFIX, entry_name, model_label, rival_name
 from stforecast.config.overrides import resolve
 from stforecast.config.paths import user_path
 from stforecast.data.names import require_names
 from stforecast.errors import InputError
 from stforecast.inference import storage
 from stforecast.reports.evidence import Evidence, RunRecord
-from stforecast.reports.leaderboard import Leaderboard, rank
+from stforecast.reports.leaderboard import Leaderboard, Record, rank
+from stforecast.reports.rival_record import RIVAL, RivalRecord
 from stforecast.workflows.identity import terms_of
+from stforecast.workflows.rivals import read_costs
 from stforecast.workflows.run_folder import CONFIG, METRICS, MODEL
 from stforecast.workflows.run_record import EVIDENCE, REPORT, companions_of_evidence, read_metrics
 
@@ -53,25 +55,37 @@ def read_comparison(folder: Path) -> tuple[Leaderboard, dict[str, str]]:
         entries = _MEMBERS.validate_json((folder / MEMBERS).read_bytes())
     except ValidationError:
         entries = {}
-    records = {name: read_run(folder / name) for name, cause in entries.items() if cause is None}
+    records = {name: _read_entry(folder / name) for name, cause in entries.items() if cause is None}
     if not records:
         raise InputError(f"{folder / MEMBERS}: the file is damaged. Run the comparison again.")
     runs, (first, *_) = defaultdict(list), records
     for name, record in records.items():
-        if name != entry_name(record.settings):
+        label = record.label if isinstance(record, RivalRecord) else model_label(record.settings)
+        if name != (rival_name(label) if isinstance(record, RivalRecord) else entry_name(record.settings)):
             raise InputError(f"{folder / name} holds another member. Delete it, and run the comparison again.")
-        if _terms(record) != _terms(records[first]):
+        if not _had_same_terms(record, records[first]):
             raise InputError(
                 f"{folder}: {first} and {name} had other data or settings. Delete the one that does not belong here, "
                 "and run the comparison again."
             )
-        runs[model_label(record.settings)].append(record)
-    return rank(runs), {name: cause for name, cause in entries.items() if cause}
+        runs[label].append(record)
+    return rank(runs, read_costs(folder)), {name: cause for name, cause in entries.items() if cause}
 
 
-def _terms(record: RunRecord) -> tuple[object, ...]:
-    settings = terms_of(record.settings) | dict.fromkeys(_OF_ONE_ENTRY)
-    return settings, record.metrics["fingerprint"], record.evidence.origins.tolist()
+def _read_entry(folder: Path) -> Record:
+    return RivalRecord.load(folder / RIVAL) if folder.name.startswith(RIVAL_PREFIX) else read_run(folder)
+
+
+def _had_same_terms(*records: Record) -> bool:
+    """A rival shares the data, the split and the horizon, and a trained model all settings and origins too."""
+
+    def terms(own: Record) -> list[object]:
+        shared = [own.metrics["fingerprint"], own.metrics["target"], own.schema.horizon, *own.evidence.split_stops]
+        if any(isinstance(record, RivalRecord) for record in records):
+            return shared
+        return [*shared, terms_of(own.settings) | dict.fromkeys(_OF_ONE_ENTRY), own.evidence.origins.tolist()]
+
+    return all(terms(record) == terms(records[0]) for record in records)
 
 
 def _page(folder: Path, target: str | None) -> "Page":
