@@ -1,9 +1,9 @@
 """Forecast sensor networks with graph convolutional recurrent networks."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from stforecast.errors import ForecastError, InputError
+from stforecast.imports import import_quickly
 
 if TYPE_CHECKING:
     from stforecast.inference.forecaster import Forecaster as Forecaster
@@ -34,4 +34,4 @@ __all__ = ["ForecastError", "InputError", *_HOMES]
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'stforecast' has no attribute {name!r}")
-    return getattr(import_module(f"stforecast.{_HOMES[name]}"), name)
+    return getattr(import_quickly(f"stforecast.{_HOMES[name]}"), name)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, cast
 from uuid import uuid4
 
 from stforecast.errors import Pruned
+from stforecast.imports import import_quickly
 from stforecast.tracking.background import BackgroundRun
 
 if TYPE_CHECKING:
@@ -33,9 +34,7 @@ def tracked_run(
     if in_background:
         run = cast("Run", BackgroundRun(*details))
     else:
-        from stforecast.tracking.recorder import Run
-
-        run = Run(*details, log.warning)
+        run = import_quickly("stforecast.tracking.recorder").Run(*details, log.warning)
     status = "KILLED"
     try:
         yield run

@@ -4,7 +4,6 @@ import logging
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,6 +15,7 @@ from stforecast.errors import Stopped
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.leaders import choose_leaders
 from stforecast.features.preparation import prepare
+from stforecast.imports import import_quickly
 from stforecast.inference.assembly import laplacian_of, new_network, sizes_of
 from stforecast.inference.forecaster import Forecaster
 from stforecast.models.backbones import BackboneFactory
@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_TRAINER = "stforecast.training.trainer"
+
 
 class TrainingRun(NamedTuple):
     """A job that is ready to be fitted, with its settings filled in from the data."""
@@ -52,6 +54,7 @@ class TrainingRun(NamedTuple):
 
     def fit(self, on_validation: Callable[[dict[str, float]], None] = lambda scores: None) -> State:
         """Train the network, which then has the final weights, and let the other processes go."""
+        import_quickly(_TRAINER)
         from stforecast.training.trainer import fit
 
         def report(history: list[dict[str, float]]) -> None:
@@ -86,7 +89,7 @@ def conduct(job: Job, work: Callable[[TrainingRun], Forecaster], closing: bool) 
         group.ranks.require_rows(samplers.validated.batch_size)
         # Lightning takes seconds to load, which neither a fault in the data nor a finished run should wait for.
         if group.ranks.size > 1:
-            import_module("stforecast.training.trainer")  # while the others do
+            import_quickly(_TRAINER)  # while the others do
         samplers = share(group, samplers)
         dataset = samplers.validated.dataset
         job = job._replace(settings=with_choices(job.settings, dataset))

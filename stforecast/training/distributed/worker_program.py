@@ -1,6 +1,5 @@
 """The program of each process that `Workers` starts."""
 
-import gc
 import os
 import shutil
 import sys
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from stforecast.children import when_parent_leaves
 from stforecast.errors import Pruned, Stopped
+from stforecast.imports import import_quickly
 from stforecast.training.distributed.workers import ready_file, rendezvous_address
 from stforecast.training.signals import Signals
 
@@ -16,14 +16,12 @@ def main(folder: Path, device_kind: str, size: int, rank: int) -> int:
     when_parent_leaves(lambda: _tidy_up_and_exit(folder))
     try:
         with Signals() as signals:  # before torch, which takes seconds to load
-            gc.disable()  # looking for cycles among all that loads would keep rank 0 waiting over a second
+            import_quickly("stforecast.training.trainer")
             from stforecast.training.distributed.group import ProcessGroup
             from stforecast.training.distributed.launchers import Ranks
             from stforecast.training.hardware import device_of
             from stforecast.training.trainer import follow
 
-            gc.freeze()
-            gc.enable()
             device = device_of(device_kind, rank)
             ready_file(folder, rank).touch()
             with ProcessGroup(Ranks(rank, size, rank), device, rendezvous_address(folder)) as group:
