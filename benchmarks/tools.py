@@ -71,7 +71,7 @@ def load_server(workers: int = 1, sensors: int = 207) -> None:
             port = int(re.findall(r":(\d+) ", server.stdout.readline())[0])
             for name, body in zip(("JSON", "CSV"), good, strict=True):
                 served = pd.DataFrame(json.loads(post(port, body)[1])["forecasts"])
-                gap = (served.iloc[:, 5:] - expected.iloc[:, 5:]).abs().max(axis=None)
+                gap = (served.select_dtypes("float") - expected.select_dtypes("float")).abs().max(axis=None)
                 median = np.median([post(port, body)[0].seconds for _ in range(50)])
                 print(f"{sensors} sensors as {name}: median {1000 * median:.0f} ms, at most {gap:.1e} from predict")
             replies: list[Reply] = []
