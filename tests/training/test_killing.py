@@ -81,6 +81,19 @@ def test_a_run_that_is_killed_at_a_random_moment_ends_as_an_unbroken_one(run, tm
         assert [tracked.info.status for tracked in runs_of(out)] == ["FINISHED"]
 
 
+@pytest.mark.skipif(os.cpu_count() < 2, reason="with one core MLflow stays in the training's process")
+def test_a_signal_to_all_of_a_jobs_processes_still_reaches_mlflow(run, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("MKL_NUM_THREADS", "2")
+    process = start(*JOB, "--set", "train.steps=100000", "--set", "train.checkpoint_minutes=0.002", "--out", "run")
+    while process.poll() is None and not (Path("run/checkpoints").exists() and runs_of(tmp_path / "run")):
+        time.sleep(0.1)
+    (recorder,) = process.children()
+    recorder.terminate()
+    process.terminate()
+    assert "Stopped at step" in process.communicate(timeout=120)[1] and not recorder.is_running()
+    assert [tracked.info.status for tracked in runs_of(tmp_path / "run")] == ["KILLED"]
+
+
 def test_trainings_that_start_together_on_a_new_store_are_all_recorded(run, tmp_path, monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     seeds = range(8 if KILLS > 1 else 2)
