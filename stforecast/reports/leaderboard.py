@@ -61,8 +61,10 @@ class Leaderboard(NamedTuple):
             lead += f", but its lead over {_joined(tied)} is within noise"
         elif len(others):
             lead += f", and its lead{' there' * bool(among)} is more than noise"
-        better = list(table.index[table.sampled & (table.gap < 0)])
-        return f"{lead}." + f" On fewer origins, it is beaten by {_joined(better)}." * bool(better)
+        for wording, standings in (("clearly lower", [AHEAD]), ("lower, though not clearly,", [TIED, UNKNOWN])):
+            if better := list(table.index[(table.gap < 0) & table.sampled & table.standing.isin(standings)]):
+                lead += f". The error is {wording} for {_joined(better)}, on fewer origins"
+        return f"{lead}."
 
     def findings(self) -> list[str]:
         """Further sentences: the sampled rivals, what the graph is worth, and reasons to doubt the ranking."""

@@ -81,8 +81,7 @@ class Median(NamedTuple):
 def fit_lightgbm(dataset: WindowDataset, origins: np.ndarray, seed: int) -> Rival:
     """LightGBM, for the `origins` of the test period or, without one, of the validation period.
 
-    The validation period chooses the number of trees, and its errors give the band. Like a network's closing steps,
-    a second fit then learns that period too.
+    The validation period chooses the number of trees. Like a network's closing steps, a second fit then learns it too.
     """
     dataset = dataset.with_nodes(leaders=choose_leaders(dataset))
     windows, splits, random = dataset.windows, dataset.splits, np.random.default_rng(seed)
@@ -92,14 +91,7 @@ def fit_lightgbm(dataset: WindowDataset, origins: np.ndarray, seed: int) -> Riva
     validation = _sample(windows, windows.batch, dataset.origins(splits.validation), _MOST_VALIDATION_ROWS, random)
     training = _sample(windows, folds.batch, folds.origins, _MOST_ROWS, random)
     median = Median.fit(training, horizon, seed, _MOST_ROUNDS, validation)
-    changes, table = median.predict(validation.rows)
-    errors = lightgbm.Dataset(table, validation.changes - changes)
-    band_trees = _BAND_TREES | {"min_data_in_leaf": max(len(table) // 30, 500)}  # a tail takes many errors to show
-    margins = {
-        level: lightgbm.train(_parameters(band_trees | {"alpha": level}, seed), errors, _BAND_ROUNDS)
-        for level in levels
-        if level != 0.5
-    }
+    margins = _fit_margins(median, training, validation, levels, seed)
     if splits.test:
         folds = OutOfFoldWindows(dataset, splits.validation.stop)
         training = _sample(windows, folds.batch, folds.origins, _MOST_ROWS, random)
@@ -117,6 +109,28 @@ def fit_lightgbm(dataset: WindowDataset, origins: np.ndarray, seed: int) -> Riva
         return as_readings(scaled.reshape(*shape, -1), levels, windows, some, inputs)
 
     return Rival(forecast, origins, levels)
+
+
+def _fit_margins(
+    median: Median, training: Sample, validation: Sample, levels: tuple[float, ...], seed: int
+) -> dict[float, lightgbm.Booster]:
+    """Trees for the outer quantiles of the median's errors.
+
+    A short validation period may have been calm, so training errors count too, once made as large as unseen ones.
+    """
+    some = slice(None, None, len(training.changes) // _MOST_VALIDATION_ROWS + 1)
+    rows = training.rows.at(some)
+    (learnt, learnt_table), (unseen, unseen_table) = median.predict(rows), median.predict(validation.rows)
+    learnt, unseen = training.changes[some] - learnt, validation.changes - unseen
+    learnt *= max(abs(unseen).mean() / (abs(learnt).mean() or 1), 1)
+    errors = np.concatenate([learnt, unseen])
+    table = lightgbm.Dataset(np.concatenate([learnt_table, unseen_table]), errors)
+    trees = _BAND_TREES | {"min_data_in_leaf": max(len(errors) // 50, 500)}  # a tail takes many errors to show
+    return {
+        level: lightgbm.train(_parameters(trees | {"alpha": level}, seed), table, _BAND_ROUNDS)
+        for level in levels
+        if level != 0.5
+    }
 
 
 def _sample(

@@ -24,6 +24,9 @@ class Rows(NamedTuple):
     last: np.ndarray  # [row], scaled
     scale: np.ndarray  # [row]
 
+    def at(self, some: slice) -> "Rows":
+        return Rows(self.features[some], self.distances, self.leads[some], self.last[some], self.scale[some])
+
 
 def rows_of(windows: Windows, origins: np.ndarray, inputs: Inputs, cells: np.ndarray) -> Rows:
     """The rows for the first target at some `cells`, which are flat positions in [origin, lead, node]."""

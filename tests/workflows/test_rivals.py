@@ -60,7 +60,7 @@ def test_a_rival_with_fewer_origins_comes_last_and_meets_the_leader_on_those(com
     leaders = board.leader.evidence.origin_error[::5].sum() / (40 * 4)
     assert (row.name, row.origins, row.standing) == ("some", 40, "ahead")
     assert (row.mae, row.leader_mae, row.gap) == pytest.approx((0.25, leaders, 0.25 - leaders), rel=1e-4)
-    assert "lowest error on all 199 origins" in board.verdict() and "it is beaten by some." in board.verdict()
+    assert "lowest error on all 199 origins" in board.verdict() and "clearly lower for some, on" in board.verdict()
     finding = next(text for text in board.findings() if text.startswith("some is scored on 40 of the 199 origins."))
     assert f"its MAE is 0.2500 and that of {board.table.index[0]} is {leaders:.4f}" in finding
     assert board.text_rows()[-1][:3] == ["some", "0.2500", "40"]
