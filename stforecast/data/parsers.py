@@ -8,11 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from stforecast.config.settings import DataSettings
-from stforecast.data.labelling import any_clash, are_stations
+from stforecast.data.labels import any_clash, are_stations
 from stforecast.data.records import UNNAMED, Records
 from stforecast.data.sources import Item
 from stforecast.data.tabular.arrays import is_pandas_hdf5
-from stforecast.data.tabular.parsing import WIDE, parse_sheet
+from stforecast.data.tabular.readings import WIDE, parse_sheet
 from stforecast.data.tabular.sheets import read_sheets
 from stforecast.data.tabular.tables import NoReadings
 from stforecast.data.tabular.undated import parse_array
@@ -84,7 +84,7 @@ def _load(
 ) -> None:
     """Add an item's content to what is `loaded`."""
     if item.kind in ("netcdf", "zarr", "grib", "xarray") or (item.kind == "hdf5" and not is_pandas_hdf5(item)):
-        from stforecast.data.cf.parsing import parse_item  # xarray is slow to load
+        from stforecast.data.cf.readings import parse_item  # xarray is slow to load
 
         loaded.records += parse_item(item, settings)
     elif item.kind == "numpy":

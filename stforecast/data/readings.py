@@ -12,11 +12,11 @@ import pandas as pd
 
 from stforecast.config.durations import format_duration
 from stforecast.config.settings import DataSettings, SplitSettings, stated_for
-from stforecast.data.assembling import Counted, cleaned, filled, with_encodings
+from stforecast.data.assembly import Counted, cleaned, filled, with_encodings
 from stforecast.data.cf.runs import joined_runs
 from stforecast.data.clock import Clock
-from stforecast.data.describing import is_amount
-from stforecast.data.labelling import label_nodes, label_variables
+from stforecast.data.descriptions import is_amount
+from stforecast.data.labels import label_nodes, label_variables
 from stforecast.data.limits import DEFAULT_LIMITS, Limits
 from stforecast.data.names import match_name, require_names, same_unit
 from stforecast.data.panel import Coordinates, Panel
@@ -24,8 +24,8 @@ from stforecast.data.parsers import load_records
 from stforecast.data.records import UNNAMED, Labels, Records, numbered
 from stforecast.data.resampling import Resampling
 from stforecast.data.series import Placed
-from stforecast.data.snapping import snap
 from stforecast.data.sources import Source, opened
+from stforecast.data.steps import snap
 from stforecast.data.tabular.tables import Sheet
 from stforecast.data.variables import Variable
 from stforecast.errors import InputError, listing

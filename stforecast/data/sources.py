@@ -13,9 +13,9 @@ import pandas as pd
 
 from stforecast.config.paths import user_path
 from stforecast.config.settings import NAMED_PREFIXES
+from stforecast.data.archives import decompress, extract
 from stforecast.data.limits import DEFAULT_LIMITS, Limits
 from stforecast.data.named import named_set
-from stforecast.data.unpacking import decompress, extract
 from stforecast.errors import InputError
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from helpers import read, write
 
 from stforecast import InputError
 from stforecast.config.overrides import resolve
-from stforecast.data.named import NAMED_SETS, fetching
+from stforecast.data.named import NAMED_SETS, downloads
 from stforecast.data.sensor_data import read_sources
 from stforecast.features.preparation import prepare
 from stforecast.workflows.inspect import inspect
@@ -40,7 +40,7 @@ class Mirror(BaseHTTPRequestHandler):
 def mirror(monkeypatch, tmp_path):
     """Serves a stand-in for Los-loop, whose checksums the catalogue is given."""
     entries = {f"los-loop/{name}": (hashlib.sha256(body).hexdigest(), f"v1/{name}") for name, body in FILES.items()}
-    monkeypatch.setattr(fetching, "registry", lambda: entries)
+    monkeypatch.setattr(downloads, "registry", lambda: entries)
     with HTTPServer(("127.0.0.1", 0), Mirror) as server:
         server.asked, server.fault = [], None
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -85,7 +85,7 @@ def test_a_misspelled_set_gets_a_suggestion():
 
 
 def test_every_address_is_pinned_to_a_commit_and_a_checksum():
-    for checksum, address in fetching.registry().values():
+    for checksum, address in downloads.registry().values():
         assert re.fullmatch(r"[0-9a-f]{64} [^/]+/[^/]+/[0-9a-f]{40}/.+", f"{checksum} {address}")
 
 

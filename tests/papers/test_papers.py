@@ -13,7 +13,7 @@ import pytest
 import tiny_corpora
 
 from stforecast.cli import main
-from stforecast.data.named import fetching
+from stforecast.data.named import downloads
 from stforecast.papers.catalogue import RECIPES, reproduce
 from stforecast.papers.corpora import trees
 from stforecast.papers.corpora.citations import read_citations
@@ -36,7 +36,7 @@ TINY = {
     "test_sequences": 2,
 }
 FILES = tiny_corpora.files()
-PUBLISHED_FILES = set(fetching.registry())
+PUBLISHED_FILES = set(downloads.registry())
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +46,7 @@ def cache(tmp_path, monkeypatch):
         (tmp_path / "cache" / key).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "cache" / key).write_bytes(content)
     checksums = {key: (hashlib.sha256(content).hexdigest(), key) for key, content in FILES.items()}
-    monkeypatch.setattr(fetching, "registry", lambda: checksums)
+    monkeypatch.setattr(downloads, "registry", lambda: checksums)
     monkeypatch.setenv("STFORECAST_DATA", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     digits = SimpleNamespace(mnist_data=lambda: (np.random.default_rng(0).integers(256, size=(20, 784)), None))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from stforecast.config.settings import DEFAULT_SAMPLE, PUBLIC_PREFIX, SAMPLE_PREFIX
-from stforecast.data.named.fetching import fetch
+from stforecast.data.named.downloads import fetch
 from stforecast.data.named.freeway import simulate_freeway
 from stforecast.errors import InputError, suggestion
 

@@ -14,8 +14,8 @@ import pyarrow.csv
 from stforecast.data.limits import MOST_LINE_BYTES, check_text
 from stforecast.data.names import as_label
 from stforecast.data.sources import Item
+from stforecast.data.tabular.column_pairs import two_row_header
 from stforecast.data.tabular.headers import HEADER_WITHIN_LINES, find_header, is_date, is_number
-from stforecast.data.tabular.stacking import two_row_header
 from stforecast.data.tabular.tables import NoReadings, Sheet
 from stforecast.errors import InputError
 

@@ -21,10 +21,10 @@ from stforecast.data.names import (
     split_unit,
     words,
 )
+from stforecast.data.tabular.column_pairs import possible_patterns
 from stforecast.data.tabular.keys import Keys, find_keys, names_variable, possible_variables
 from stforecast.data.tabular.quantities import MOST_COMPARED, are_ids, are_statistics, names_differ, values_differ
 from stforecast.data.tabular.slots import Slots
-from stforecast.data.tabular.stacking import possible_patterns
 from stforecast.data.tabular.tables import Table
 from stforecast.data.tabular.time_columns import is_another_time, share_matching
 from stforecast.errors import InputError, listing, question

@@ -9,15 +9,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from stforecast.data.archives import check_zip
 from stforecast.data.names import as_label
 from stforecast.data.records import precision_for
 from stforecast.data.sources import Item, Source, opened, reading
 from stforecast.data.tabular.arrays import load_array, read_pandas_hdf5
+from stforecast.data.tabular.column_pairs import joined_levels, two_row_header
 from stforecast.data.tabular.delimited import read_delimited
 from stforecast.data.tabular.headers import HEADER_WITHIN_LINES, find_header
-from stforecast.data.tabular.stacking import joined_levels, two_row_header
 from stforecast.data.tabular.tables import ENCODING_NOTE, NoReadings, Sheet
-from stforecast.data.unpacking import check_zip
 from stforecast.errors import InputError, listing, log_notices
 
 _COLUMNS_AT_ONCE = 256

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stforecast.data.named.fetching import fetch
+from stforecast.data.named.downloads import fetch
 
 _VALIDATION_NODES = 500
 

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from stforecast.data.named.fetching import fetch
+from stforecast.data.named.downloads import fetch
 
 _EDGE_CHANCE = 0.2
 _LABELS = 11

@@ -8,7 +8,7 @@ import torch
 from scipy.sparse import coo_array
 from torch import Tensor
 
-from stforecast.data.named.fetching import fetch
+from stforecast.data.named.downloads import fetch
 from stforecast.graphs.builders import correlation_graph
 from stforecast.graphs.graph import Graph
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from zipfile import ZipFile
 
-from stforecast.data.named.fetching import fetch
+from stforecast.data.named.downloads import fetch
 from stforecast.papers.corpora import imported
 
 NO_WORD, NO_PARENT = "", -1

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from stforecast.config.settings import DataSettings, SplitSettings
-from stforecast.data.describing import with_kind, with_range
+from stforecast.data.cells import merge
+from stforecast.data.descriptions import with_kind, with_range
 from stforecast.data.marks import is_among, is_doubtful, listed_marks, remove_marks
-from stforecast.data.merging import merge
 from stforecast.data.panel import Flag, Panel
 from stforecast.data.resampling import Resampling, combined, part_filled
 from stforecast.data.series import Placed, Readings

@@ -11,13 +11,13 @@ import pandas as pd
 from stforecast.config.settings import DataSettings
 from stforecast.data.names import as_label, match_name, measures_in, named_columns, same_unit, split_unit
 from stforecast.data.records import EVERYWHERE, UNNAMED, Labels, Records
+from stforecast.data.tabular.column_pairs import stacked, with_names_split
 from stforecast.data.tabular.headers import is_number, is_unit, starts_with_header, without_notes
 from stforecast.data.tabular.keys import stated_node
 from stforecast.data.tabular.layout import Layout, find_doubt, find_layout
 from stforecast.data.tabular.numbers import NumberReader
 from stforecast.data.tabular.places import places_in_readings
 from stforecast.data.tabular.slots import dates_in_header, find_slots, with_a_row_a_slot
-from stforecast.data.tabular.stacking import stacked, with_names_split
 from stforecast.data.tabular.tables import ENCODING_NOTE, NoReadings, Sheet, Table
 from stforecast.data.tabular.time_columns import TimeColumns, find_time_columns, time_names
 from stforecast.data.tabular.times import Stamps, in_zone, read_stamps
