@@ -81,12 +81,18 @@ class Windows:
         schema, source = self.schema, self.panel.source
         histories = self.panel.period(range(origins[0] + 1 - schema.history, origins[-1] + 1))
         is_silent = histories.counts(Flag.KNOWN_FROZEN) == 0
-        is_dead = is_silent.all(axis=0)
+        is_dead, is_unread = is_silent.all(axis=0), np.zeros_like(is_silent)
+        for name in {*self.panel.of_kind("total")} & {*schema.targets}:
+            is_unread[:, schema.variables.index(name)] = np.isnan(self.panel.series(name)[: origins[-1] + 1]).all(
+                axis=0
+            )
+        is_silent, unread = is_silent & ~is_unread, listing(np.array(schema.nodes)[is_unread.any(axis=1)])
         dead = listing(np.array(schema.variables)[is_dead])
         absent = listing(np.array(schema.nodes)[(is_silent & ~is_dead)[:, : len(schema.targets)].any(axis=1)])
         notices = {
             f"{source}: no node has a reading of {dead} to go by, so forecasts are less accurate.": dead,
             f"{source}: absent or frozen, so forecast from neighbours and usual values: {absent}.": absent,
+            f"{source}: no total to go on from, so the forecast is empty: {unread}.": unread,
         }
         return [notice for notice, names in notices.items() if names]
 

@@ -68,12 +68,13 @@ def test_totals_are_forecast_to_their_last_digits_and_never_run_backwards(model)
     assert best < scores["kwh"]["persistence"]["mae"] < 3 * best
 
 
-def test_a_silent_meter_goes_on_counting_and_an_absent_one_has_no_total(model):
+def test_a_silent_meter_goes_on_counting_and_an_absent_one_has_no_total(model, caplog):
     values = totals()[-60:]
     fresh = values.copy()
     fresh[-10:, 2], fresh[:, 0] = NAN, NAN
     forecast = model.predict(meters(fresh)).kwh[0]
     assert np.isnan(forecast[0]) and forecast[2] == pytest.approx(values[-11, 2] + 11 * 0.4, abs=2)
+    assert "the forecast is empty" in caplog.text and "neighbours" not in caplog.text
     fresh = totals()
     fresh[:-50, 0] = NAN
     assert stforecast.backtest(model, meters(fresh)).scores["kwh"]["model"]["mae"] < 0.5
