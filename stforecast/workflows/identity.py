@@ -45,6 +45,8 @@ def identify(path: Path, terms: Mapping[str, Any], digests: Mapping[str, str]) -
         key, before = identity["key"], dict(identity["terms"])
         # A setting that came with a later version was at its default.
         before = {term: default for term, default in Settings().flat().items() if term in now} | before
+        # One for reading may be set to read as that version did, which the digests then have to confirm.
+        before |= {term: now[term] for term in now if term.startswith("data.") and term not in identity["terms"]}
         changes = [
             f"{term} was {json.dumps(before.get(term))} and is now {json.dumps(now.get(term))}"
             for term in before | now

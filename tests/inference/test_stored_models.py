@@ -127,5 +127,6 @@ def test_a_comparison_of_format_1_is_ranked_again_without_training(released, mon
 
 def test_an_unfinished_run_of_format_1_is_finished(released):
     readings = pd.read_parquet(released / "readings.parquet")
-    model = stforecast.train(readings, **RELEASED_JOB, out=released / "unfinished", resume=True)
+    job = RELEASED_JOB | {"settings": RELEASED_JOB["settings"] | {"data.stamps": "instant", "data.amounts": []}}
+    model = stforecast.train(readings, **job, out=released / "unfinished", resume=True)
     assert model.metrics["test"]["mae"] < model.metrics["baselines"]["persistence"]["mae"]
