@@ -7,17 +7,19 @@ from functools import partial
 import numpy as np
 
 from stforecast.config.settings import DataSettings, SplitSettings
-from stforecast.data.cells import merge
+from stforecast.data.cells import cells_of, part_filled, resampled
 from stforecast.data.descriptions import with_kind, with_range
 from stforecast.data.marks import is_among, is_doubtful, listed_marks, remove_marks
 from stforecast.data.panel import Flag, Panel
-from stforecast.data.resampling import Resampling, combined, part_filled
 from stforecast.data.series import Placed, Readings
 from stforecast.data.splits import split_steps
+from stforecast.data.steps import Resampling
 from stforecast.data.variables import Variable, increments
 from stforecast.errors import InputError
 
 Counted = dict[str, dict[float, int]]  # for each variable, how often each number occurred
+
+_CONFLICT_SHARE = 0.2
 
 
 def cleaned(
@@ -43,20 +45,20 @@ def cleaned(
     doubts: Counted = {}
     for index, (name, own) in enumerate(readings.items()):
         variable = descriptions[name]
-        # A variable that starts later is not trained on, but `inspect` should still find its marks.
-        steps = period if period and len(own.within(period).nodes_with(np.isfinite)) else range(len(axes))
-        if split:
+        if period is not None:
+            # A variable that starts later is not trained on, but `inspect` should still find its marks.
+            has_begun = any(not np.isnan(block.values).all() for block in own.within(period).blocks())
+            steps = period if has_begun else range(len(axes))
             variable = with_range(axes.source, name, variable, own.within(steps), settings)
         gaps[name], kept = remove_marks(variable, own, settings.mask_sentinels)
         for series in filter(lambda series: len(series.values) and settings.mask_sentinels, kept):
-            values, nodes = series.values[:, None, None], series.nodes[:, None]
-            restored.append(Placed(values, series.steps, series.ticks, nodes, np.array([[index]])))
+            restored.append(Placed.of(series, index))
             if len((series := series.where(is_doubtful(variable, series.values))).values):
                 flags = np.zeros(axes.shape, np.uint8) if flags is None else flags
                 flags[series.steps, series.nodes, index] = Flag.DOUBTFUL
                 for value, count in zip(*np.unique(series.values, return_counts=True), strict=True):
                     doubts.setdefault(name, {})[value] = doubts.get(name, {}).get(value, 0) + count
-        if split:
+        if period is not None:
             training = Readings(parts + restored, index, own.nodes).within(steps)
             descriptions[name] = with_kind(name, variable, training, name in amounts, settings)
     news = {
@@ -72,24 +74,29 @@ def cleaned(
 
 def filled(axes: Panel, parts: list[Placed], resampling: Resampling | None) -> Panel:
     """The `axes` with the readings, each variable's combined by its kind, and without a part-filled last step."""
-    readings = {name: Readings(parts, index, len(axes.nodes)) for index, name in enumerate(axes.variables)}
     last = len(axes) - 1 - int(_has_readings(axes, parts)[::-1].argmax()) if resampling else 0
-    unfinished = {name: part_filled(own, last, resampling) for name, own in readings.items() if resampling}
-    exact = {
-        name: combined(readings[name], variable.kind, len(axes), resampling)
-        for name, variable in axes.descriptions.items()
-        if variable.is_encoded or (resampling and variable.kind == "amount")
-    }
-    angles = [axes.variables.index(name) for name in axes.of_kind("angle")]
-    values, notices = merge(axes.source, parts, axes.shape, angles, resampling is not None)
-    for index, name in enumerate(axes.variables):
-        if name in unfinished and name not in axes.future:
-            exact.get(name, values[..., index])[unfinished[name]] = np.nan
-        if name in exact:
-            values[..., index] = exact[name]
-    exact = {name: own for name, own in exact.items() if axes.descriptions[name].is_encoded}
-    panel = replace(axes, values=values, exact=exact, notices=(*axes.notices, *notices))
-    if not panel.counts().any():
+    values, exact, repeated, conflicts = np.empty(axes.shape, np.float32), {}, 0, 0
+    for index, (name, variable) in enumerate(axes.descriptions.items()):
+        own = Readings(parts, index, len(axes.nodes))
+        cells = resampled(own, variable, len(axes), resampling) if resampling else cells_of(own, variable, len(axes))
+        if resampling and name not in axes.future:
+            cells.values[part_filled(own, last, resampling)] = np.nan
+        if variable.is_encoded:
+            exact[name] = cells.values
+        if len(axes.variables) == 1:  # which needs no copy
+            values = cells.values[..., None].astype(np.float32, copy=False)
+        else:
+            values[..., index] = cells.values
+        repeated, conflicts = repeated + cells.repeated, conflicts + cells.conflicts
+    merged = f"{axes.source}: merged {repeated - conflicts} equal duplicates and averaged {conflicts} conflicting ones."
+    panel = replace(axes, values=values, exact=exact, notices=axes.notices + (merged,) * bool(repeated))
+    if conflicts > 5 and conflicts > _CONFLICT_SHARE * panel.counts().sum():
+        raise InputError(
+            f"{panel.source}: {conflicts:,} times have several different readings for one node. If a column tells the "
+            "rows apart, name it with --set data.node=NAME, or several as [site, lane]. If the hour has a "
+            'column of its own, name both, like --set "data.time=[date, hour]".'
+        )
+    if all(np.isnan(block).all() for block in panel.blocks()):
         raise InputError(f"{panel.source}: every reading is empty or marked as missing. Check data.missing.")
     is_dropped = resampling and last == len(axes) - 1 and np.isnan(values[-1]).all()
     return panel.period(range(last)) if is_dropped else panel

@@ -8,7 +8,7 @@ import numpy as np
 
 from stforecast.config.settings import DataSettings, parse_bounds, stated_for
 from stforecast.data.angles import is_angle
-from stforecast.data.marks import is_among, span_of, with_marks
+from stforecast.data.marks import is_among, is_conventional, span_of, with_marks
 from stforecast.data.names import words
 from stforecast.data.records import has_fine_changes
 from stforecast.data.series import Readings, Series
@@ -18,9 +18,10 @@ from stforecast.data.variables import Variable
 _SIGNED_UNIT = r"(?:°|º|deg(?:rees?)?)?[ _]?(?:c|f|celsius|fahrenheit)|℃|.*(?:eur|usd|[€$£]).*"
 _UNSIGNED_UNIT = r"km ?/?h.*|kph|mph|kn(?:ots?)?|kts?|[µμumn]g ?/? ?[ml].*|pp[mb]v?|mm ?/.*|veh.*"
 _ENERGY = r"[kmg]?wh|[km]?j"
-_SIGNED = r"(?:air|soil)?temp\w*|dew\w*|price|chill|net|anomaly|change|delta|diff\w*"
-_COUNTED = r"counts?|anzahl|pedestrians|passengers|trips|entries|exits|visitors|sales"
-_FALLEN = r"rain(?:fall)?|precip\w*|prcp|snowfall|niederschlag\w*|neerslag"
+_WARMTH = r"(?:air|soil)?temp\w*|\w+temperat\w*|t(?:t|air|min|max|avg|mean|2m)?|\w*[温溫]\w*|dew\w*|chill"
+_SIGNED = rf"{_WARMTH}|prices?|\w*preis|prix|prijs|precio|prezzo|net|anomaly|change|delta|diff\w*"
+_COUNTED = r"counts?|anzahl|vehicles|pedestrians|passengers|trips|entries|exits|visitors|sales"
+_FALLEN = r"rain(?:fall)?|precip\w*|prcp|snowfall|niederschlag\w*|regen|neerslag|pluie|lluvia|pioggia"
 _PERCENTAGE = r"\w*humid\w*|\w*feuchte|cloud\w*|rh|relh|hurs"
 _MOVING = r"\w*speed|wind|ws\d*m?|wspd|gust|flow"
 _UNSIGNED = rf"{_COUNTED}|{_FALLEN}|{_PERCENTAGE}|{_MOVING}|volume|occupancy|conc\w*|pm\d*|[ncs]o2|nox|o3"
@@ -35,10 +36,14 @@ def is_amount(name: str, unit: str | None, summed: Collection[str], settings: Da
     """Whether readings add up over time. `summed` are the variables whose metadata says so."""
     if settings.amounts is not None:
         return name in settings.amounts
-    if name in summed or _is(unit, rf"{_ENERGY}|{_COUNTED}|veh(?:icles)?"):
+    if name in summed or _is(unit, rf"{_ENERGY}|{_COUNTED}|veh"):
         return True
     is_named = _says(name, _FALLEN) if unit else _says(name, f"{_FALLEN}|{_COUNTED}|{_ENERGY}")
-    return is_named and not _says(name, _STANDING) and (not unit or _is(unit, r"[mc]?m|in(?:ch(?:es)?)?|kg m-2"))
+    return (
+        is_named
+        and not _says(name, _STANDING)
+        and (not unit or _is(unit, r"(?:0\.1 ?)?[mc]?m|in(?:ch(?:es)?)?|kg m-2"))
+    )
 
 
 def with_range(source: str, name: str, stated: Variable, training: Readings, settings: DataSettings) -> Variable:
@@ -48,9 +53,10 @@ def with_range(source: str, name: str, stated: Variable, training: Readings, set
     distinct = np.union1d(distinct, training.counts(lambda values: (values < low) | (values > high))[0])
     low, high = span_of(distinct)
     # Noise goes below zero by many values, and marks by few.
-    has_floor = np.count_nonzero((low <= distinct) & (distinct < 0)) < 4 and _shows_floor(
-        name, stated.unit, sample, high
-    )
+    is_noisy = np.count_nonzero((low <= distinct) & (distinct < 0)) >= 4
+    is_named = _is(stated.unit, _UNSIGNED_UNIT) or _says(name, _UNSIGNED)
+    is_evident = is_named or _crowds_zero(sample[(sample >= 0) & (sample <= high)], distinct, high)
+    has_floor = is_evident and not is_noisy and not _is_signed(name, stated.unit)
     bounds = stated_for(settings.bounds, name)
     floor = parse_bounds(bounds)[0] if bounds else 0 if has_floor else None
     variable = stated.model_copy(update={"floor": floor, "span": (low, high)})
@@ -98,11 +104,12 @@ def _is_signed(name: str, unit: str | None) -> bool:
     return _is(unit, _SIGNED_UNIT) or (_says(name, _SIGNED) and not _is(unit, _UNSIGNED_UNIT))
 
 
-def _shows_floor(name: str, unit: str | None, sample: np.ndarray, high: float) -> bool:
-    """Whether zero is a bound: by the unit, the name, or readings that crowd above it. A warm summer shows none."""
-    sample = sample[(sample >= 0) & (sample <= high)]
-    is_crowded = len(sample) > 0 and np.mean(sample <= high / 10) >= 0.1
-    return not _is_signed(name, unit) and bool(_is(unit, _UNSIGNED_UNIT) or _says(name, _UNSIGNED) or is_crowded)
+def _crowds_zero(sample: np.ndarray, distinct: np.ndarray, high: float) -> bool:
+    """Whether readings pile up above zero as counts, dry spells and skewed quantities do, and cool nights do not."""
+    if not len(sample) or np.count_nonzero(~is_conventional(distinct[distinct < 0])) >= 4:
+        return False
+    is_of_a_kind = np.median(sample) < high / 4 or np.mean(sample == 0) > 0.1 or not (sample % 1).any()
+    return bool(is_of_a_kind and np.mean(sample <= high / 10) >= 0.1)
 
 
 def _keeps_rising(series: Series) -> bool:

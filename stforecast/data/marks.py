@@ -17,6 +17,7 @@ _OUTERMOST = 8  # the most values at each end that may lie apart
 _FEWEST_VALUES = 20  # fewer distinct ones are codes or states, which all lie apart
 _APART = 0.1  # of the span
 _EPISODES, _EPISODES_TO_ASK = 3, 10
+_USUAL = 0.05  # of the readings
 _LONG_EPISODE = 8  # readings
 _NODES_SAMPLED = 32
 
@@ -25,6 +26,11 @@ def is_among(readings: np.ndarray, numbers: Sequence[float] | np.ndarray) -> np.
     """Whether each reading is one of the numbers in float32, to which a file may have rounded them."""
     with np.errstate(over="ignore"):
         return np.isin(readings.astype(np.float32, copy=False), np.array(numbers, np.float32))
+
+
+def is_conventional(values: np.ndarray) -> np.ndarray:
+    """Whether each value is one of the likes of -999 and 32767."""
+    return is_among(np.abs(values), _CONVENTIONAL)
 
 
 def listed_marks(missing: Sequence[str], variable: str) -> np.ndarray:
@@ -36,7 +42,7 @@ def listed_marks(missing: Sequence[str], variable: str) -> np.ndarray:
 
 def span_of(values: np.ndarray) -> tuple[float, float]:
     """The range of sorted distinct readings, less conventional marks and the outermost that lie apart."""
-    values = values[~is_among(np.abs(values), _CONVENTIONAL) & (np.abs(values) < 1e19)].astype(float)
+    values = values[~is_conventional(values) & (np.abs(values) < 1e19)].astype(float)
     if not len(values):
         return 0, 0
     low = min(len(values) // 10 + 1, _OUTERMOST) * (len(values) >= _FEWEST_VALUES)
@@ -55,7 +61,6 @@ def with_marks(
     is_evident, (seen, counts) = _are_evident(variable, values), np.unique(sample.astype("f4"), return_counts=True)
     marks, doubtful, values, times = [*values[is_evident]], list[float](), values[~is_evident], times[~is_evident]
     for value, count in zip(values[times > 1], times[times > 1], strict=True):
-        is_conventional = is_among(np.abs(value), _CONVENTIONAL)
         # In a long tail, rare readings lead up to the value, and it lies apart only if it does from those.
         rare = values[(times < max(3, count / 10)) & (min(value, low) < values) & (values < max(value, high))]
         inner = np.array([low, high, *rare])
@@ -66,14 +71,21 @@ def with_marks(
         if value == 0 or (apartness <= _APART and not is_impossible):
             continue
         near = abs(value - np.median(sample.clip(low, high))) / 2 if apartness > _APART else 3
-        episodes, levels = _jumps_to(value, near, training)
-        if levels < _FEWEST_VALUES and not is_impossible and not (is_conventional and apartness > 1):
+        if apartness <= _APART and np.count_nonzero(values < 0) > 1:  # noise dips below zero from low readings
+            near = max(near, np.quantile(sample, 0.15) - value)
+        episodes, levels, length = _jumps_to(value, near, training)
+        if levels < _FEWEST_VALUES and not is_impossible and not (is_conventional(value) and apartness > 1):
             continue  # a state, such as a pump's full power
         if is_impossible and episodes:  # a dead sensor has but one episode
             episodes, apartness = max(episodes, count // _LONG_EPISODE), 1
+        # Readings that stay at a round number may be at a limit, as visibility is on a clear day.
+        may_be_limit = value > 0 and value == np.float32(f"{value:.2g}") and length > 1.5 and not is_conventional(value)
+        if may_be_limit and count > _USUAL * training.size:
+            continue
         if episodes > 1 and episodes * apartness >= 1:  # the nearer it lies, the more often it has to occur
-            (marks if episodes >= _EPISODES and episodes * apartness >= 2 else doubtful).append(value)
-    for at in np.flatnonzero(is_among(np.abs(seen), _CONVENTIONAL) & ((seen < 0) | (seen >= 999))):
+            is_mark = episodes >= _EPISODES and episodes * apartness >= 2 and not may_be_limit
+            (marks if is_mark else doubtful).append(value)
+    for at in np.flatnonzero(is_conventional(seen) & ((seen < 0) | (seen >= 999))):
         if len(seen) < _FEWEST_VALUES or (value := seen[at]) in (*marks, *doubtful):
             continue
         is_frequent = counts[at] > 10 * np.sort(counts[max(at - 5, 0) : at + 6])[-2]
@@ -84,11 +96,11 @@ def with_marks(
     return variable.model_copy(update={"marks": _plain(marks), "doubtful": _plain(doubtful)})
 
 
-def _jumps_to(value: float, near: float | None, training: Readings) -> tuple[int, int]:
-    """The separate episodes of a value, and the number of distinct readings at the nodes that have it.
+def _jumps_to(value: float, near: float | None, training: Readings) -> tuple[int, int, float]:
+    """A value's separate episodes, the number of distinct readings at its nodes, and an episode's mean length.
 
     There are no episodes if it is often reached from within `near`, which by default is a usual change, or if it
-    is where the nodes rest every night, as inverters do.
+    keeps to the clock, as an inverter's rest at night or a heater's start does.
     """
     series = training.series(training.nodes_with(partial(is_among, numbers=[value]))[:_NODES_SAMPLED])
     is_value, jumps = is_among(series.values, [value]), np.abs(series.values - series.before)
@@ -97,8 +109,8 @@ def _jumps_to(value: float, near: float | None, training: Readings) -> tuple[int
     episodes = np.count_nonzero(np.diff(np.unique(series.steps[starts]), prepend=-9) > 1)
     days = series.ticks / 86_400e6
     is_daily = np.ptp(days % 1) > 0.5 and abs(np.exp(2j * np.pi * days[starts]).mean()) > 0.8
-    is_rest = is_daily and is_value.mean() > 0.3 and episodes > np.ptp(days) / 2 > 1
-    return 0 if is_reached or is_rest else int(episodes), len(np.unique(series.values))
+    is_rest = is_daily and (value > 0 or is_value.mean() > 0.3) and episodes > np.ptp(days) / 2 > 1
+    return 0 if is_reached or is_rest else int(episodes), len(np.unique(series.values)), is_value.sum() / starts.sum()
 
 
 def remove_marks(variable: Variable, readings: Readings, blank: bool) -> tuple[dict[float, int], list[Series]]:
@@ -138,7 +150,7 @@ def remove_marks(variable: Variable, readings: Readings, blank: bool) -> tuple[d
 
 def is_doubtful(variable: Variable, values: np.ndarray) -> np.ndarray:
     """Whether each suspect that was kept could be a mark. Readings that merely went below zero could not."""
-    return is_among(np.abs(values), _CONVENTIONAL) | is_among(values, [*variable.marks, *variable.doubtful])
+    return is_conventional(values) | is_among(values, [*variable.marks, *variable.doubtful])
 
 
 def _are_far(variable: Variable, values: np.ndarray) -> np.ndarray:
@@ -146,7 +158,7 @@ def _are_far(variable: Variable, values: np.ndarray) -> np.ndarray:
     (low, high), sizes = variable.span, np.abs(values.astype(float))
     is_far = np.maximum(low - values, values - high) > np.maximum((high - low) / 2, sizes / 4)
     is_huge = sizes > max(1e19, 1e6 * max(-low, high))
-    return is_huge | (is_among(sizes, _CONVENTIONAL) & (is_far | ((values < 0) & (low >= 0))))
+    return is_huge | (is_conventional(values) & (is_far | ((values < 0) & (low >= 0))))
 
 
 def _are_evident(variable: Variable, values: np.ndarray) -> np.ndarray:

@@ -60,7 +60,8 @@ _MEASURE = re.compile(
 
 def measures_in(names: Iterable[str]) -> set[str]:
     """The words in these names that say what was measured, like `temp` and `pm10`."""
-    return {word for name in names for word in words(name) if _MEASURE.fullmatch(word)}
+    found = (word for name in names for word in words(name) if _MEASURE.fullmatch(word))
+    return {re.sub(r"^(temp|humid|precip|rain).*", r"\1", word) for word in found}
 
 
 def plain_name(name: str) -> str:
@@ -110,7 +111,7 @@ def split_unit(header: str) -> tuple[str, str | None]:
         return header, None
     name = header[: match.start()].rstrip(" ")
     if ": " in match[1] and ", " in name:  # a logger's `Temp, °C (S/N: 123)`
-        return name.rpartition(", ")[0], name.rpartition(", ")[2]
+        return name, name.rpartition(", ")[2]
     return name, match[1]
 
 

@@ -22,10 +22,9 @@ from stforecast.data.names import match_name, require_names, same_unit
 from stforecast.data.panel import Coordinates, Panel
 from stforecast.data.parsers import load_records
 from stforecast.data.records import UNNAMED, Labels, Records, numbered
-from stforecast.data.resampling import Resampling
 from stforecast.data.series import Placed
 from stforecast.data.sources import Source, opened
-from stforecast.data.steps import snap
+from stforecast.data.steps import Resampling, snap
 from stforecast.data.tabular.tables import Sheet
 from stforecast.data.variables import Variable
 from stforecast.errors import InputError, listing

@@ -19,6 +19,11 @@ class Placed(NamedTuple):
     nodes: np.ndarray  # [row, 1] or [1, node]
     variables: np.ndarray  # [1, variable]
 
+    @classmethod
+    def of(cls, series: "Series", variable: int) -> "Placed":
+        values, steps, ticks, nodes = series
+        return cls(values[:, None, None], steps, ticks, nodes[:, None], np.array([[variable]]))
+
     def rows(self, chosen: np.ndarray | slice) -> "Placed":
         nodes = self.nodes[chosen] if len(self.nodes) > 1 else self.nodes
         return Placed(self.values[chosen], self.steps[chosen], self.ticks[chosen], nodes, self.variables)
@@ -56,12 +61,16 @@ class Readings:
     def within(self, steps: range) -> "Readings":
         parts = []
         for part in self.parts:
-            if len(rows := np.flatnonzero((steps.start <= part.steps) & (part.steps < steps.stop))):
-                parts.append(part.rows(slice(rows[0], rows[-1] + 1) if np.ptp(rows) < len(rows) else rows))
+            if count := np.count_nonzero(is_inside := (steps.start <= part.steps) & (part.steps < steps.stop)):
+                run = slice(first := int(is_inside.argmax()), first + count)
+                parts.append(part.rows(run if is_inside[run].all() else is_inside))  # a slice needs no copy
         return Readings(parts, self.variable, self.nodes)
 
     def blocks(self) -> Iterator[Placed]:
-        return (part.rows(rows) for part in self.parts for rows in time_blocks(part.values.shape))
+        """The parts, in pieces small enough for their positions to be spelled out."""
+        return (
+            part.rows(rows) for part in self.parts for rows in time_blocks((len(part.steps), part.nodes.shape[1], 4))
+        )
 
     def sample(self, size: int) -> np.ndarray:
         """About so many of the readings, from all over."""
@@ -89,6 +98,8 @@ class Readings:
     def series(self, nodes: np.ndarray) -> Series:
         is_wanted, found = np.isin(np.arange(self.nodes), nodes), [Series(np.empty(0), *np.empty((3, 0), int))]
         for part in self.parts:
+            if len(part.nodes) > 1:
+                part = part.rows(np.flatnonzero(is_wanted[part.nodes[:, 0]]))
             own = part.nodes
             values = np.broadcast_to(part.values[..., 0], (len(part.steps), own.shape[1]))
             if len(own) == 1:

@@ -11,13 +11,20 @@ from stforecast.config.settings import ReadSettings
 from stforecast.data.clock import DAY, Clock, fit_clock, round_clock, usual_step
 from stforecast.data.limits import DEFAULT_LIMITS
 from stforecast.data.records import Records
-from stforecast.data.resampling import Resampling
 from stforecast.data.zones import utc_offsets, zone_with
 from stforecast.errors import InputError
 
 _STRAY_STEPS = 1000
 _JITTER = 0.1  # of a step, like the next
 _OFF_CLOCK = 0.25
+
+
+class Resampling(NamedTuple):
+    """How the readings fall into the steps."""
+
+    stamps: str  # as data.stamps
+    native: int  # the readings' own step, in microseconds like the next
+    edges: np.ndarray  # [step + 1]: where the steps begin and end
 
 
 class Snapped(NamedTuple):

@@ -42,7 +42,7 @@ def _described(schema: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
             float(arrays[f"scaler.{key}"][index]) for key in ("mean", "spread", "lowest", "ceiling")
         )
         descriptions[name] = {
-            "unit": units.get(name),
+            "unit": None if ": " in units.get(name, "") else units.get(name),  # a logger's serial number is none
             "kind": "angle" if is_angle[index] else "level",
             "floor": floor if np.isfinite(floor) else None,
             "ceiling": ceiling if np.isfinite(ceiling) else None,

@@ -95,3 +95,9 @@ def test_fresh_data_is_resampled_by_the_models_rule_wherever_it_begins():
     table = hourly(24 * 120, rain=np.random.default_rng(0).random(24 * 120))
     model = quick_train(table, {"data.step": "1d"}, model="persistence", history=3)
     assert model.predict(table[-24 * 6 + 1 : -19]).rain[0].item() == pytest.approx(table.rain[-48:-24].sum())
+
+
+def test_wide_files_that_overlap_count_each_reading_once():
+    table = pd.DataFrame({"A": 2.0, "B": 3.0}, pd.date_range(SUNDAY, periods=72, freq="1h"))
+    panel = read([table[:40], table[30:]], step="1d", targets=["rain"])
+    assert panel.values[:, :, 0].tolist() == [[48, 72]] * 3

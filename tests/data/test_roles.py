@@ -283,7 +283,7 @@ def test_a_loggers_units_are_neither_its_serial_numbers_nor_its_channels(tmp_pat
         write(tmp_path, head.format(serial) + rows.replace(",3", f",{serial}"), f"{name}.csv")
         for serial, name in enumerate("AB")
     ]
-    assert (read(hobos).nodes, read(hobos).units) == (("A", "B"), {"Temp": "°C", "Light": "Lux"})
+    assert (read(hobos).nodes, read(hobos).units) == (("A", "B"), {"Temp, °C": "°C", "Light, Lux": "Lux"})
 
 
 def test_a_closing_row_of_totals_needs_no_label(tmp_path):
@@ -301,3 +301,36 @@ def test_a_date_in_parts_may_be_set_off_by_spaces_in_a_table_of_tabs(tmp_path):
         "2015-01-02T00:00:00",
         2,
     )
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Kitchen temp", "Hall temperature", "Attic temp"],
+        ["NO1", "NO2", "NO3"],
+        ["PM1", "PM2", "PM3", "PM4"],
+        *([str(number + 1) for number in range(count)] for count in (25, 50, 100)),
+    ],
+    ids=range(6),
+)
+def test_nodes_may_be_named_or_numbered_like_measurements_or_times(names):
+    values = np.random.default_rng(0).normal(50, 10, (4, len(names)))
+    assert read(pd.DataFrame(values, DAYS, names)).values.shape == (4, len(names), 1)
+
+
+@pytest.mark.parametrize("constant", [{"unit": "kWh"}, {"Year": 2024}])
+def test_a_unit_or_a_year_beside_24_meters_makes_them_no_hours(constant):
+    table = day_rows(np.arange(96)[:, None], [{}], [f"Meter {k + 1}" for k in range(24)])
+    assert len(read(table.assign(**constant)).nodes) == 24
+
+
+def test_24_numbered_features_are_no_hours():
+    table = day_rows(np.ones((96, 2)), [{"node": "A"}, {"node": "B"}], [f"feature_{k}" for k in range(24)])
+    assert read(table).values.shape == (4, 2, 24)
+
+
+@pytest.mark.parametrize("names", [["T", "RH"], ["temp_min", "temp_max"]])
+def test_files_of_one_station_each_need_only_half_of_their_names_known(tmp_path, names):
+    for node, values in zip("AB", station_weather(np.random.default_rng(0), 2).swapaxes(0, 1), strict=True):
+        pd.DataFrame(values[:, :2], HOURS, names).to_csv(tmp_path / f"{node}.csv")
+    assert (read(tmp_path).nodes, read(tmp_path).variables) == (("A", "B"), tuple(sorted(names)))

@@ -105,3 +105,15 @@ def test_0_0_is_no_place_among_others_far_away(names, others, is_a_place):
     nodes = pd.DataFrame([[0, 0], *others], columns=names).assign(id=[*"ABC"])
     panel = read_sources(resolve(None, {"data.files": "x"}), {"data.files": PLAIN, "data.nodes": nodes}).panel
     np.testing.assert_array_equal(panel.coordinates.points, [[0, 0] if is_a_place else [np.nan] * 2, *others])
+
+
+def test_a_typeset_apostrophe_parts_thousands(tmp_path):
+    assert read(write(tmp_path, "time;A\n2024-01-01;1’130\n2024-01-02;972\n")).values.ravel().tolist() == [1130, 972]
+
+
+def test_a_large_wide_text_keeps_fine_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr("stforecast.data.records._SMALL", 0)
+    values = (5412345 + np.random.default_rng(0).normal(0, 0.002, (50, 40))).round(4)
+    table = pd.DataFrame(values, pd.date_range("2024", periods=50, freq="1h"), [f"S{k:02}" for k in range(40)])
+    panel = read(write(tmp_path, table.to_csv(sep=";", decimal=","), "north.csv"))
+    np.testing.assert_array_equal(panel.series("north"), values)

@@ -292,3 +292,39 @@ def test_a_mark_is_gone_before_duplicates_are_averaged():
     table = table_of("x", 50 + noise(np.random.default_rng(0)))
     panel = read(pd.concat([table, table[:1].assign(x=-999)]))
     assert panel.values[0, 0, 0] == np.float32(table.x[0])
+
+
+@pytest.mark.parametrize(("limit", "above", "is_doubtful"), [(10_000, -1, False), (22_000, 0, False), (9000, 2, True)])
+def test_readings_that_stay_at_a_round_limit_are_kept(limit, above, is_doubtful):
+    random = np.random.default_rng(0)
+    values = np.where(noise(random) > above, limit, (1500 * np.exp(0.3 * noise(random))).round(-1))
+    panel = read(table_of("x", values))
+    np.testing.assert_array_equal(panel.values[:, :, 0], values)
+    assert (limit in panel.descriptions["x"].doubtful) == is_doubtful
+
+
+def test_a_load_that_starts_at_the_same_hour_each_day_is_no_mark():
+    values = (150 + 30 * noise(np.random.default_rng(0))).round()
+    values[6::24] = 2150
+    np.testing.assert_array_equal(read(table_of("heater", values)).values[:, :, 0], values)
+
+
+def test_noise_that_dips_below_zero_is_kept():
+    random = np.random.default_rng(0)
+    values = (12 * np.exp(0.6 * noise(random)) + random.normal(0, 2.5, (STEPS, 4))).round()
+    np.testing.assert_array_equal(read(table_of("pm10", values)).values[:, :, 0], values)
+
+
+@pytest.mark.parametrize("name", ["Tair", "lämpö", "Außenluft", "気温"])
+def test_cool_nights_show_no_floor_and_the_first_frost_is_a_reading(name):
+    values = (9 + 7 * WAVE + 3 * noise(np.random.default_rng(0))).round(1).clip(0.1)
+    values[-3:] = [[-3.5], [-4.1], [-5.2]]
+    panel = read(table_of(name, values))
+    assert panel.descriptions[name].floor is None and not np.isnan(panel.values).any()
+
+
+@pytest.mark.parametrize(("name", "step"), [("prix", STEPS - 9), ("x", 100)])
+def test_a_price_may_turn_negative(name, step):
+    values = (30 * np.exp(0.8 * noise(np.random.default_rng(0)))).round(2)
+    values[step : step + 4] = [[-200], [-261], [-190], [-150]]
+    assert not np.isnan(read(table_of(name, values)).values).any()

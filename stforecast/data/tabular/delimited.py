@@ -51,7 +51,9 @@ def read_delimited(item: Item, encoding: str | None) -> Sheet:
     fields, notices = _fields(item.name, body, separator, [is_number(field.strip()) for field in usual], first_line)
     if _ends_in_last_field(text, fields):
         notices += _check_last_field(item.name, fields.iloc[:, -1])
-    return Sheet(item.name, item.label, first_row, fields, first_line, separator, False, tuple(notices), found_encoding)
+    if found_encoding != "utf-8":
+        notices.append(f"{item.name}: read as {found_encoding!r}, as it is not UTF-8 (data.encoding overrides this).")
+    return Sheet(item.name, item.label, first_row, fields, first_line, separator, notices=tuple(notices))
 
 
 def _as_utf8(item: Item, encoding: str | None) -> tuple[bytes, str]:

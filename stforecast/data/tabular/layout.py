@@ -167,9 +167,10 @@ def _are_variables(columns: list[str], units: Mapping[str, str], is_alone: bool)
     """Whether the columns beside the time are one station's variables, and not nodes."""
     if len(columns) == 1:
         return bool(split_unit(columns[0])[1] or (not is_alone and measures_in(columns)))
-    return bool(names_differ(columns, units)) or (
-        not is_alone and len(columns) <= 100 and len(measures_in(columns)) > 1
-    )
+    differ = names_differ(columns, units)
+    named = sum(bool(measures_in([column])) for column in columns)
+    are_named = len(measures_in(columns)) > 1 or (differ is None and named >= len(columns) / 2)
+    return bool(differ) or (not is_alone and len(columns) <= 100 and are_named)
 
 
 def _is_measure(table: Table, column: str, wide: bool) -> bool:

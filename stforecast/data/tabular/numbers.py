@@ -61,31 +61,31 @@ class NumberReader:
     def read_all(self, columns: Sequence[str]) -> tuple[list[str], np.ndarray]:
         """The columns that hold numbers, and those as [row, column]."""
         frame = self._table.frame[list(columns)]
+        # Few columns may be a long table, whose rows are of many nodes.
+        size = frame.size * (frame.shape[1] > _MOST_VARIABLES)
+        is_narrow = {*frame.dtypes} == {np.dtype("f4")}
+        dtype = np.float32 if is_narrow else precision_for(size, lambda: self._first_steps(frame))
         with np.errstate(over="ignore"):
-            if {dtype.kind for dtype in frame.dtypes} <= set("biuf") and frame.size:
-                # Few columns may be a long table, whose rows are of many nodes.
-                is_narrow = {*frame.dtypes} == {np.dtype("f4")}
-                size = frame.size * (frame.shape[1] > _MOST_VARIABLES)
-                dtype = (
-                    np.float32
-                    if is_narrow
-                    else precision_for(size, lambda: frame.head(100).to_numpy(float, na_value=np.nan))
-                )
+            if {own.kind for own in frame.dtypes} <= set("biuf") and frame.size:
                 block = frame.to_numpy(dtype, not self._table.is_disposable, np.nan)
                 block.flags.writeable = True  # pandas lends a view only for reading
                 if not has_infinities(block):
                     return list(columns), block
-            values, found = np.empty((len(columns), len(frame))), list[str]()
+            values, found = np.empty((len(columns), len(frame)), dtype), list[str]()
             for column, fields in frame.items():
-                numbers = self._read_plain(fields) if fields.dtype == "str" else None
-                if numbers is not None:
+                numbers = self._read_plain(fields.array) if isinstance(fields.dtype, pd.StringDtype) else None
+                if numbers is not None or (numbers := self.read(column)) is not None:
                     values[len(found)] = numbers
-                if numbers is None or has_infinities(values[len(found)]):
-                    if (numbers := self.read(column)) is None:
-                        continue
-                    values[len(found)] = numbers
-                found.append(column)
+                    found.append(column)
+        if found and has_infinities(values[: len(found)]):
+            for at in np.flatnonzero([has_infinities(own) for own in values[: len(found)]]):
+                values[at] = self.require(found[at])
         return found, values[: len(found)].T
+
+    def _first_steps(self, frame: pd.DataFrame) -> np.ndarray:
+        """The first rows of some columns, with NaN for what is no plain number."""
+        fields = frame.iloc[:100, :: frame.shape[1] // 64 + 1].to_numpy(str)
+        return self._parse(pd.Index(fields.ravel())).reshape(fields.shape)
 
     def read(self, column: str) -> np.ndarray | None:
         """The column in float64 with NaN for gaps, or None if it is mostly words."""
@@ -108,14 +108,15 @@ class NumberReader:
             raise self._table.fault(0, column, f"the column holds text such as {field}. Write plain decimal numbers.")
         return numbers
 
-    def _read_plain(self, fields: pd.Series) -> np.ndarray | None:
+    def _read_plain(self, fields: pd.api.extensions.ExtensionArray) -> np.ndarray | None:
         """The numbers in text that is all plain numbers and known gaps, read the quick way; or else None."""
-        text = pa.array(fields.array)
+        text = pa.array(fields)
         text = pc.if_else(pc.is_in(text, self._known_gaps), _NO_TEXT, text)
         if self._decimal == ",":  # a point must not pass for the decimal mark
             text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
         try:
-            text[:100].cast(pa.float64())  # Arrow is slow to give up on a long column of words
+            if len(text) > _FIELDS_SAMPLED:  # Arrow is slow to give up on a long column of words
+                text[:100].cast(pa.float64())
             return np.asarray(text.cast(pa.float64()))
         except pa.ArrowInvalid:
             return None
@@ -165,7 +166,7 @@ class NumberReader:
         return parsed
 
     def _parse(self, spellings: pd.Index) -> np.ndarray:
-        spellings = spellings.str.normalize("NFKC").str.replace("−", "-").str.strip()
+        spellings = spellings.str.normalize("NFKC").str.replace("−", "-").str.replace("’", "'").str.strip()
         grouping = r"[, ']" if self._decimal == "." else r"[. ']"
         plain = spellings.str.replace(grouping, "", regex=True).str.replace(",", ".")
         is_number = spellings.str.fullmatch(_NUMBER[self._decimal])

@@ -22,6 +22,9 @@ def names_differ(columns: Sequence[str], unit_row: Mapping[str, str]) -> bool | 
             return True
         if sum(map(is_unit, units)) > 1:
             return None
+    stems, numbers = ([re.sub(other, "", name) for name in columns] for other in (r"\d", r"\D"))
+    if len({*stems}) == 1 and all(numbers) and (np.diff(sorted(map(int, numbers))) == 1).all():
+        return False  # among NO1, NO2 and NO3, none is a gas
     kinds = [
         frozenset(own | (_STATISTICS & {*words(name)})) if (own := measures_in([name])) else frozenset()
         for name in columns

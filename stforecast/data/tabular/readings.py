@@ -18,7 +18,7 @@ from stforecast.data.tabular.layout import Layout, find_doubt, find_layout
 from stforecast.data.tabular.numbers import NumberReader
 from stforecast.data.tabular.places import places_in_readings
 from stforecast.data.tabular.slots import dates_in_header, find_slots, with_a_row_a_slot
-from stforecast.data.tabular.tables import ENCODING_NOTE, NoReadings, Sheet, Table
+from stforecast.data.tabular.tables import NoReadings, Sheet, Table
 from stforecast.data.tabular.time_columns import TimeColumns, find_time_columns, time_names
 from stforecast.data.tabular.times import Stamps, in_zone, read_stamps
 from stforecast.data.tabular.undated import GIVE_TIMES, times_of_rows
@@ -67,7 +67,6 @@ def parse_sheet(
     doubt = None if nodes else find_doubt(table, layout, names, slots, columns, values, units, settings, is_named)
     run = next(iter(slots.readings.values())) if slots else []
     notes = {
-        ENCODING_NOTE: [sheet.encoding] * (sheet.encoding != "utf-8"),
         "left out {} as flags, counters or fixed facts": layout.skipped,
         "left out {} as text": text,
         "left out {} as empty": empty,

@@ -17,7 +17,7 @@ from stforecast.data.tabular.arrays import load_array, read_pandas_hdf5
 from stforecast.data.tabular.column_pairs import joined_levels, two_row_header
 from stforecast.data.tabular.delimited import read_delimited
 from stforecast.data.tabular.headers import HEADER_WITHIN_LINES, find_header
-from stforecast.data.tabular.tables import ENCODING_NOTE, NoReadings, Sheet
+from stforecast.data.tabular.tables import NoReadings, Sheet
 from stforecast.errors import InputError, listing, log_notices
 
 _COLUMNS_AT_ONCE = 256
@@ -49,8 +49,7 @@ def read_sheet(source: Source, part: str, encoding: str | None = None) -> Sheet:
             raise InputError(f"--{part} takes one table, but got {listing(item.name for item in items)}. Name one.")
         sheets = read_sheets(items[0], encoding)
     sheet = next((sheet for sheet in sheets if sheet.label.casefold() == part), sheets[0])
-    of_encoding = [f"{sheet.name}: {ENCODING_NOTE.format(repr(sheet.encoding))}."] * (sheet.encoding != "utf-8")
-    log_notices([*sheet.notices, *of_encoding])
+    log_notices(sheet.notices)
     return sheet
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from stforecast.config.settings import DataSettings
-from stforecast.data.names import as_label, is_flag, names_a_node, plain_name
+from stforecast.data.names import as_label, is_counter, is_flag, names_a_node, plain_name
 from stforecast.data.records import Records
 from stforecast.data.tabular.headers import is_date
-from stforecast.data.tabular.tables import Table
+from stforecast.data.tabular.tables import Table, is_remark
 from stforecast.data.tabular.time_columns import PERIODS_IN_A_DAY, share_matching
 from stforecast.errors import InputError, question
 
@@ -195,19 +195,20 @@ def _recognised(
             continue
         if kind != "number":
             return kind, stem
-        if max(own) - first != count - 1 or plain_name(stem) == "s":
+        if max(own) - first != count - 1 or plain_name(stem) in ("s", "x", "var", "variable", "feature"):
             continue
         whole = (*PERIODS_IN_A_DAY, *{"day": (), "month": (31,), "year": (31, 12)}[period])
         in_runs = {column for run in runs.values() for column in run.values()}
         others = [column for column in table.frame.columns[:30] if column not in in_runs and column not in stamps]
+        others = [column for column in others if not is_counter(column) and not is_remark(column)]
         has_keys = days.nunique() <= 0.75 * len(days) or any(len(table.factorized(own)[1]) == 1 for own in others)
         names_time = bool(_TIME_STEM.fullmatch(plain_name(stem))) or (count > 31 and "00" in columns[0])
         is_whole = count in whole and first < 2
         if (is_whole and (has_keys or names_time)) or (has_keys and names_time and max(own) <= 24 and period == "day"):
             return kind, stem
-        # The longest day of the year may have slots of its own.
+        # The longest day of the year may have slots of its own, but 25, 50 or 100 bare numbers are nodes.
         fitting = [size for size in whole if size <= count <= size + size // 24]
-        if fitting and first < 2 and (has_keys or names_time or len(plain_name(stem)) < 2):
+        if fitting and first < 2 and (has_keys or names_time or (is_whole and len(plain_name(stem)) < 2)):
             ends = [columns[0], columns[fitting[0] - 1]]
             choices = {"They are": {"data.slots": ends}, "They are nodes or variables": {"data.slots": ends[:0]}}
             raise question(f"{table.name}: the columns {columns[0]!r} to {columns[-1]!r} could be times.", choices)

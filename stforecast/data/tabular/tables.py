@@ -10,8 +10,6 @@ import pandas as pd
 from stforecast.data.names import LATITUDE_NAMES, LONGITUDE_NAMES, as_label, is_flag, match_name, plain_name, words
 from stforecast.errors import InputError, suggestion
 
-ENCODING_NOTE = "read as {}, since it is not UTF-8 (data.encoding overrides this)"
-
 
 class NoReadings(InputError):
     """The refusal of a sound file that holds no table with times. Among several files, it is left out."""
@@ -128,7 +126,6 @@ class Sheet:
     separator: str | None = None
     is_disposable: bool = False
     notices: tuple[str, ...] = ()
-    encoding: str = "utf-8"
 
     def table(self, header: bool = True) -> Table:
         """The table, without empty rows or empty unnamed columns. With no header, columns are numbered from 0."""
