@@ -181,6 +181,7 @@ class ModelSettings(Section):
     members: int | None = Field(default=None, ge=1, le=32)
     leaders: int = Field(default=16, ge=0, le=256)
     usual: bool = True
+    adaptive: bool = True
     cheb_terms: int = Field(default=3, ge=1, le=32)
     patches: int = Field(default=4, ge=1)
     dropout: float = Field(default=0.15, ge=0, lt=1)
@@ -197,6 +198,11 @@ class ModelSettings(Section):
         if name not in MODELS and not is_custom(name):
             raise ValueError(f"{name!r} is no model. {suggestion(name, MODELS)} 'stforecast models' lists them.")
         return name
+
+    @property
+    def adapts(self) -> bool:
+        """Whether the network follows each window's level and scale, and is trained on augmented windows."""
+        return self.adaptive and self.embedding == "rich" and self.name not in ("persistence", "seasonal")
 
     @model_validator(mode="after")
     def _can_decode(self) -> Self:

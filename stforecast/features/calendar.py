@@ -31,6 +31,7 @@ class Calendar(BaseModel):
     seasons: bool = False  # in the usual values
     yearly: bool = False  # as an input
     holidays: str | None = None  # a country, perhaps with a region. Its holidays count as Sundays
+    recent: bool = False  # whether the latest days and weeks are inputs
     idle_weekdays: tuple[int, ...] = ()  # which the training period has, but never with a reading
 
     @classmethod
@@ -41,6 +42,7 @@ class Calendar(BaseModel):
         needs: dict[DayKinds, int] = {"alike": 0, "weekends": 3, "weekdays": 21}
         kinds = [kind for kind, days in needs.items() if span >= days * DAY and (step <= DAY or not days)]
         cycles = {"seasons": span >= _YEAR > 4 * step, "yearly": span >= 1.5 * _YEAR}
+        cycles["recent"] = span >= 14 * DAY and step <= DAY
         return [cls(slots=slots, day_kinds=kind, holidays=holidays, **cycles) for kind in kinds]
 
     @property
@@ -59,6 +61,14 @@ class Calendar(BaseModel):
         """Each time's slot in the day, counted on through the kinds of day."""
         slots = np.minimum(_share_of_day(times) * self.slots + 1e-6, self.slots - 1)
         return self._kinds_of(times) * self.slots + slots.astype(np.int64)
+
+    def other_slots(self, slots: np.ndarray) -> np.ndarray:
+        """The same times of day on the other kind of day: Sunday for a working day, and Wednesday for the rest."""
+        kinds = _KIND_OF_WEEKDAY[self.day_kinds]
+        return np.where(self.are_days_off(slots), kinds[2], kinds[6]) * self.slots + slots % self.slots
+
+    def are_days_off(self, slots: np.ndarray) -> np.ndarray:
+        return slots // self.slots >= _KIND_OF_WEEKDAY[self.day_kinds][5]
 
     def features(self, times: pd.DatetimeIndex) -> np.ndarray:
         """The network's calendar inputs, [time, channel]."""

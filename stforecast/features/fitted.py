@@ -45,8 +45,8 @@ class Features:
 
 def fit_shared(training: Panel, targets: int, settings: DataSettings) -> tuple[Scaler, Calendar]:
     """The scaler and the calendar that suit a training period."""
-    moments = training.moments(Flag.FROZEN).pooled()
-    if len(empty := np.array(training.variables)[moments.counts == 0]):
+    moments = training.moments(Flag.FROZEN)
+    if len(empty := np.array(training.variables)[~moments.counts.any(axis=0)]):
         raise InputError(
             f"{training.source}: {listing(empty)} has no reading in the training period, which ends at "
             f"{training.clock.label(len(training) - 1)}. Remove the column, or start the data later."

@@ -7,12 +7,12 @@ import torch
 
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.usual import SlotStatistics
-from stforecast.features.windows import Series
+from stforecast.features.windows import Series, StepUsual
 from stforecast.models.batch import Batch
 
 _FOLDS, _FEWEST_FOLDS = 8, 3
 _FOLD_BYTES = 256 << 20
-_MOST_CPU_BYTES = 128 << 20
+_MOST_CPU_BYTES = 160 << 20
 _SHARE_OF_FREE_GPU_MEMORY = 0.2
 _ORIGINS_AT_ONCE = 256
 
@@ -41,20 +41,22 @@ class OutOfFoldWindows:
         # The folds' steps lie end to end, each as a row. A step near a border has a row in both folds.
         tables: list[np.ndarray] = []
         table_rows: list[np.ndarray] = []
-        origin_rows = []
+        origin_rows, dtype = [], np.float32 if count == _FOLDS else np.float16
         for fold, span in zip(folds, spans, strict=True):
             slots, positions = np.unique(windows.slots[span.start : span.stop], return_inverse=True)
             origin_rows.append(sum(map(len, table_rows)) + fold - span.start)
             table_rows.append(sum(map(len, tables)) + positions)
-            tables.append(by_slot.table(slots, span).astype(np.float32 if count == _FOLDS else np.float16))
+            tables.append(by_slot.table(slots, span).astype(dtype))
         self._steps, self._origin_rows = np.concatenate(spans), np.concatenate(origin_rows)
         self._table, self._table_rows = np.concatenate(tables), np.concatenate(table_rows)
+        self._means = np.stack([by_slot.means(span).astype(dtype) for span in spans])
+        self._folds = np.repeat(np.arange(len(spans)), [len(span) for span in spans])
         self._on_device: tuple[Series, torch.Tensor] | None = None  # all rows, and each origin's last readings
 
     def to(self, device: torch.device) -> None:
         """Lay all rows out on the device if they fit, so that a batch is a few gathers there."""
         schema, is_gpu = self._windows.schema, device.type == "cuda"
-        needed = 4 * len(self._steps) * len(schema.nodes) * (2 * len(schema.variables) + 6 * len(schema.targets))
+        needed = 4 * len(self._steps) * len(schema.nodes) * (2 * len(schema.variables) + 8 * len(schema.targets))
         if needed <= (_SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0] if is_gpu else _MOST_CPU_BYTES):
             chunks = np.array_split(self.origins, len(self.origins) // _ORIGINS_AT_ONCE + 1)
             last = torch.cat([self._windows.last(chunk) for chunk in chunks])
@@ -75,4 +77,4 @@ class OutOfFoldWindows:
 
     def _series(self, rows: np.ndarray | slice) -> Series:
         table_rows = self._table[self._table_rows[rows]].astype(np.float32, copy=False)
-        return self._windows.series(self._steps[rows], table_rows)
+        return self._windows.series(self._steps[rows], StepUsual(table_rows, self._means, self._folds[rows]))

@@ -5,12 +5,14 @@ import logging
 import numpy as np
 
 from stforecast.features.dataset import WindowDataset
+from stforecast.features.normality import mixed_share
 from stforecast.graphs.leaders import Leaders, Regression, find_leaders
 
 log = logging.getLogger(__name__)
 
 _MOST_ORIGINS, _FEWEST_ORIGINS = 8192, 1024
 _MOST_READINGS = 2_000_000
+_MIXING_CREDIT = 0.5  # more origins count as independent where windows are mixed, since luck then does less harm
 
 
 def choose_leaders(dataset: WindowDataset) -> Leaders:
@@ -23,7 +25,7 @@ def choose_leaders(dataset: WindowDataset) -> Leaders:
         return Leaders.none(nodes)
     origins = dataset.origins(dataset.splits.train)
     most = np.clip(_MOST_READINGS // nodes, _FEWEST_ORIGINS, _MOST_ORIGINS)
-    independent = min(len(origins) / horizon, most)
+    independent = min(len(origins) / max(horizon / (1 + _MIXING_CREDIT * mixed_share(dataset)), 1), most)
     origins = np.sort(np.random.default_rng(0).permutation(origins)[:most])
     scaler = windows.features.scaler
 

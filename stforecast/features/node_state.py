@@ -16,8 +16,6 @@ from stforecast.features.usual import UsualValues
 from stforecast.graphs.graph import Graph
 from stforecast.graphs.leaders import Leaders
 
-_SMALLEST_SCALE = 0.05
-
 
 @dataclass(frozen=True)
 class NodeState:
@@ -27,7 +25,8 @@ class NodeState:
     """
 
     moments: Moments
-    scale: np.ndarray  # [node, variable]: how large the node's readings are, beside those of all nodes
+    centre: np.ndarray  # [node, variable], scaled: a network sees the node's readings less this,
+    scale: np.ndarray  # and divided by this
     frozen: FrozenRule
     usual: UsualValues
     encoders: tuple[StaticEncoder, ...]
@@ -51,20 +50,23 @@ class NodeState:
         facts = pd.DataFrame(index=range(nodes)) if panel.facts is None else panel.facts
         statics = np.hstack([np.empty((nodes, 0)), *(encoder.encode(facts) for encoder in encoders)], dtype=np.float32)
         links = Graph.without_edges(panel.nodes), Leaders.none(nodes)
-        return cls(moments, _scale(moments, scaler), frozen, usual, encoders, statics, *links)
+        return cls(moments, *_standardised(moments, scaler), frozen, usual, encoders, statics, *links)
 
     def merged(self, later: Self, scaler: Scaler) -> Self:
         """This state with that of `later` readings of the same nodes."""
         moments = self.moments.merged(later.moments)
-        return replace(self, moments=moments, scale=_scale(moments, scaler), usual=self.usual.merged(later.usual))
+        centre, scale = _standardised(moments, scaler)
+        return replace(self, moments=moments, centre=centre, scale=scale, usual=self.usual.merged(later.usual))
 
     def extended(self, new: Self, graph: Graph, scaler: Scaler) -> Self:
         """This state with `new` nodes after its own, which stay as they are. The `graph` is of them all."""
         moments = Moments(*map(np.concatenate, zip(self.moments, new.moments, strict=True)))
+        centre, scale = (part[len(self.scale) :] for part in _standardised(moments, scaler))
         return replace(
             self,
             moments=moments,
-            scale=np.concatenate([self.scale, _scale(new.moments, scaler, among=self.moments)]),
+            centre=np.concatenate([self.centre, centre]),
+            scale=np.concatenate([self.scale, scale]),
             frozen=FrozenRule(*map(np.concatenate, zip(self.frozen, new.frozen, strict=True))),
             usual=self.usual.extended(new.usual),
             statics=np.concatenate([self.statics, new.statics]),
@@ -73,8 +75,12 @@ class NodeState:
         )
 
 
-def _scale(moments: Moments, scaler: Scaler, among: Moments | None = None) -> np.ndarray:
-    """A node's root mean square over the network's, for what starts at zero. It is near 1 for speeds."""
-    own, network = (part.variance + np.square(part.mean) for part in (moments, (among or moments).pooled()))
-    has_scale = (scaler.floor == 0) & (moments.counts > 0) & (network > 0)
-    return np.sqrt(np.divide(own, network, np.ones_like(own), where=has_scale)).clip(min=_SMALLEST_SCALE).astype("f4")
+def _standardised(moments: Moments, scaler: Scaler) -> tuple[np.ndarray, np.ndarray]:
+    """Each node's scaled mean and standard deviation. An angle, and a node that lacks them, keeps the network's."""
+    has_mean = (moments.counts > 0) & ~scaler.is_angle
+    has_spread = has_mean & (moments.highest > moments.lowest)
+    centre = np.where(has_mean, (moments.mean - scaler.mean) / scaler.spread, 0)
+    within = np.sqrt(moments.squares.sum(axis=0) / moments.counts.sum(axis=0).clip(min=1))
+    typical = np.where(has_spread.any(axis=0), within, scaler.spread)
+    scale = np.where(has_spread, np.sqrt(moments.variance), typical) / scaler.spread
+    return centre.astype(np.float32), scale.astype(np.float32)

@@ -11,6 +11,8 @@ from stforecast.data.moments import Moments
 from stforecast.data.panel import Flag, Panel, time_blocks
 from stforecast.data.variables import Variable
 
+_FINEST_SPREAD = 1e-3  # of a node's distance from the mean
+
 
 @dataclass(frozen=True)
 class Scaler:
@@ -24,11 +26,11 @@ class Scaler:
 
     @classmethod
     def fit(cls, moments: Moments, variables: Sequence[Variable]) -> Self:
-        """`moments` are pooled over the nodes, and every variable has a reading."""
-        rows = []
+        """`moments` are each node's, and every variable has a reading."""
+        rows, middles, spreads = [], _middles(moments), np.sqrt(moments.pooled().variance)
         for index, variable in enumerate(variables):
             is_angle = variable.kind == "angle"
-            centre = (0, 360 / SCALED_TURN) if is_angle else (moments.mean[index], moments.variance[index] ** 0.5 or 1)
+            centre = (0, 360 / SCALED_TURN) if is_angle else (middles[index], spreads[index] or 1)
             floor, ceiling = variable.floor, variable.ceiling
             if variable.is_encoded:  # the bounds are not those of its changes
                 floor, ceiling = 0 if variable.kind == "total" else None, None
@@ -91,3 +93,11 @@ class Scaler:
         floors = np.where((own < self.scale(floor)).any(axis=1), -np.inf, floor)
         ceilings = np.where((own > self.scale(ceiling)).any(axis=1), np.inf, ceiling)
         return values.clip(floors[:, None, :, :, None], ceilings[:, None, :, :, None])
+
+
+def _middles(moments: Moments) -> np.ndarray:
+    """Each variable's mean or, where float32 would then blur a creek's changes beside a river, the creek's mean."""
+    spreads = np.where(moments.highest > moments.lowest, np.sqrt(moments.variance), np.inf)
+    finest = np.take_along_axis(moments.mean, spreads.argmin(axis=0)[None], axis=0)[0]
+    mean = moments.pooled().mean
+    return np.where(spreads.min(axis=0) < _FINEST_SPREAD * (abs(mean - finest) - abs(finest)), finest, mean)

@@ -17,7 +17,8 @@ _READINGS_COMPARED = 2_000_000
 _ENOUGH_READINGS = 48  # for a slot's quantiles. A slot with fewer borrows from the times of day beside it,
 _WIDEST_BORROWING = 1 / 144  # up to this share of a day
 _MOST_READINGS = 96
-_PERIODS, _DRIFTING_SHARE = 8, 0.4
+_PERIODS = 8
+_DRIFTING_SHARE, _DRIFTING_SHARE_BY_KIND = 0.25, 0.4  # where kinds of day differ, one holiday could pass for drift
 _SEASON_RIDGE = 0.002  # holds back a node that has seen only part of a year
 
 
@@ -46,7 +47,8 @@ class UsualValues:
         by_slot = SlotStatistics(values, slots, calendar)
         table = by_slot.table(np.arange(calendar.kinds * calendar.slots))
         some = slice(None, None, values.size // _READINGS_COMPARED + 1)
-        drifts = _slow_share(values[:, some] - table[slots, 0, some]) > _DRIFTING_SHARE
+        least = _DRIFTING_SHARE_BY_KIND if calendar.kinds > 1 else _DRIFTING_SHARE
+        drifts = _slow_share(values[:, some] - table[slots, 0, some]) > least
         return cls(table, by_slot.counts, seasons, drifts)
 
     def merged(self, later: Self) -> Self:
@@ -79,13 +81,17 @@ class SlotStatistics:
             self._sums[slot] = _sums(values[steps])
         self.counts = self._sums[:, 1].copy()
 
-    def table(self, wanted: np.ndarray, left_out: range = range(0)) -> np.ndarray:
-        """The table [wanted slot, statistic, node, target], as if the steps `left_out` had no readings."""
+    def means(self, left_out: range = range(0)) -> np.ndarray:
+        """The means [slot, node, target], as if the steps `left_out` had no readings."""
         sums = self._sums.copy() if left_out else self._sums
         for slot in np.unique(self._slots[left_out.start : left_out.stop]):
             steps = self._steps[slot]
             sums[slot] = _sums(self._values[steps[(steps < left_out.start) | (steps >= left_out.stop)]])
-        table = _shrunk_mean(*self._levels(sums, wanted))[:, None].repeat(1 + len(LEVELS), axis=1)
+        return _shrunk_mean(*self._levels(sums, np.arange(len(sums))))
+
+    def table(self, wanted: np.ndarray, left_out: range = range(0)) -> np.ndarray:
+        """The table [wanted slot, statistic, node, target], as if the steps `left_out` had no readings."""
+        table = self.means(left_out)[wanted, None].repeat(1 + len(LEVELS), axis=1)
         for row, slot in zip(table, wanted, strict=True):
             if len(steps := self._pool(slot, left_out)):
                 quantiles = _quantiles(self._values[steps])

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stforecast.data.panel import Flag, Panel
+from stforecast.data.panel import Flag, Panel, time_blocks
 from stforecast.data.splits import any_between
 from stforecast.errors import listing
 from stforecast.features.decoding import Decoder
 from stforecast.features.fitted import Features
+from stforecast.features.recent import lags_of, median_of
 from stforecast.features.schema import Schema
 from stforecast.models.batch import Batch, Inputs
 
@@ -23,16 +24,27 @@ class Series(NamedTuple):
     usual: Tensor
     calendar: Tensor
     future: Tensor
+    recent: Tensor
+    other_kind: Tensor
+    days: Tensor
     targets: Tensor
 
     def batch(self, rows: Tensor, history: int, last: Tensor) -> Batch:
         """The windows whose steps are these `rows` [batch, history + horizon]."""
-        past, ahead = rows.tensor_split([history], dim=1)
-        readings, usual, calendar, future, targets = (
-            part.index_select(0, index.flatten()).unflatten(0, index.shape)
-            for part, index in zip(self, (past, rows, rows, ahead, ahead), strict=True)
+        past, ahead, whole = (part.flatten() for part in (*rows.tensor_split([history], dim=1), rows))
+        readings, usual, calendar, *others, targets = (
+            part.index_select(0, index).view(len(rows), len(index) // len(rows), *part.shape[1:])
+            for part, index in zip(self, (past, whole, whole, ahead, ahead, whole, whole, ahead), strict=True)
         )
-        return Batch(Inputs(readings, usual, calendar, last, future), targets)
+        return Batch(Inputs(readings, usual, calendar, last, *others), targets)
+
+
+class StepUsual(NamedTuple):
+    """The usual values of some steps, before the seasons. They need not all be from one fit."""
+
+    rows: np.ndarray  # [step, statistic, node, target]
+    means: np.ndarray  # [fit, slot, node, target]
+    fits: np.ndarray  # [step]
 
 
 class Windows:
@@ -49,6 +61,8 @@ class Windows:
         self.slots = features.calendar.slots_of(times)
         self.season_terms = features.calendar.season_terms(times)
         self.calendar = features.calendar.features(times)
+        self.days = times.tz_localize(None).to_numpy("datetime64[D]").astype(np.int64)
+        self.lags = lags_of(schema, features.calendar)
         # The latest reading before every `history`-th step. Each window holds such a step, so no search goes further.
         history, targets = schema.history, len(schema.targets)
         self.carried = np.full((len(panel) // history + 1, len(schema.nodes), targets), np.nan, np.float32)
@@ -119,18 +133,40 @@ class Windows:
             latest[lacking] = _latest(readings, self.carried[(origins[lacking] + 1) // history])
         return torch.from_numpy(self.features.scaler.scale(latest))
 
-    def series(self, steps: np.ndarray, table_rows: np.ndarray | None = None) -> Series:
+    def series(self, steps: np.ndarray, usual: StepUsual | None = None) -> Series:
         """These steps, laid out for assembling. Those past the panel's end have no readings."""
+        if usual is None:
+            table = self.features.nodes.usual.table
+            usual = StepUsual(table[self.slots[steps]], table[None, :, 0], np.zeros(len(steps), int))
         scale, within = self.features.scaler.scale, steps.clip(max=len(self.panel) - 1)
         readings, targets = scale(self.readings(within)), scale(self.truth(within))
         readings[steps > within] = targets[steps > within] = np.nan
         future = readings[..., len(self.schema.targets + self.schema.past_inputs) :]
-        parts = readings, self.usual(steps, table_rows), self.calendar[steps], future, targets
-        return Series(*map(torch.from_numpy, parts))
+        other_kind = usual.means[usual.fits, self.features.calendar.other_slots(self.slots[steps])] - usual.rows[:, 0]
+        departures = self._recent(steps, usual), other_kind[..., : targets.shape[-1]]
+        for part in departures:  # an angle's usual values are a sine and a cosine
+            part[..., self.features.scaler.is_angle[: targets.shape[-1]]] = 0
+        known = readings, self.usual(steps, usual.rows), self.calendar[steps], future, *departures, self.days[steps]
+        return Series(*map(torch.from_numpy, (*known, targets)))
 
     def batch(self, origins: np.ndarray) -> Batch:
         steps, rows = np.unique(self.steps(origins), return_inverse=True)
         return self.series(steps).batch(torch.from_numpy(rows), self.schema.history, self.last(origins))
+
+    def _recent(self, steps: np.ndarray, usual: StepUsual) -> np.ndarray:
+        """The median anomaly [step, series, node, target] over each series' lags, or NaN where none has a reading."""
+        nodes, targets, fitted = len(self.schema.nodes), len(self.schema.targets), self.features.nodes.usual
+        recent = np.full((len(steps), len(self.lags), nodes, targets), np.nan, np.float32)
+        for series, lags in enumerate(self.lags):
+            lags = lags[lags <= steps.max()]
+            for block in time_blocks((len(steps), len(lags), nodes, targets)) if len(lags) else ():
+                earlier = (steps[block] - lags[:, None]).clip(min=0)
+                means = usual.means[usual.fits[block], self.slots[earlier], None]
+                anomalies = self.features.scaler.scale(self.readings(earlier)[..., :targets])
+                anomalies -= fitted.with_seasons(means, self.season_terms[earlier])[..., 0, :, :targets]
+                anomalies[steps[block] < lags[:, None]] = np.nan
+                recent[block, series] = median_of(anomalies)
+        return recent
 
 
 def _latest(readings: np.ndarray, earlier: np.ndarray) -> np.ndarray:

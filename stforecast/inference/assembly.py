@@ -7,6 +7,7 @@ from torch import nn
 from stforecast.config.own_backbone import require_backbone
 from stforecast.errors import InputError, listing
 from stforecast.features.fitted import Features
+from stforecast.features.recent import lags_of
 from stforecast.features.schema import Schema
 from stforecast.graphs.graph import Graph
 from stforecast.models.backbones import BackboneFactory
@@ -18,7 +19,9 @@ from stforecast.nn import ChebGraph
 def sizes_of(schema: Schema, features: Features) -> Sizes:
     counts = (len(schema.nodes), len(schema.variables), len(schema.targets), features.calendar.channels)
     angles = tuple(np.flatnonzero(features.scaler.is_angle).tolist())
-    return Sizes(*counts, schema.history, schema.horizon, len(schema.quantiles), len(schema.future_inputs), angles)
+    lengths = (schema.history, schema.horizon, len(schema.quantiles), len(schema.future_inputs))
+    calendar = features.calendar
+    return Sizes(*counts, *lengths, angles, len(lags_of(schema, calendar)), calendar.slots, calendar.kinds)
 
 
 def laplacian_of(graph: Graph) -> ChebGraph:
@@ -30,9 +33,9 @@ def new_network(schema: Schema, features: Features, backbone: BackboneFactory | 
     require_backbone(schema.model.name, backbone)
     sizes, scaler, nodes = sizes_of(schema, features), features.scaler, features.nodes
     cells = torch.from_numpy(schema.grid.cells(schema.nodes)) if schema.grid else None
-    zeros = scaler.scale(np.zeros(sizes.variables, np.float32))
+    extremes = scaler.scale(np.stack([nodes.moments.lowest, nodes.moments.highest], dtype=np.float32))
     drifts = nodes.usual.drifts[: sizes.targets] & ~scaler.is_angle[: sizes.targets]
-    arrays = NodeArrays(nodes.statics, nodes.scale, zeros, drifts, nodes.leaders, cells)
+    arrays = NodeArrays(nodes.statics, nodes.centre, nodes.scale, extremes, drifts, nodes.leaders, cells)
     laplacian = laplacian_of(nodes.graph)
     # Seeded on loading too, for a user's backbone that draws a constant which is not among its weights.
     with torch.random.fork_rng(devices=[]):

@@ -10,7 +10,7 @@ import numpy as np
 
 _NARROWEST, _WIDEST, _BINS = 1 / 16, 64, 64
 _BIN_WIDTH = np.log(_WIDEST / _NARROWEST) / (_BINS - 1)  # of the logarithm. The first bin is all below the narrowest
-_LEAST_DISTANCE = 1e-4  # in scaled units, like the next
+_LEAST_DISTANCE = 1e-4  # of the smallest node's scale, like the next
 _AT_THE_FLOOR = 0.01
 _LARGEST_SQUARED = 2.5  # or one incident would set a node's band
 
@@ -18,9 +18,11 @@ _LARGEST_SQUARED = 2.5  # or one incident would set a node's band
 class Bands:
     """Conformal arithmetic on scaled and sorted forecasts [origin, lead, node, target, quantile]."""
 
-    def __init__(self, levels: Sequence[float], floors: np.ndarray) -> None:
+    def __init__(self, levels: Sequence[float], floors: np.ndarray, smallest_scale: np.ndarray | float = 1) -> None:
         """`floors` [target] is where readings can pile up, such as no rain, or else -inf."""
-        self._levels, self._median, self._floors = np.array(levels), list(levels).index(0.5), floors
+        self._levels, self._median = np.array(levels), list(levels).index(0.5)
+        self._floors = floors + _AT_THE_FLOOR * smallest_scale
+        self._least_distance = np.float32(_LEAST_DISTANCE) * smallest_scale
         self._sides = np.sign(self._levels - 0.5).astype(np.float32)
         # The two edges of a band share a factor: alone, each would chase the last fortnight's bias.
         distances = abs(self._levels - 0.5)
@@ -35,7 +37,7 @@ class Bands:
             edge = quantiles[..., level]
             scores = errors / self._distance(edge, quantiles[..., self._median], self._sides[level])
             # An edge on the floor cannot be passed, and would make the other edges answer for it.
-            is_counted = ~np.isnan(scores) & (edge > self._floors + _AT_THE_FLOOR)
+            is_counted = ~np.isnan(scores) & (edge > self._floors)
             logs = np.log(np.clip(scores[is_counted], _NARROWEST / 2, _WIDEST) / _NARROWEST)
             bins = np.ceil(logs / _BIN_WIDTH).clip(0, _BINS - 1).astype(np.intp)
             places = np.broadcast_to(offsets, scores.shape)[is_counted] + bins
@@ -51,7 +53,7 @@ class Bands:
             np.where(is_above, quantiles[..., -1], quantiles[..., 0]),
             np.where(is_above, *self._sides[[-1, 0]]),
         )
-        is_scored = ~np.isnan(errors) & (side != 0) & (edge > self._floors + _AT_THE_FLOOR)
+        is_scored = ~np.isnan(errors) & (side != 0) & (edge > self._floors)
         distances = self._distance(edge, quantiles[..., self._median], side)
         scores = np.divide(errors, distances, np.zeros_like(errors), where=is_scored)
         return np.stack([np.square(scores.clip(max=_LARGEST_SQUARED)), is_scored], axis=1)
@@ -76,6 +78,5 @@ class Bands:
             result[..., level] = (np.maximum if side > 0 else np.minimum)(edge, result[..., level - int(side)])
         return result
 
-    @staticmethod
-    def _distance(edge: np.ndarray, median: np.ndarray, side: np.ndarray) -> np.ndarray:
-        return edge - median + side * np.float32(_LEAST_DISTANCE)
+    def _distance(self, edge: np.ndarray, median: np.ndarray, side: np.ndarray) -> np.ndarray:
+        return edge - median + side * self._least_distance

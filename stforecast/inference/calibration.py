@@ -60,7 +60,8 @@ class Calibrator:
 
     def __init__(self, windows: Windows) -> None:
         self._windows, schema, scaler = windows, windows.schema, windows.features.scaler
-        self.bands = Bands(schema.quantiles, scaler.scale(scaler.floor[: len(schema.targets)]))
+        targets, smallest_scale = len(schema.targets), windows.features.nodes.scale.min(axis=0)
+        self.bands = Bands(schema.quantiles, scaler.scale(scaler.floor[:targets]), smallest_scale[:targets])
         # Calibration origins span several horizons but no season, and fall at every time of day.
         step = schema.clock.step
         least = max(_LEAST_SPACING if step < DAY / 2 else 1, schema.horizon // 5)

@@ -143,10 +143,10 @@ class Forecaster:
     def _unaided(self, inputs: Inputs, is_apart: bool) -> np.ndarray:
         """Which targets lack readings in a way that the network has not learnt to do without.
 
-        It has learnt outages at some nodes, but not a target that no node has. One of format 1 has learnt neither.
+        It has learnt outages at some nodes, but not a target that no node has. Unless it adapts, neither.
         """
         is_missing = np.isnan(inputs.readings.numpy()[..., : len(self.schema.targets)])
-        if not self.features.nodes.moments.counts.any():
+        if not self.schema.model.adapts:
             return is_missing[:, -1:]
         return is_missing.all(axis=1 if is_apart else (1, 2), keepdims=True)
 

@@ -1,5 +1,7 @@
 """The migration of a saved model from format 1 to format 2."""
 
+import re
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,9 @@ _RENAMED = {
 
 def from_format_1(manifest: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
     """The same model in format 2. Format 1 kept no sums and no encoders, so those are left empty."""
-    arrays = migrated_arrays(arrays)
+    arrays, schema = _stacked({_renamed(name): array for name, array in arrays.items()}), manifest["schema"]
+    manifest = manifest | {"schema": schema | {"model": schema["model"] | {"adaptive": False}}}
+    arrays["nodes.centre"] = (arrays["nodes.scale"] - 1) * arrays["scaler.mean"] / arrays["scaler.spread"]
     none, table = np.zeros(arrays["nodes.scale"].shape), arrays["usual.table"]
     arrays |= {"moments.counts": none.astype(int), "moments.sums": none, "moments.squares": none}
     for name, side in (("moments.lowest", -1), ("moments.highest", 1)):
@@ -53,9 +57,23 @@ def _described(schema: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     return schema | {"descriptions": descriptions, "noticed": [], "reading": schema["reading"] | {"stamps": "instant"}}
 
 
-def migrated_arrays(arrays: Arrays) -> Arrays:
-    """The arrays of a model or a checkpoint of format 1, under their names in format 2."""
-    return {_renamed(name): array for name, array in arrays.items()}
+def _stacked(arrays: Arrays) -> Arrays:
+    """The arrays with a leading axis of members in the embedding and the head. Format 1 had a network for each."""
+    stacks: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
+    migrated = {}
+    for name, array in arrays.items():
+        if not (found := re.fullmatch(r"network\.(?:(\d+)\.)?(embedding|head|backbone|decoder)\.(.+)", name)):
+            migrated[name] = array
+        elif found[2] in ("backbone", "decoder"):
+            migrated[f"network.{found[2]}s.{found[1] or 0}.{found[3]}"] = array
+        elif found[3] in ("nodes.exchange.leaders", "nodes.exchange.prior"):  # the same in every member
+            migrated[f"network.embedding.{found[3]}"] = array
+        else:
+            stacks[f"network.{found[2]}.{found[3]}"][int(found[1] or 0)] = array
+    for name, own in stacks.items():
+        stack = np.stack([own[member] for member in sorted(own)])
+        migrated[name] = stack[..., None] if name.endswith(".bias") else stack
+    return migrated
 
 
 def _renamed(name: str) -> str:

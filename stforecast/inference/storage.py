@@ -51,7 +51,7 @@ def write(folder: Path, model: SavedModel) -> None:
     groups = {
         "network": {name: weight.numpy(force=True) for name, weight in weights.items()},
         "scaler": vars(features.scaler),
-        "nodes": {"scale": nodes.scale, "statics": nodes.statics},
+        "nodes": {"centre": nodes.centre, "scale": nodes.scale, "statics": nodes.statics},
         "moments": nodes.moments._asdict(),
         "frozen": nodes.frozen._asdict(),
         "usual": vars(nodes.usual),

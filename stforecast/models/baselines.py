@@ -35,4 +35,5 @@ class BaselineNetwork(nn.Module):
         self.register_buffer("sides", (torch.tensor(quantiles) - 0.5).sign(), persistent=False)
 
     def forward(self, inputs: Inputs, teacher: Tensor | None = None) -> Prediction:
-        return Prediction(self.median(inputs)[..., None] + self.sides * (_MARGIN_PACE * self.log_margins).exp())
+        margins = self.sides * (_MARGIN_PACE * self.log_margins).exp()
+        return Prediction(self.median(inputs)[None, ..., None] + margins)

@@ -18,14 +18,23 @@ class Sizes(NamedTuple):
     quantiles: int
     future: int = 0  # the last variables are known ahead
     angles: tuple[int, ...] = ()  # positions among the variables
+    recent: int = 0  # the series of recent anomalies
+    slots: int = 1  # in a day
+    kinds: int = 1  # of day
+
+    @property
+    def odd_days(self) -> bool:
+        """Whether a day's first readings can show it to be of another kind than the calendar says."""
+        return self.slots > 1 and self.kinds > 1
 
 
 class NodeArrays(NamedTuple):
     """What a network takes from the fitted features."""
 
     statics: np.ndarray  # [node, channel]
-    scale: np.ndarray  # [node, variable]: how large the node's readings are, beside those of all nodes
-    zeros: np.ndarray  # [variable]: a reading of 0, scaled
+    centre: np.ndarray  # [node, variable]
+    scale: np.ndarray  # [node, variable]
+    extremes: np.ndarray  # [2, node, variable]: the lowest and the highest training readings, or NaN
     drifts: np.ndarray  # [target]: whether its level wanders
     leaders: Leaders
     cells: Tensor | None = None  # as in a BackboneSpec
@@ -39,12 +48,21 @@ class Inputs(NamedTuple):
     calendar: Tensor  # [batch, history + horizon, feature]
     last: Tensor  # [batch, node, target]: the latest reading, even if it is older than the history
     future: Tensor  # [batch, horizon, node, future]; NaN is missing
+    # These two are less the usual mean.
+    recent: Tensor  # [batch, horizon, series, node, target]: the same time in the latest days, and weeks; or NaN
+    other_kind: Tensor  # [batch, history + horizon, node, target]: the usual mean on the other kind of day
+    days: Tensor  # [batch, history + horizon]: the number of each step's day
 
 
 class Prediction(NamedTuple):
-    quantiles: Tensor  # [batch, horizon, node, target, quantile]; they may still cross
+    members: Tensor  # [member, batch, horizon, node, target, quantile]; the quantiles may still cross
     penalty: Tensor | float = 0.0  # added to the loss
-    others: tuple[Tensor, ...] = ()  # in training, the quantiles of an ensemble's other members
+    weights: Tensor | float = 1.0  # of the errors in the loss, [target, batch, node]
+
+    @property
+    def quantiles(self) -> Tensor:
+        """The members' mean."""
+        return self.members.mean(dim=0)
 
 
 class Batch(NamedTuple):

@@ -4,9 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from stforecast.models.batch import Sizes
-from stforecast.models.head import OutputLayer
+from stforecast.models.layers import OutputLayer
 from stforecast.models.recurrent import RecurrentBackbone
 from stforecast.nn.cells import State
+
+
+class ReadOut(nn.Linear, OutputLayer):
+    """The decoder's last layer."""
 
 
 class RecurrentDecoder(nn.Module):
@@ -14,7 +18,7 @@ class RecurrentDecoder(nn.Module):
         super().__init__()
         self.recurrence, self.median = recurrence, median
         self.shape = (sizes.targets, sizes.quantiles)
-        self.read_out = OutputLayer(hidden, sizes.targets * sizes.quantiles)
+        self.read_out = ReadOut(hidden, sizes.targets * sizes.quantiles)
 
     def forward(self, state: State, previous: Tensor, ahead: Tensor, teacher: Tensor | None) -> Tensor:
         """Quantiles [batch, horizon, node, target, quantile].

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from stforecast.config.settings import ModelSettings
-from stforecast.errors import InputError
 from stforecast.models.backbones import BACKBONES, BackboneFactory
 from stforecast.models.baselines import BASELINES, BaselineNetwork
 from stforecast.models.batch import Inputs, NodeArrays, Prediction, Sizes
 from stforecast.models.decoder import RecurrentDecoder
 from stforecast.models.embedding import PlainEmbedding, RichEmbedding
+from stforecast.models.ensemble import Backbones, by_member
 from stforecast.models.head import DirectHead
 from stforecast.models.recurrent import RecurrentBackbone
 from stforecast.models.spec import BackboneSpec
@@ -30,62 +31,47 @@ def build_network(
     """A network that maps `Inputs`, and in training perhaps a teacher's targets, to a `Prediction`."""
     if settings.name in BASELINES:
         return BaselineNetwork(settings.name, sizes, quantiles)
-    if (members := settings.members or 1) > 1:
-        alone = settings.model_copy(update={"members": 1})
-        return Ensemble(build_network(alone, sizes, quantiles, graph, custom, arrays) for _ in range(members))
-    backbone = custom or BACKBONES[settings.name]
-    embedding = RichEmbedding(sizes, settings, arrays) if settings.embedding == "rich" else PlainEmbedding(sizes)
+    backbone, members = custom or BACKBONES[settings.name], range(settings.members or 1)
+    embedding: Embedding = PlainEmbedding(sizes, len(members))
+    if settings.embedding == "rich":
+        embedding = RichEmbedding(sizes, settings, arrays, is_linked=bool(len(graph.edge_weight)))
     spec = BackboneSpec(embedding.steps, embedding.channels, graph, settings, arrays.cells)
+    backbones = Backbones([backbone(spec) for _ in members], settings.hidden)
     if settings.decoder == "direct":
-        return DirectNetwork(embedding, backbone(spec), sizes, settings)
-    encoder = backbone(spec)
-    recurrence = backbone(spec._replace(steps=1, in_channels=sizes.targets + embedding.ahead_channels))
-    assert isinstance(encoder, RecurrentBackbone) and isinstance(recurrence, RecurrentBackbone)
-    return EncoderDecoder(
-        embedding, encoder, RecurrentDecoder(recurrence, sizes, settings.hidden, quantiles.index(0.5))
-    )
-
-
-class Ensemble(nn.ModuleList):
-    """Networks that each learn on their own, and whose forecasts are averaged."""
-
-    def forward(self, inputs: Inputs, teacher: Tensor | None = None) -> Prediction:
-        quantiles, penalties, _ = zip(*(member(inputs, teacher) for member in self), strict=True)
-        if self.training:
-            return Prediction(quantiles[0], sum(penalties) / len(self), quantiles[1:])
-        return Prediction(sum(quantiles[1:], quantiles[0]) / len(self))
+        return DirectNetwork(embedding, backbones, sizes, settings)
+    spec = spec._replace(steps=1, in_channels=sizes.targets + embedding.ahead_channels)
+    decoders = []
+    for _ in members:
+        recurrence = backbone(spec)
+        assert isinstance(recurrence, RecurrentBackbone)
+        decoders.append(RecurrentDecoder(recurrence, sizes, settings.hidden, quantiles.index(0.5)))
+    return EncoderDecoder(embedding, backbones, decoders)
 
 
 class DirectNetwork(nn.Module):
-    def __init__(self, embedding: Embedding, backbone: nn.Module, sizes: Sizes, settings: ModelSettings) -> None:
+    def __init__(self, embedding: Embedding, backbones: Backbones, sizes: Sizes, settings: ModelSettings) -> None:
         super().__init__()
-        self.embedding, self.backbone, self.hidden = embedding, backbone, settings.hidden
+        self.embedding, self.backbones = embedding, backbones
         self.head = DirectHead(sizes, settings, embedding.context_channels, embedding.residuals, embedding.heads)
 
     def forward(self, inputs: Inputs, teacher: Tensor | None = None) -> Prediction:
         embedded = self.embedding(inputs)
-        result = self.backbone(embedded.patches)
-        state, penalty = result if isinstance(result, tuple) else (result, 0.0)
-        expected = (*embedded.last.shape[:2], self.hidden)
-        is_penalty = isinstance(penalty, int | float) or getattr(penalty, "shape", None) == ()
-        if getattr(state, "shape", None) != expected or not is_penalty:
-            got = [list(part.shape) if isinstance(part, Tensor) else type(part).__name__ for part in (state, penalty)]
-            raise InputError(
-                f"A backbone must return [batch, node, hidden] = {list(expected)}, alone or with a scalar penalty. "
-                f"This one gave {got if isinstance(result, tuple) else got[0]}."
-            )
-        return Prediction(self.head(state, embedded, self.embedding.exchange), penalty)
+        state, penalty = self.backbones(embedded.patches)
+        return Prediction(self.head(state, embedded), penalty, embedded.weights)
 
 
 class EncoderDecoder(nn.Module):
-    def __init__(self, embedding: Embedding, backbone: RecurrentBackbone, decoder: RecurrentDecoder) -> None:
+    def __init__(self, embedding: Embedding, backbones: Backbones, decoders: Sequence[RecurrentDecoder]) -> None:
         super().__init__()
-        self.embedding, self.backbone, self.decoder = embedding, backbone, decoder
+        self.embedding, self.backbones, self.decoders = embedding, backbones, nn.ModuleList(decoders)
 
     def forward(self, inputs: Inputs, teacher: Tensor | None = None) -> Prediction:
         embedded = self.embedding(inputs)
-        _, state = self.backbone.run(embedded.patches, None)
-        anchor, scale = (part.permute(2, 1, 0)[:, None] for part in (embedded.anchor, embedded.scale))
+        anchor, scale, last = (part.permute(1, 2, 0) for part in (embedded.anchor, embedded.scale, embedded.last))
+        anchor, scale, ahead = anchor[:, None], scale[:, None], self.embedding.ahead(inputs, embedded)
         teacher = None if teacher is None else self.embedding.angles.shorter_way(teacher - anchor) / scale
-        changes = self.decoder(state, embedded.last, self.embedding.ahead(inputs, embedded), teacher)
-        return Prediction(anchor[..., None] + changes * scale[..., None])
+        changes = []
+        for backbone, decoder, x in zip(self.backbones, self.decoders, by_member(embedded.patches), strict=True):
+            assert isinstance(backbone, RecurrentBackbone)
+            changes.append(decoder(backbone.run(x, None)[1], last, ahead, teacher))
+        return Prediction(anchor[..., None] + torch.stack(changes) * scale[..., None], weights=embedded.weights)

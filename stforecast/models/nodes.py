@@ -13,14 +13,33 @@ class NodeParameters(nn.Module):
     """Each node's learnt embedding, static inputs, scale and leaders. A new node needs a row in each."""
 
     statics: Tensor  # [node, channel]
-    scale: Tensor  # [variable, node, 1]
-    offset: Tensor  # the same: what keeps a reading of 0 in its place, once a node's readings are divided by its scale
+    centre: Tensor  # [variable, 1, node]
+    scale: Tensor
+    lowest: Tensor  # the same, standardised: the training readings' extremes, or else infinite
+    highest: Tensor
 
-    def __init__(self, arrays: NodeArrays, has_exchange: bool) -> None:
+    def __init__(self, arrays: NodeArrays, members: int, has_exchange: bool) -> None:
         super().__init__()
-        scale = torch.from_numpy(arrays.scale).T[..., None].contiguous()
-        self.register_buffer("statics", torch.from_numpy(arrays.statics), persistent=False)
-        self.register_buffer("scale", scale, persistent=False)
-        self.register_buffer("offset", torch.from_numpy(arrays.zeros)[:, None, None] * (1 - 1 / scale), False)
-        self.embedding = nn.Parameter(0.1 * torch.randn(len(arrays.scale), NODE_CHANNELS))
-        self.exchange = LeaderExchange(arrays.leaders) if has_exchange and arrays.leaders.nodes.size else None
+        centre, scale, lowest, highest = (
+            torch.from_numpy(part).T[:, None].contiguous() for part in (arrays.centre, arrays.scale, *arrays.extremes)
+        )
+        buffers = {
+            "statics": torch.from_numpy(arrays.statics),
+            "centre": centre,
+            "scale": scale,
+            "lowest": ((lowest - centre) / scale).nan_to_num(-torch.inf),
+            "highest": ((highest - centre) / scale).nan_to_num(torch.inf),
+        }
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer, persistent=False)
+        self.embedding = nn.Parameter(0.1 * torch.randn(members, len(arrays.scale), NODE_CHANNELS))
+        has_exchange = has_exchange and bool(arrays.leaders.nodes.size)
+        self.exchange = LeaderExchange(arrays.leaders, members) if has_exchange else None
+
+    def standardised(self, values: Tensor, is_change: bool = False) -> Tensor:
+        """[batch, ..., node, variable] → [..., variable, batch, node], in which a creek is as large as a river."""
+        moved = values.permute(*range(1, values.dim() - 2), -1, 0, -2)
+        own = torch.empty_like(moved, memory_format=torch.contiguous_format).copy_(moved)
+        if not is_change:
+            own -= self.centre[: values.shape[-1]]
+        return own.div_(self.scale[: values.shape[-1]])

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from stforecast.atomic import atomic_write
 from stforecast.errors import InputError, WriteError
-from stforecast.inference.migration import migrated_arrays
 from stforecast.inference.storage import FORMAT
 
 log = logging.getLogger(__name__)
@@ -77,11 +76,7 @@ class Checkpoints:
             raise InputError(f"{self._path}: the checkpoint is damaged. Delete it to train from the start.") from None
         if run != self._run:
             raise InputError(f"{self._path}: the checkpoint is of another run. Delete it to train from the start.")
-        return state if "format" in saved else _from_format_1(state)
-
-
-def _from_format_1(state: State) -> State:
-    """A fresh start from the best weights so far, since the optimiser's state is of the network as it was."""
-    log.info("The checkpoint is from an earlier stforecast, so the steps start again from its best weights.")
-    arrays = migrated_arrays({name: part.numpy() for name, part in (state.best_weights or state.weights).items()})
-    return State(seconds=state.seconds, weights={name: torch.from_numpy(array) for name, array in arrays.items()})
+        if "format" not in saved:
+            log.info("The checkpoint is from an earlier stforecast, whose network differs, so the steps start again.")
+            return State(seconds=state.seconds)
+        return state

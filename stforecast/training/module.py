@@ -22,7 +22,7 @@ class TaskModule(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         self.weights = [weight for weight in self.parameters() if weight.requires_grad]
-        optimizer = build_optimizer(self.task, self._settings)
+        optimizer = build_optimizer(self.task, self._settings, bf16="bf16" in self.trainer.precision)
         if self._optimizer_state:
             optimizer.load_state_dict(self._optimizer_state)
         return optimizer

@@ -11,6 +11,7 @@ from stforecast.config.settings import Settings
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.folds import OutOfFoldWindows
 from stforecast.models.batch import Batch
+from stforecast.training.augmentation import Augmentation, Draws, beside
 from stforecast.training.plan import batch_size_for
 
 # Neighbouring origins say much the same, so an even sample of them is enough to compare weights.
@@ -51,6 +52,7 @@ class WindowSampler:
         self.batch_size = batch_size_for(settings.train, nodes)
         self._teaching_share = settings.train.scheduled_sampling if settings.model.decoder == "recurrent" else 0
         self.folds = OutOfFoldWindows(dataset, (dataset.splits.validation if closing else dataset.splits.train).stop)
+        self._augmentation = Augmentation(dataset, self.folds, settings.train.sensor_dropout)
         self.batches_an_epoch = -(-len(self.folds.origins) // self.batch_size)
         recent = dataset.origins(dataset.splits.validation)
         count = min(len(recent), int(np.clip(_VALIDATION_WINDOWS // nodes, *_VALIDATION_ORIGINS)))
@@ -66,7 +68,13 @@ class WindowSampler:
 
     def training(self, step: int, progress: float, rows: slice) -> Batch:
         origins = np.concatenate([self._draw(step, *pool) for pool in self._pools])
-        return self._augmented(self.folds.batch(origins[rows]), step, progress, rows)
+        draws = Draws(np.random.default_rng([self._settings.seed, step, 1]), self.batch_size, rows)
+        batch = self._augmentation.batch(origins[rows], draws)
+        if progress >= self._teaching_share:
+            return batch
+        # Scheduled sampling (Bengio et al., 2015): the chance of being fed the truth falls linearly from 1 to 0.
+        untaught = draws.happens(progress / self._teaching_share, batch.targets.shape[1], 1, 1)
+        return batch._replace(teacher=batch.targets.masked_fill(beside(batch.targets, untaught), torch.nan))
 
     def validation(self, rows: slice) -> Iterator[Batch]:
         own, size = self._held_out[rows], 2 * self.batch_size
@@ -75,22 +83,6 @@ class WindowSampler:
     def _draw(self, step: int, origins: np.ndarray, size: int, stream: int) -> np.ndarray:
         drawn = [divmod(count, len(origins)) for count in range(step * size, (step + 1) * size)]
         return origins[[_shuffled(len(origins), self._settings.seed, epoch, stream)[place] for epoch, place in drawn]]
-
-    def _augmented(self, batch: Batch, step: int, progress: float, rows: slice) -> Batch:
-        (inputs, targets, _), random = batch, np.random.default_rng([self._settings.seed, step, 1])
-
-        def happens(chance: float, *shape: int) -> torch.Tensor:
-            drawn = random.random((self.batch_size, *shape))[rows] < chance
-            return torch.from_numpy(drawn).to(targets.device, non_blocking=True)
-
-        # A few sensors are silenced, so that the network learns to forecast an absent one.
-        silenced = happens(self._settings.sensor_dropout, 1, targets.shape[2], 1)
-        inputs = inputs._replace(readings=inputs.readings.masked_fill(silenced, torch.nan))
-        if progress >= self._teaching_share:
-            return Batch(inputs, targets)
-        # Scheduled sampling (Bengio et al., 2015): the chance of being fed the truth falls linearly from 1 to 0.
-        untaught = happens(progress / self._teaching_share, targets.shape[1], 1, 1)
-        return Batch(inputs, targets, targets.masked_fill(untaught, torch.nan))
 
 
 @lru_cache(maxsize=8)

@@ -24,7 +24,7 @@ class ForecastTask(Task):
     """Pinball loss over the observed targets."""
 
     tilts: Tensor
-    shares: Tensor
+    halves: Tensor
 
     def __init__(
         self,
@@ -39,28 +39,27 @@ class ForecastTask(Task):
         self.median = list(quantiles).index(0.5)
         self.first_spread = first_spread  # puts the first target's error back in its units
         weights = torch.tensor([median_weight if level == 0.5 else 1.0 for level in quantiles])
-        self.register_buffer("tilts", torch.tensor(quantiles) - 0.5, persistent=False)
-        self.register_buffer("shares", weights / weights.sum(), persistent=False)
+        shares, levels = (part.view(-1, 1, 1, 1, 1) for part in (weights / weights.sum(), torch.tensor(quantiles)))
+        self.register_buffer("tilts", shares * (0.5 - levels), persistent=False)
+        self.register_buffer("halves", shares / 2, persistent=False)
 
     def step(self, batch: Batch) -> Step:
+        """In training each member has a loss of its own. Otherwise their mean is scored."""
         inputs, targets, teacher = batch
-        quantiles, penalty, others = self.network(inputs, teacher)
-        targets = targets.permute(1, 3, 2, 0).contiguous()  # [horizon, target, node, batch], as the head has them
-        observed, targets = targets.isfinite().to(targets.dtype), targets.nan_to_num()
-        losses = [self._losses(member.permute(4, 1, 3, 2, 0), targets, observed) for member in (quantiles, *others)]
-        pinball, first_error = torch.stack(losses).mean(dim=0)
-        counts = observed.sum(dim=(0, 2, 3))
-        count, first_error = counts.sum(), first_error.detach() * self.first_spread
-        totals = {"loss": (pinball.detach(), count), "mae": (first_error, counts[0])}
-        return Step(pinball / count.clamp(min=1) + penalty, totals)
-
-    def _losses(self, quantiles: Tensor, targets: Tensor, observed: Tensor) -> Tensor:
-        """The sums of the pinball loss and of the first target's absolute error."""
+        members, penalty, weights = self.network(inputs, teacher)
+        members = members.permute(0, 5, 2, 4, 1, 3)  # [member, quantile, horizon, target, batch, node], as in the head
+        members = members if self.training else members.mean(dim=0, keepdim=True)
+        targets = targets.permute(1, 3, 0, 2).contiguous()
+        observed, targets = (targets == targets).to(targets.dtype), targets.nan_to_num()
         if self.angles.positions:
-            median = quantiles[self.median].detach()
-            targets = median + self.angles.shorter_way(targets - median, dim=1)
-        errors = ((targets - quantiles) * observed).flatten(3)
-        sizes = errors.abs().sum(dim=(1, 3))
-        # max(q·e, (q − 1)·e), in a form that takes fewer passes
-        pinball = ((sizes.sum(dim=1) / 2 + errors.flatten(1).sum(dim=1) * self.tilts) * self.shares).sum()
-        return torch.stack([pinball, sizes[self.median, 0]])
+            median = members.detach()[:, self.median, None]
+            targets = median + self.angles.shorter_way(targets - median, dim=3)
+        errors = members - targets
+        # The pinball loss is the error times a slope that depends only on its sign, so its gradient is one product.
+        plain = errors.detach()
+        slopes = torch.addcmul(self.tilts, plain.sign(), self.halves).mul_(observed * weights)
+        pinball = torch.dot(errors.flatten(), slopes.flatten()) / len(members)
+        count, first = observed.sum(), observed[:, 0]
+        first_error = (plain[:, self.median, :, 0].abs() * first).sum() * (self.first_spread / len(members))
+        totals = {"loss": (pinball.detach(), count), "mae": (first_error, first.sum())}
+        return Step(pinball / count.clamp(min=1) + penalty, totals)

@@ -70,7 +70,7 @@ def test_coverage_and_width_count_only_observed_readings():
 
 
 def test_pinball_loss_is_masked_and_takes_the_backbones_penalty():
-    prediction = Prediction(torch.tensor([1.0, 2, 6]).expand(1, 1, 2, 1, 3), penalty=7)
+    prediction = Prediction(torch.tensor([1.0, 2, 6]).expand(1, 1, 1, 2, 1, 3), penalty=7)
     task = ForecastTask(lambda *_: prediction, Sizes(1, 1, 1, 1, 1, 1, 3), (0.1, 0.5, 0.9), first_spread=10).eval()
     step = task.step(Batch(None, torch.tensor([4, NAN]).reshape(1, 1, 2, 1)))
     assert step.loss.item() == pytest.approx((0.1 * 3 + 0.5 * 2 + 0.1 * 2) / 3 + 7)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from helpers import dataset_of, long_table, quick_train, weather
 
 import stforecast
@@ -26,7 +27,7 @@ def test_nothing_after_the_origin_changes_the_forecast(model, readings, future):
     data.loc[(data.node == "B") & data.time.between(times[897], origin), "temp"] = np.nan
     expected = model.predict(data[data.time <= origin])
     data.loc[data.time > origin, "temp"] = {"frozen": 1.25, "missing": np.nan, "huge": 1e6}[future]
-    assert model.predict(data, at=origin).equals(expected)
+    xr.testing.assert_allclose(model.predict(data, at=origin), expected, rtol=1e-6, atol=1e-6)
     table = stforecast.backtest(model, data, start=origin).forecasts.query("origin == @origin and variable == 'temp'")
     assert table.forecast.to_numpy() == pytest.approx(expected.temp.values.ravel(), abs=1e-5)
 

@@ -46,7 +46,7 @@ def test_moments_are_those_of_the_whole_array_however_it_is_cut(panel, monkeypat
 def test_a_merged_state_is_that_of_both_periods(panel):
     features = fitted(panel.period(range(720)))
     merged = features.nodes.merged(state_of(panel.period(range(720, 960)), features), features.scaler)
-    assert merged.scale[:, 0] == pytest.approx(np.sqrt(np.nanmean(COUNTS**2, axis=0) / np.nanmean(COUNTS**2)))
+    assert merged.scale[:, 0] == pytest.approx(np.nanstd(COUNTS, axis=0) / features.scaler.spread)
     means = features.scaler.restore(merged.usual.table[:, 0, :, :, None])[..., 0, 0]
     assert means == pytest.approx(np.nanmean(COUNTS.reshape(40, 24, 4), axis=0), rel=2e-3)
 
@@ -58,6 +58,6 @@ def test_a_new_node_is_encoded_as_the_others_were_and_leaves_them_as_they_are(pa
     graph = nearest_graph(panel.nodes, np.array([[0.0, 0], [3, 0], [6, 0], [9, 0]]), False, 1)
     state = features.nodes.extended(state_of(panel.of_nodes(np.array([3])), features), graph, features.scaler)
     assert state.statics.tolist() == [[-1, 1, 0], [0, 0, 1], [1, 1, 0], [4, 0, 0]]
-    assert state.scale[3, 0] == pytest.approx(np.sqrt(np.nanmean(COUNTS[:, 3] ** 2) / np.nanmean(COUNTS[:, :3] ** 2)))
+    assert state.scale[3, 0] == pytest.approx(np.nanstd(COUNTS[:, 3]) / features.scaler.spread[0])
     assert np.array_equal(state.usual.table[:, :, :3], features.nodes.usual.table)
     assert (state.leaders.nodes.ravel().tolist(), state.graph.kernel_width) == ([1, 2, 0, 3], 3)

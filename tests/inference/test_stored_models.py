@@ -62,7 +62,7 @@ def test_every_other_model_forecasts_as_it_did(folder, name, tmp_path):
 def test_the_stored_model_has_every_part():
     model = stforecast.load(FOLDERS[0] / "model")
     scaler, calendar, nodes = model.features.scaler, model.features.calendar, model.features.nodes
-    assert len(model.network) == 2 and nodes.leaders.nodes.size and nodes.statics.size
+    assert len(model.network.backbones) == 2 and nodes.leaders.nodes.size and nodes.statics.size
     assert calendar.seasons and calendar.yearly and calendar.holidays and calendar.kinds > 1
     assert nodes.usual.drifts.any() and scaler.is_angle.any() and 100 in scaler.ceiling
     assert np.ptp(nodes.scale) > 0.5 and np.ptp(model.calibration.by_lead) > 0.1

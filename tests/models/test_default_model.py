@@ -14,8 +14,6 @@ from stforecast.features.calendar import Calendar
 from stforecast.features.usual import UsualValues
 from stforecast.graphs import leaders
 from stforecast.graphs.graph import Graph
-from stforecast.nn import products
-from stforecast.nn.dense import Dense
 from stforecast.training.optimizers import MuonAdamW
 from stforecast.training.sampler import WindowSampler
 
@@ -83,10 +81,11 @@ def test_only_a_wandering_level_counts_as_drift():
 def test_a_quiet_node_is_forecast_as_well_as_a_busy_one():
     random = np.random.default_rng(0)
     wave = 2 + np.sin(np.arange(1500)[:, None] / 3 + random.uniform(0, 6, 4)) + random.normal(0, 0.05, (1500, 4))
-    sizes = np.array([1, 1, 15, 15])
+    sizes = np.array([1e-3, 1, 15, 1e4])
     table = long_table("ABCD", count=wave * sizes)
     model = quick_train(table, {"train.steps": 120, "graph.kind": "none"})
-    assert model.features.nodes.scale[:, 0] == pytest.approx(sizes / np.sqrt((sizes**2).mean()), rel=0.03)
+    spreads = model.features.nodes.scale[:, 0] * model.features.scaler.spread
+    assert spreads == pytest.approx(sizes * 0.5**0.5, rel=0.03)
     errors = abs(model.predict(table[:-12])["count"].values / sizes - wave[-3:])
     assert errors.mean(axis=0).max() < 0.2
 
@@ -100,7 +99,7 @@ def test_the_history_follows_the_step(step, horizon, history):
 
 
 def test_only_the_closing_steps_draw_on_the_validation_period():
-    dataset = dataset_of(long_table("A", x=np.arange(1000)[:, None]))
+    dataset = dataset_of(long_table("A", x=np.arange(1000)[:, None]), {"model.adaptive": False})
     validated, closing = (WindowSampler(dataset, resolve(None), closing) for closing in (False, True))
     restore = dataset.windows.features.scaler.restore
 
@@ -125,7 +124,7 @@ def test_the_closing_steps_learn_what_only_the_validation_period_shows_and_its_s
 def test_an_ensemble_forecasts_the_mean_of_different_members(readings):
     model = quick_train(readings, {"model.members": 2, "train.steps": 10}, target="temp")
     inputs = model.forecast_at(model.read(readings)).inputs
-    first, second = (member(inputs).quantiles for member in model.network)
+    first, second = model.network(inputs).members
     assert not first.allclose(second)
     torch.testing.assert_close(model.network(inputs).quantiles, (first + second) / 2)
 
@@ -146,16 +145,6 @@ def test_muon_follows_torchs_own_and_leaves_the_rest_to_adamw():
             optimizer.zero_grad()
     for own, expected, first in zip(ours.parameters(), theirs.parameters(), start.parameters(), strict=True):
         assert (own - expected).norm() < 0.05 * (expected - first).norm()
-
-
-def test_a_dense_layer_is_a_linear_one_on_either_library(monkeypatch):
-    monkeypatch.setattr(products, "_is_mkl_slow", torch.backends.mkldnn.is_available)
-    layer, x = Dense(70, 50), torch.randn(37, 20, 70, requires_grad=True)
-    results = [
-        (output, *torch.autograd.grad(output.relu().square().mean(), [x, *layer.parameters()]))
-        for output in (layer(x), x @ layer.weight.T + layer.bias)
-    ]
-    torch.testing.assert_close(*results)
 
 
 def test_batches_gathered_on_the_device_are_those_gathered_from_the_series():

@@ -27,13 +27,22 @@ def leaders_along(edges, nodes):
     return Leaders((np.arange(nodes)[:, None] + [1, 2]) % nodes, strengths)
 
 
-def task_for(variant, edges=EDGES, weights=WEIGHTS, nodes=5, untrained=False, leaders=None):
+def task_for(variant, edges=EDGES, weights=WEIGHTS, nodes=5, untrained=False, leaders=None, kinds=2):
     torch.manual_seed(0)
     plain = {"model.hidden": 8, "model.dropout": 0, "model.patches": 3, "train.sensor_dropout": 0}
     settings = resolve(None, VARIANTS[variant], plain)
-    sizes = Sizes(nodes, variables=2, targets=1, calendar=2, history=5, horizon=2, quantiles=3)
+    sizes = Sizes(
+        nodes, variables=2, targets=1, calendar=2, history=5, horizon=2, quantiles=3, recent=2, slots=3, kinds=kinds
+    )
     units, drifts = np.ones((nodes, 2), np.float32), np.array([True])
-    facts = NodeArrays(units[:, :0], units, 0 * units[0], drifts, leaders or leaders_along(edges, nodes))
+    facts = NodeArrays(
+        units[:, :0],
+        0 * units,
+        units,
+        np.stack([-2 * units, 2 * units]),
+        drifts,
+        leaders or leaders_along(edges, nodes),
+    )
     network = build_network(settings.model, sizes, QUANTILES, ChebGraph(edges, weights, nodes), None, facts)
     for parameter in [] if untrained else network.parameters():  # a head of zeros would hide the backbone
         torch.nn.init.normal_(parameter, std=0.2)
@@ -49,7 +58,10 @@ def batch_for(nodes=5, windows=4):
     readings, targets = torch.randn(windows, 5, nodes, 2), torch.randn(windows, 2, nodes, 1)
     readings[0, :, 0] = readings[1, -1] = targets[0, 0] = torch.nan
     usual, calendar = torch.randn(windows, 7, 4, nodes, 1), torch.randn(windows, 7, 2)
-    inputs = Inputs(readings, usual, calendar, readings[:, -1, :, :1], future=targets[..., :0])
+    departures, days = (torch.randn(windows, 2, 2, nodes, 1), torch.randn(windows, 7, nodes, 1)), torch.arange(7) // 3
+    inputs = Inputs(
+        readings, usual, calendar, readings[:, -1, :, :1], targets[..., :0], *departures, days.expand(windows, -1)
+    )
     return Batch(inputs, targets)
 
 
@@ -83,10 +95,9 @@ def test_relabelling_the_nodes_relabels_the_forecast(variant):
     )
     for name, parameter in relabelled.named_parameters():
         if ".nodes." in name or (name.endswith("peepholes") and parameter.dim() == 4):
-            parameter.data = parameter.data.index_select(0 if ".nodes." in name else 1, order)
-    moved = Inputs(
-        inputs.readings[:, :, order], inputs.usual[..., order, :], inputs.calendar, inputs.last[:, order], inputs.future
-    )
+            parameter.data = parameter.data.index_select(1, order)
+    by_node = ("readings", "usual", "last", "recent", "other_kind")
+    moved = inputs._replace(**{name: getattr(inputs, name)[..., order, :] for name in by_node})
     torch.testing.assert_close(forecast(relabelled, moved), forecast(task, inputs)[:, :, order], atol=1e-4, rtol=1e-5)
 
 
@@ -109,7 +120,7 @@ def test_a_neighbour_is_heard_exactly_when_there_is_a_graph(variant, linked):
 @pytest.mark.parametrize("leader", [0, 4])
 def test_a_node_outside_the_graph_matters_exactly_when_it_is_a_leader(variant, leader):
     leaders = Leaders(np.full((5, 1), leader), np.ones((5, 2, 1), np.float32))
-    task, inputs = task_for(variant, EDGES[:, :4], WEIGHTS[:4], leaders=leaders), batch_for().inputs
+    task, inputs = task_for(variant, EDGES[:, :4], WEIGHTS[:4], leaders=leaders, kinds=1), batch_for().inputs
     louder = inputs._replace(readings=inputs.readings + 3 * (torch.arange(5) == 4)[:, None])
     is_same = forecast(task, louder)[:, :, 1].allclose(forecast(task, inputs)[:, :, 1], atol=1e-4)
     assert is_same != (leader == 4)

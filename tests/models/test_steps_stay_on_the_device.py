@@ -35,12 +35,14 @@ class HostOperands(TorchDispatchMode):
 def test_a_step_neither_reads_from_the_device_nor_copies_to_it(variant, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # which the meta device lacks
     sizes = Sizes(5, variables=3, targets=2, calendar=2, history=5, horizon=2, quantiles=3, future=1, angles=(1, 2))
+    sizes = sizes._replace(recent=2, slots=3, kinds=2)
     units, leaders = np.ones((5, 3), np.float32), Leaders(np.zeros((5, 2), np.int64), np.ones((5, 1, 2), np.float32))
-    facts = NodeArrays(units, units, units[0], np.array([True, False]), leaders)
+    facts = NodeArrays(units, units, units, np.stack([units, units]), np.array([True, False]), leaders)
     settings, graph = resolve(None, VARIANTS[variant]).model, ChebGraph(EDGES, WEIGHTS, 5)
     task = ForecastTask(build_network(settings, sizes, QUANTILES, graph, None, facts), sizes, QUANTILES, 1).to("meta")
-    shapes = [(5, 5, 3), (7, 4, 5, 2), (7, 2), (5, 2), (2, 5, 1), (2, 5, 2)]
+    shapes = [(5, 5, 3), (7, 4, 5, 2), (7, 2), (5, 2), (2, 5, 1), (2, 2, 5, 2), (7, 5, 2), (2, 5, 2)]
     *inputs, targets = (torch.empty(4, *shape, device="meta") for shape in shapes)
+    days = torch.empty(4, 7, dtype=torch.long, device="meta")
     with HostOperands() as operands:
-        task.step(Batch(Inputs(*inputs), targets, targets)).loss.backward()
+        task.step(Batch(Inputs(*inputs, days), targets, targets)).loss.backward()
     assert operands.found == []

@@ -1,0 +1,27 @@
+"""Recent anomalies: how far from usual the same time of day was in the latest days, and in the latest weeks."""
+
+import math
+
+import numpy as np
+
+from stforecast.data.clock import DAY
+from stforecast.features.calendar import Calendar
+from stforecast.features.schema import Schema
+
+_PERIODS = ((DAY, 7), (7 * DAY, 4))  # and how many of each are looked back on
+
+
+def lags_of(schema: Schema, calendar: Calendar) -> list[np.ndarray]:
+    """Each series' lags in steps. None is under the horizon, so all that they reach is known at the origin."""
+    if not (calendar.recent and schema.model.adapts and schema.model.usual):
+        return []
+    periods = [(period / schema.clock.step, count) for period, count in _PERIODS]
+    return [
+        np.rint(steps * (math.ceil(schema.horizon / steps) + np.arange(count))).astype(int) for steps, count in periods
+    ]
+
+
+def median_of(values: np.ndarray) -> np.ndarray:
+    """The median over a short first axis, without the gaps. NumPy's nanmedian is several times slower."""
+    ordered, last = np.sort(values, axis=0), np.maximum((~np.isnan(values)).sum(axis=0, keepdims=True) - 1, 0)
+    return (np.take_along_axis(ordered, last // 2, 0)[0] + np.take_along_axis(ordered, (last + 1) // 2, 0)[0]) / 2
