@@ -179,8 +179,9 @@ def _notes(source: str, records: list[Records]) -> list[str]:
 
 def _look_alikes(source: str, nodes: Collection[str]) -> list[str]:
     ids = pd.Index(list(nodes), dtype="str")
-    alike = ids[ids.str.casefold().duplicated(keep=False)]
-    return [f"{source}: {listing(alike)} differ only in letter case, and are different nodes."] if len(alike) else []
+    alike = ids[ids.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)]
+    notice = f"{source}: {listing(alike)} differ only in letter case or the like, and are different nodes."
+    return [notice] if len(alike) else []
 
 
 def _spelled_alike(records: list[Records]) -> tuple[list[Records], dict[str, str]]:

@@ -334,3 +334,17 @@ def test_files_of_one_station_each_need_only_half_of_their_names_known(tmp_path,
     for node, values in zip("AB", station_weather(np.random.default_rng(0), 2).swapaxes(0, 1), strict=True):
         pd.DataFrame(values[:, :2], HOURS, names).to_csv(tmp_path / f"{node}.csv")
     assert (read(tmp_path).nodes, read(tmp_path).variables) == (("A", "B"), tuple(sorted(names)))
+
+
+def test_slots_may_stand_in_any_order():
+    table = day_rows(np.arange(96)[:, None], [{"site": "A"}], map_hours("clock times"))
+    assert read(table.iloc[:, ::-1]).fingerprint() == read(table).fingerprint()
+
+
+def test_the_parts_of_an_id_have_the_same_order_in_every_file():
+    def table(start, sites, arms):
+        parts = [long_table([site], "1h", start, x=np.ones((24, 1))).assign(arm=arm) for site in sites for arm in arms]
+        return pd.concat(parts, ignore_index=True)
+
+    panel = read([table(DAYS[0], "AB", "NS"), table(DAYS[1], "AB", "NSW")])
+    assert panel.nodes == ("A_N", "A_S", "A_W", "B_N", "B_S", "B_W")

@@ -117,3 +117,9 @@ def test_a_large_wide_text_keeps_fine_changes(tmp_path, monkeypatch):
     table = pd.DataFrame(values, pd.date_range("2024", periods=50, freq="1h"), [f"S{k:02}" for k in range(40)])
     panel = read(write(tmp_path, table.to_csv(sep=";", decimal=","), "north.csv"))
     np.testing.assert_array_equal(panel.series("north"), values)
+
+
+@pytest.mark.parametrize("slip", ["NORTH", "north.", "ｎｏｒｔｈ"])
+def test_ids_that_look_alike_stay_apart_with_a_notice(slip):
+    panel = read(long_table(["north", slip], x=np.ones((9, 2))))
+    assert len(panel.nodes) == 2 and "are different nodes" in panel.notices[0]

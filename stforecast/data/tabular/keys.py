@@ -73,7 +73,9 @@ def find_keys(table: Table, settings: DataSettings, others: list[str], stamps: l
         variable = [column for column in found if _lists_measures(table, column)][:1]
     if stated is not None or not further:
         return Keys(node, variable)
-    joined = [column for column in found if column not in variable]
+    # The order of an id's parts must not depend on the rows, which differ from file to file.
+    joined = [column for column in table.frame if column in found and column not in variable]
+    joined.sort(key=lambda column: not names_a_node(column) and plain_name(column) not in NODE_NAMES)
     parts_nodes = any(column in variable or _names_node_part(column) for column in further)
     if has_slots or not node or (is_doubled and (parts_nodes or repeats > (len(table.frame) - repeats) / 5)):
         return Keys(joined, variable)

@@ -163,7 +163,7 @@ def _series(columns: Sequence[str]) -> dict[tuple[str, str], dict[int, str]]:
             if half:  # 11:00-12:00PM starts in the morning
                 hour = hour % 12 + 12 * ((half == "pm") != (not clock[4] and clock[5] == "12" and hour != 12))
             own, minute = series["minute", (clock[1] + clock[7]).strip()], 60 * hour + int(clock[3] or 0)
-            closes_day = not minute and len(own) > 1 and next(iter(own)) + next(reversed(own)) == _MINUTES
+            closes_day = not minute and len(own) > 1 and _MINUTES - next(reversed(own)) == next(iter(own)) == min(own)
             own[_MINUTES if closes_day else minute] = column
         elif month := _MONTH.fullmatch(column):
             series["month", ""].setdefault(month.lastindex or 0, column)
