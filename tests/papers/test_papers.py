@@ -18,7 +18,7 @@ from stforecast.papers.catalogue import RECIPES, reproduce
 from stforecast.papers.corpora import trees
 from stforecast.papers.corpora.citations import read_citations
 from stforecast.papers.corpora.graph_sets import read_mutag
-from stforecast.tracking.runs import connect
+from stforecast.tracking.client import connect
 
 TINY = {
     "steps": 3,
