@@ -12,7 +12,7 @@ PAGES = {
     for path in sorted(ROOT.glob(pattern))
 }
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-_SHELLS_OWN = ("curl", "git", "pip", "python3", "source")
+_SHELLS_OWN = ("curl", "git", "pip", "python3", "sbatch", "source", "srun")
 
 
 def blocks(page):

@@ -172,9 +172,12 @@ def check_result(result):
         check_result(result.to_dataframe().rename(columns=lambda name: name.removeprefix("speed_")))
     elif isinstance(result, pd.DataFrame):
         assert len(result)
+        if "sample" in result:
+            result = result.groupby(["lead", "node"], observed=True).median(numeric_only=True)
         if "q0.05" in result:
             median = result["forecast" if "forecast" in result else "speed"]
-            assert len(result) % DETECTORS == 0 and median.between(0, 130).all()
+            summed = DETECTORS if "node" in result and set(result["node"]) == {"all"} else 1
+            assert len(result) * summed % DETECTORS == 0 and median.between(0, 130 * summed).all()
             assert median.between(result["q0.05"], result["q0.95"]).all()
     elif isinstance(result, torch.Tensor):
         assert result.isfinite().all() and result.any()

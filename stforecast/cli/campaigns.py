@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from stforecast.cli.hints import resume_hint
-from stforecast.cli.job import JobOptions, with_job_options
+from stforecast.cli.job import JobOptions
+from stforecast.cli.options import with_options
 from stforecast.config.model_names import RIVALS
 from stforecast.errors import listing
 
@@ -16,7 +17,7 @@ Resume = Annotated[
 ]
 
 
-@with_job_options
+@with_options
 def compare(
     job: JobOptions,
     models: Annotated[
@@ -57,7 +58,7 @@ def compare(
         )
 
 
-@with_job_options
+@with_options
 def tune(
     job: JobOptions,
     trials: Annotated[int, Option(min=1, help="How many trials in all, counting those of earlier calls.")] = 20,

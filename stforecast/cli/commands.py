@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 
 from stforecast.cli.campaigns import compare, tune
 from stforecast.cli.hints import resume_hint
-from stforecast.cli.job import JobOptions, with_job_options
+from stforecast.cli.job import JobOptions
 from stforecast.cli.options import (
     Assignments,
     BackbonePath,
@@ -20,7 +20,9 @@ from stforecast.cli.options import (
     Model,
     Nodes,
     OutFile,
+    QuestionOptions,
     Targets,
+    with_options,
 )
 from stforecast.cli.recipes import reproduce
 from stforecast.errors import InputError, log_notices
@@ -39,7 +41,7 @@ app = Typer(
 
 
 @app.command()
-@with_job_options
+@with_options
 def train(
     job: JobOptions,
     out: Annotated[Path | None, Option(help="A new folder for the run. Default: one under runs/.")] = None,
@@ -86,11 +88,14 @@ def inspect(
 
 
 @app.command()
+@with_options
 def predict(
+    options: QuestionOptions,
     model: Model,
     data: Data,
-    at: Annotated[str | None, Option(help="The origin, in ISO 8601. Default: the last reading.")] = None,
+    at: Annotated[str | None, Option(help="The origin, in ISO 8601. Default: the end of the readings.")] = None,
     out: OutFile = None,
+    samples: Annotated[int | None, Option(help="Give so many sample paths in place of the median.")] = None,
     plot: Annotated[Path | None, Option(help="Also draw the forecast, in a .png, .svg or .pdf file.")] = None,
     plot_node: Annotated[list[str] | None, Option(help="A node to draw. Repeatable. Default: a spread.")] = None,
     backbone: BackbonePath = None,
@@ -99,11 +104,14 @@ def predict(
     """Forecast the next steps from the latest readings."""
     if (plot or plot_node) and not (plot and plot.suffix.lower() in (".png", ".svg", ".pdf") and not plot.is_dir()):
         raise InputError("--plot needs a file that ends in .png, .svg or .pdf, like --plot forecast.png.")
+    question = options.question(samples)
+    if plot and question.aggregates:
+        raise InputError("--plot draws single steps and nodes. Leave out --over and --by, or --plot.")
 
     from stforecast.inference.writers import write_forecasts
 
     forecaster, panel = _load_and_read(model, backbone, data, out, assignments)
-    forecast = forecaster.forecast_at(panel, at)
+    forecast = forecaster.forecast_at(panel, at, question=question)
     log_notices(forecast.notices)
     if plot:
         from stforecast.reports.forecast_plot import plot_forecast
@@ -113,7 +121,9 @@ def predict(
 
 
 @app.command()
+@with_options
 def backtest(
+    options: QuestionOptions,
     model: Model,
     data: Data,
     start: Annotated[str | None, Option(help="The first origin, in ISO 8601. Default: the first unseen one.")] = None,
@@ -123,14 +133,16 @@ def backtest(
     assignments: Assignments = None,
 ) -> None:
     """Forecast from rolling origins, and score the forecasts."""
+    question = options.question()
+
     from stforecast.cli.summaries import print_scores
     from stforecast.inference.writers import write_forecasts
     from stforecast.workflows.backtest import Backtest
 
     forecaster, panel = _load_and_read(model, backbone, data, out, assignments)
-    rolling = Backtest(forecaster, panel, start, stride)
+    rolling = Backtest(forecaster, panel, start, stride, question)
     write_forecasts(rolling.forecasts(), out, rolling=True)
-    print_scores("Backtest", rolling.board.summary(), forecaster.schema, data, sys.stdout if out else sys.stderr)
+    print_scores("Backtest", rolling.scores(), forecaster.schema, data, sys.stdout if out else sys.stderr)
 
 
 app.command()(compare)

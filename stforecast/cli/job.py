@@ -1,10 +1,7 @@
 """The options of `train`, which `compare` and `tune` take too."""
 
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -42,17 +39,3 @@ class JobOptions:
         given = {flag: getattr(self, flag) for flag in SETTING_OF_FLAG}
         flags = settings_from_flags(**given | {"model": name, "data": self.data or None, "target": self.target or None})
         return resolve(self.config, flags, parse_assignments(self.assignments or [])), backbone
-
-
-def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Decorate a command so that Typer sees the fields of JobOptions as options, in place of its first parameter."""
-    shared = inspect.signature(JobOptions).parameters
-    _, *own = inspect.signature(command).parameters.values()
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
-
-    @wraps(command)
-    def with_options(**given: Any) -> None:
-        command(JobOptions(**{name: given.pop(name) for name in shared}), **given)
-
-    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return with_options

@@ -12,7 +12,7 @@ from stforecast.config.settings import SAMPLE_PREFIX, DataSettings
 from stforecast.evaluation.scores import best_baseline, skill_vs_best
 from stforecast.features.schema import Schema
 from stforecast.inference.forecaster import Forecaster
-from stforecast.reports.wording import ahead, beside_baseline, number, unit_of
+from stforecast.reports.wording import ahead, beside_baseline, beyond_the_mae, number, unit_of
 from stforecast.workflows.run_record import REPORT
 
 if TYPE_CHECKING:
@@ -78,6 +78,27 @@ def print_scores(title: str, summary: dict[str, Any], schema: Schema, files: Seq
         print(f"\n{title} MAE for {target!r}{sample}{in_unit(schema, target)}", file=stream)
         print_table(rows, stream)
         print(_verdict(by_model, schema.quantiles), file=stream)
+        _print_distribution(model, schema.quantiles, stream)
+        if aggregates := model.get("aggregates"):
+            held = f", and the band held {aggregates['coverage']:.1%}" if "coverage" in aggregates else ""
+            found = (
+                f"the MAE is {number(aggregates['mae'])}{held}" if aggregates["count"] else "none has all its readings"
+            )
+            print(f"\nOf the rows that were asked for, {found}.", file=stream)
+            _print_distribution(aggregates, schema.quantiles, stream)
+
+
+def _print_distribution(scores: dict[str, Any], quantiles: Sequence[float], stream: TextIO) -> None:
+    """Print the CRPS, the bias and what the MAE hides, with a reliability table for each chance."""
+    if not scores["count"] or "crps" not in scores:  # as in a run of format 1
+        return
+    crps, bias = (number(scores[name], scores["mae"]) for name in ("crps", "bias"))
+    print(f"CRPS {crps}, bias {bias}.", *beyond_the_mae(scores, quantiles), file=stream)
+    for name, event in scores.get("events", {}).items():
+        if table := event["reliability"]:
+            shares = [[f"{row[key]:.0%}" for row in table] for key in ("chance", "share")]
+            counts = [f"{row['count']:,}" for row in table]
+            print_table([[name, *shares[0]], ["happened", *shares[1]], ["of", *counts]], stream)
 
 
 def _verdict(by_model: dict[str, Any], quantiles: Sequence[float]) -> str:

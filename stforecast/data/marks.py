@@ -20,6 +20,7 @@ _EPISODES, _EPISODES_TO_ASK = 3, 10
 _USUAL = 0.05  # of the readings
 _LONG_EPISODE = 8  # readings
 _NODES_SAMPLED = 32
+_MANY_NEGATIVES = 4  # distinct values
 
 
 def is_among(readings: np.ndarray, numbers: Sequence[float] | np.ndarray) -> np.ndarray:
@@ -60,18 +61,21 @@ def with_marks(
     values, times = training.counts(lambda readings: (readings < max(low, 0)) | (readings > high))
     is_evident, (seen, counts) = _are_evident(variable, values), np.unique(sample.astype("f4"), return_counts=True)
     marks, doubtful, values, times = [*values[is_evident]], list[float](), values[~is_evident], times[~is_evident]
+    negatives = np.count_nonzero(values < 0)
+    if variable.floor != 0 and negatives >= _MANY_NEGATIVES:  # plain readings then, and there may be millions
+        values, times = (each[(values < low) | (values > high)] for each in (values, times))
     for value, count in zip(values[times > 1], times[times > 1], strict=True):
         # In a long tail, rare readings lead up to the value, and it lies apart only if it does from those.
         rare = values[(times < max(3, count / 10)) & (min(value, low) < values) & (values < max(value, high))]
         inner = np.array([low, high, *rare])
         apartness = max(inner.min() - value, value - inner.max()) / (np.ptp(inner) or 1)
         # As -1 beside counts. Frost is too varied for that.
-        is_odd = variable.floor == 0 or (count >= _FEWEST_VALUES and np.count_nonzero(values < 0) < 4)
+        is_odd = variable.floor == 0 or (count >= _FEWEST_VALUES and negatives < _MANY_NEGATIVES)
         is_impossible = is_odd and value <= -1 and len(seen) >= _FEWEST_VALUES
         if value == 0 or (apartness <= _APART and not is_impossible):
             continue
         near = abs(value - np.median(sample.clip(low, high))) / 2 if apartness > _APART else 3
-        if apartness <= _APART and np.count_nonzero(values < 0) > 1:  # noise dips below zero from low readings
+        if apartness <= _APART and negatives > 1:  # noise dips below zero from low readings
             near = max(near, np.quantile(sample, 0.15) - value)
         episodes, levels, length = _jumps_to(value, near, training)
         if levels < _FEWEST_VALUES and not is_impossible and not (is_conventional(value) and apartness > 1):

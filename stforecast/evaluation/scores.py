@@ -9,6 +9,7 @@ import numpy as np
 
 from stforecast.angles import shorter_way
 from stforecast.errors import ForecastError
+from stforecast.evaluation.probabilistic import crps
 
 
 class Scores:
@@ -27,10 +28,11 @@ class Scores:
         self._is_angle = np.array([name in angles for name in variables])
         self._totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((horizon, len(self.variables))))
 
-    def add(self, forecast: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
+    def add(self, forecast: np.ndarray, truth: np.ndarray, ordered: np.ndarray | None = None) -> dict[str, np.ndarray]:
         """Add forecasts to the totals, and return what each reading added, for a report to sum in other ways.
 
         `forecast` is [origin, lead, node, variable, quantile]. `truth` lacks the last axis, and its NaNs are skipped.
+        `ordered` has equally likely values in place of the quantiles, for the CRPS.
         """
         if not np.isfinite(forecast).all():
             raise ForecastError("A forecast is not finite, so it cannot be scored.")
@@ -44,6 +46,7 @@ class Scores:
             "weight": observed,
             "absolute": error,
             "squared": error**2,
+            "signed": median - truth,
             "nonzero": nonzero,
             "percent": 100 * error / np.where(nonzero, np.abs(truth), np.inf),
         }
@@ -56,6 +59,10 @@ class Scores:
             ]
             terms |= {"covered": (low <= truth) & (truth <= high) & observed, "width": (high - low) * observed}
             terms["pinball"] = sum(losses) * observed / len(losses)
+        if ordered is not None:
+            mean = ordered @ np.full(ordered.shape[-1], 1 / ordered.shape[-1], ordered.dtype)
+            terms |= {"crps": crps(ordered, truth) * observed, "reading": truth * observed}
+            terms["signed_mean"] = (mean - truth) * observed
         self._totals["count"] += observed.sum(axis=(0, 2))
         for name, term in terms.items():
             by_node = term.sum(axis=0, dtype=float)
@@ -66,6 +73,12 @@ class Scores:
         """Each score over all leads, and as `NAME_by_lead`. With nothing observed a score is NaN, never 0."""
         index = self.variables.index(variable)
         ratios = {"mae": ("absolute", "weight"), "rmse": ("squared", "weight"), "mape": ("percent", "nonzero")}
+        ratios["bias"] = ("signed", "weight")
+        if "crps" in self._totals:
+            ratios |= {"crps": ("crps", "weight"), "mean_bias": ("signed_mean", "weight")}
+            ratios["mean_reading"] = ("reading", "weight")
+        elif len(self.quantiles) == 1:  # a single value's CRPS is its absolute error
+            ratios["crps"] = ratios["mae"]
         if len(self.quantiles) > 1:
             ratios |= {
                 "coverage": ("covered", "weight"),

@@ -18,6 +18,7 @@ class Decoder:
         self._encoded = {index: name for index, name in enumerate(schema.targets) if name in panel.exact}
         totals = [name for name in panel.of_kind("total") if name in schema.targets]
         self._latest = {name: latest(panel.exact[name]) for name in totals}
+        self.has_totals = bool(totals)
 
     def forecasts(self, values: np.ndarray, origins: np.ndarray, inputs: Inputs | None = None) -> np.ndarray:
         """The forecasts [origin, lead, node, target, quantile] as readings. A total never read has none.
@@ -43,12 +44,27 @@ class Decoder:
                 np.clip(own, variable.floor, variable.ceiling, out=own)
         return decoded
 
+    def ordered(self, values: np.ndarray, encoded: np.ndarray, decoded: np.ndarray) -> np.ndarray:
+        """Each step's equally likely `values` as readings, moved and stretched as its quantiles were."""
+        if not self._encoded:
+            return values
+        middle = [self._schema.quantiles.index(0.5)]
+        before, after = (part[..., -1:] - part[..., :1] for part in (encoded, decoded))
+        stretch = np.divide(after, before, np.ones_like(after), where=before > 0)
+        return decoded[..., middle] + stretch * (values - encoded[..., middle])
+
     def readings(self, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The targets [..., node, target] of these steps as they were read, with the gaps that `values` has."""
         decoded = values.astype(float) if self._encoded else values
         for index, name in self._encoded.items():
             decoded[..., index] = np.where(np.isnan(values[..., index]), np.nan, self._panel.exact[name][steps])
         return decoded
+
+    def observed(self, steps: np.ndarray) -> np.ndarray:
+        """The targets [..., node, target] of these steps as they were read, frozen or not."""
+        values = self._panel.read(steps)[..., : len(self._schema.targets)]
+        values[..., list(self._encoded)] = 0  # an increment may be unknown where its total is not
+        return self.readings(values, steps)
 
     def scorable(self, truth: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The `readings` of the steps [origin, lead], less a total's after a reset, which no forecast was for."""

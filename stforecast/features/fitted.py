@@ -38,6 +38,11 @@ class Features:
             log.info("Static inputs: %s (data.static overrides this).", listing(own.column for own in encoders))
         return cls(scaler, calendar, NodeState.fit(training, targets, frozen, scaler, calendar, encoders))
 
+    def node_spreads(self) -> np.ndarray:
+        """Each node's standard deviation [node, variable], or the network's at its scale where it has shown none."""
+        own = np.sqrt(self.nodes.moments.variance, dtype=np.float32)
+        return np.where(own > 0, own, self.scaler.spread * self.nodes.scale)
+
     def with_nodes(self, **parts: Any) -> Self:
         """These features, with parts of the nodes' state replaced."""
         return replace(self, nodes=replace(self.nodes, **parts))

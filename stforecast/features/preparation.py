@@ -19,6 +19,7 @@ from stforecast.errors import InputError, listing
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.fitted import Features
 from stforecast.features.graph import build_graph
+from stforecast.features.groups import groups_of
 from stforecast.features.schema import Schema
 from stforecast.features.undated import step_digests
 from stforecast.features.windows import Windows
@@ -54,6 +55,7 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
         grid=panel.grid,
         places=np.where(np.isnan(places.points), None, places.points).tolist() if places else (),  # type: ignore[call-overload]
         geographic=bool(places and places.geographic),
+        groups=groups_of(panel.facts),
         start=panel.clock.start.isoformat(),
         zone=panel.clock.zone,
         calendar=panel.clock.calendar,

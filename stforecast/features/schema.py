@@ -18,6 +18,7 @@ from stforecast.data.sources import Source
 from stforecast.data.variables import Variable
 from stforecast.data.zones import utc_offsets
 from stforecast.errors import InputError, listing
+from stforecast.features.groups import Groups
 from stforecast.features.undated import place_among, step_digests
 
 
@@ -36,6 +37,7 @@ class Schema(BaseModel):
     grid: Grid | None
     places: tuple[tuple[float | None, float | None], ...]  # of stations, where they are known
     geographic: bool
+    groups: Groups = {}
     start: str  # of the training data, ISO 8601
     zone: str | None
     calendar: str

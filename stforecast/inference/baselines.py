@@ -12,11 +12,16 @@ NAMES = ("persistence", "seasonal", "usual-median", "last-week", "zero")  # a sa
 
 def baselines_of(windows: Windows) -> dict[str, list[str]]:
     """The baselines that make sense for each target. That depends on the model alone, and not on the fresh data."""
-    schema, features = windows.schema, windows.features
-    week, zeros = week_of(windows), features.scaler.scale(np.zeros(len(schema.targets), np.float32))
-    is_mostly_zero = (abs(features.nodes.usual.table[:, 1, :, : len(zeros)] - zeros) < 1e-5).mean(axis=(0, 1)) > 0.5
+    schema, week, is_mostly_zero = windows.schema, week_of(windows), mostly_zero(windows)
     common = [*NAMES[:3], *["last-week"] * (0 < week < schema.seen_steps)]
     return {name: common + ["zero"] * bool(flag) for name, flag in zip(schema.targets, is_mostly_zero, strict=True)}
+
+
+def mostly_zero(windows: Windows) -> np.ndarray:
+    """Whether each target's usual median is 0 at most nodes and times, as that of rain is."""
+    features, targets = windows.features, len(windows.schema.targets)
+    zeros = features.scaler.scale(np.zeros(targets, np.float32))
+    return (abs(features.nodes.usual.table[:, 1, :, :targets] - zeros) < 1e-5).mean(axis=(0, 1)) > 0.5
 
 
 def baseline_forecast(name: str, windows: Windows, origins: np.ndarray, inputs: Inputs) -> np.ndarray:

@@ -11,7 +11,7 @@ from stforecast.data.clock import DAY
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.inference.bands import Bands
-from stforecast.inference.baselines import NAMES
+from stforecast.inference.baselines import NAMES, mostly_zero
 from stforecast.inference.forecast import Forecast
 
 DAY_PARTS = 8
@@ -60,8 +60,9 @@ class Calibrator:
 
     def __init__(self, windows: Windows) -> None:
         self._windows, schema, scaler = windows, windows.schema, windows.features.scaler
-        targets, smallest_scale = len(schema.targets), windows.features.nodes.scale.min(axis=0)
-        self.bands = Bands(schema.quantiles, scaler.scale(scaler.floor[:targets]), smallest_scale[:targets])
+        targets = len(schema.targets)
+        spreads = windows.features.node_spreads()[:, :targets] / scaler.spread[:targets]
+        self.bands = Bands(schema.quantiles, scaler.scale(scaler.floor[:targets]), spreads, mostly_zero(windows))
         # Calibration origins span several horizons but no season, and fall at every time of day.
         step = schema.clock.step
         least = max(_LEAST_SPACING if step < DAY / 2 else 1, schema.horizon // 5)
@@ -81,7 +82,7 @@ class Calibrator:
         windows, schema, scaler = self._windows, self._windows.schema, self._windows.features.scaler
         truth = windows.readings(origins[:, None] + np.arange(1, schema.horizon + 1))[..., : len(schema.targets)]
         errors = scaler.shorter_way(scaler.scale(truth) - quantiles[..., schema.quantiles.index(0.5)])
-        counts = self.bands.count(*(part.swapaxes(1, 2) if by_node else part for part in (quantiles, errors)))
+        counts = self.bands.count(quantiles, errors, by_node)
         squares = self.bands.squares(quantiles, errors)  # [origin, 2, lead, node, target]
         parts = self.day_parts(origins)[:, None, None] == np.arange(DAY_PARTS)[:, None]
         by_time = parts @ squares.mean(axis=3) / schema.horizon

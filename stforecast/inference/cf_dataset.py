@@ -23,7 +23,7 @@ def to_dataset(forecast: Forecast, rolling: bool = False) -> xr.Dataset:
     """
     schema, clock = forecast.schema, forecast.clock
     origins, times = (_savable(clock.dates(steps.ravel())) for steps in (forecast.origins, forecast.steps))
-    leads = np.arange(1, schema.horizon + 1)
+    leads = forecast.leads
     when: dict[str, Any] = {"origin": origins[0], "time": times, "lead": ("time", leads)}
     if rolling:
         when = {"origin": origins, "lead": leads, "time": (("origin", "lead"), times.reshape(len(origins), -1))}
@@ -32,18 +32,24 @@ def to_dataset(forecast: Forecast, rolling: bool = False) -> xr.Dataset:
 
     fields: dict[str, list[xr.DataArray]] = defaultdict(list)
     for index, target in enumerate(schema.targets):
-        level = schema.levels.get(target)
-        for band, values in (forecast.by_quantile() | {"status": forecast.status}).items():
-            field = xr.DataArray(_laid_out(values[..., index] if rolling else values[0, ..., index], schema), dims=dims)
-            field.attrs = {"long_name": f"{band or 'median'} of the forecast of {level.field if level else target}"}
-            unit = {"units": schema.units[target]} if target in schema.units else {}
-            field.attrs |= _STATUS_FLAGS if band == "status" else unit
+        level, unit = schema.levels.get(target), {"units": schema.units[target]} if target in schema.units else {}
+        for column, values in (forecast.by_quantile() | {"status": forecast.status, **forecast.columns}).items():
+            own, axes = values[..., index] if rolling else values[0, ..., index], dims
+            if forecast.paths is not None and not column:
+                own, axes = np.moveaxis(forecast.paths[0, :, :, index], -1, 0), ("sample", *dims)
+            field, stem = xr.DataArray(_laid_out(own, schema), dims=axes), level.field if level else target
+            field.attrs = {"long_name": f"{column or ('median' if axes == dims else 'path')} of the forecast of {stem}"}
+            field.attrs |= _STATUS_FLAGS if column == "status" else {"units": "1"} if column[:2] == "p_" else unit
             field.encoding = {"grid_mapping": schema.grid.mapping} if schema.grid and schema.grid.mapping else {}
             if level:
                 height = xr.Variable(level.dimension, [level.value], level.attributes)
-                field = field.expand_dims(level.dimension, 1 + rolling).assign_coords({level.dimension: height})
-            fields["_".join(filter(None, [level.field if level else target, band]))].append(field)
-    arrays = {name: _stacked(levels, dims) for name, levels in fields.items()}
+                position = 1 + rolling + (axes != dims)
+                field = field.expand_dims(level.dimension, position).assign_coords({level.dimension: height})
+            name = f"{stem}_{column}" if column else stem
+            while column and name in schema.targets:  # as `speed_mean` may well be
+                name += "_"
+            fields[name].append(field)
+    arrays = {name: _stacked(levels, ("sample", *dims)) for name, levels in fields.items()}
     # A variable may share a coordinate's name: lead is a metal too.
     coordinates = {name: values for name, values in (when | where).items() if name not in arrays}
     zone = {"timezone": clock.zone} if clock.zone else {}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import nn
 
 from stforecast.config.overrides import amend_reading
 from stforecast.config.paths import user_path
+from stforecast.config.question import Asked, Question
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
 from stforecast.errors import ForecastError, InputError, log_notices
@@ -23,8 +24,10 @@ from stforecast.inference import storage
 from stforecast.inference.assembly import new_network, sizes_of
 from stforecast.inference.blending import blend_shift
 from stforecast.inference.calibration import Calibration
+from stforecast.inference.distribution import Distribution
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.origins import choose_origin
+from stforecast.inference.paths import Paths
 from stforecast.inference.rolling import Forecasts, RollingBands, SumsCache
 from stforecast.inference.status import Status, status_of
 from stforecast.inference.widening import widened
@@ -48,6 +51,7 @@ class Forecaster:
     schema: Schema
     features: Features
     calibration: Calibration
+    distribution: Distribution
     network: nn.Module
     run_folder: Path | None = None  # where `train` has returned it, like `metrics`
     metrics: Mapping[str, Any] = field(default_factory=dict)
@@ -63,7 +67,7 @@ class Forecaster:
         except RuntimeError as error:
             reason = " ".join(str(error).split())
             raise InputError(f"The model's weights are of another backbone. Pass the one it had. {reason}") from None
-        return cls(model.schema, model.features, model.calibration, network.eval())
+        return cls(model.schema, model.features, model.calibration, model.distribution, network.eval())
 
     @classmethod
     def load(cls, folder: Path, backbone: BackboneFactory | None = None) -> Self:
@@ -84,16 +88,23 @@ class Forecaster:
             status, unaided = status_of(windows, some, inputs), self._unaided(inputs, bands.is_apart)
             banded = widened(bands.calibrated(some, scaled), status, windows, some, inputs, unaided)
             values = scaler.in_range(scaler.restore(banded), self.schema.quantiles.index(0.5), inputs.readings.numpy())
-            values = windows.decoder.forecasts(values, some, inputs)
-            yield Forecast(values, status, some, windows.panel.clock, self.schema, inputs, scaled)
+            decoded = windows.decoder.forecasts(values, some, inputs)
+            yield Forecast(decoded, status, some, windows.panel.clock, self.schema, inputs, scaled, values)
 
     def predict(
-        self, data: Source | Sequence[Source], at: object = None, settings: Mapping[str, Any] | None = None
+        self,
+        data: Source | Sequence[Source],
+        at: object = None,
+        settings: Mapping[str, Any] | None = None,
+        **asked: Unpack[Asked],
     ) -> "xr.Dataset":
-        """Forecast from the end of the readings in `data`, or from the last step at or before the time `at`."""
+        """Forecast from the end of the readings in `data`, or from the last step at or before the time `at`.
+
+        The keywords `over`, `how`, `by`, `above`, `below`, `mean` and `samples` are the options of the command.
+        """
         from stforecast.inference.cf_dataset import to_dataset  # the command line does without xarray
 
-        forecast = self.forecast_at(self.read(data, settings), at)
+        forecast = self.forecast_at(self.read(data, settings), at, question=Question.of(asked))
         log_notices(forecast.notices)
         return to_dataset(forecast)
 
@@ -109,16 +120,23 @@ class Forecaster:
         log_notices(panel.notices)
         return panel
 
-    def forecast_at(self, panel: Panel, at: object = None, option: str = "--at") -> Forecast:
+    def forecast_at(
+        self, panel: Panel, at: object = None, option: str = "--at", question: Question | None = None
+    ) -> Forecast:
         """The forecast from one origin. Messages call the time `at` by the name `option`."""
         windows = Windows(panel, self.schema, self.features)
         origin, notices = choose_origin(windows, at, option)
         forecast = next(self.forecast(windows, origins := np.array([origin])))
+        if question:
+            paths = Paths(windows, self.distribution, question)
+            forecast, notices = paths.answered(forecast), notices + paths.notices
         return replace(forecast, notices=(*notices, *windows.silence_notices(origins)))
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write a self-contained model folder. Nothing that exists is overwritten."""
-        model = storage.SavedModel(self.schema, self.features, self.calibration, self.network.state_dict())
+        model = storage.SavedModel(
+            self.schema, self.features, self.calibration, self.distribution, self.network.state_dict()
+        )
         storage.write(user_path(folder), model)
 
     def _run(self, windows: Windows, origins: np.ndarray) -> Iterator[tuple[np.ndarray, Inputs, np.ndarray]]:

@@ -28,6 +28,7 @@ from stforecast.features.usual import UsualValues
 from stforecast.graphs.graph import Graph
 from stforecast.graphs.leaders import Leaders
 from stforecast.inference.calibration import Calibration
+from stforecast.inference.distribution import Distribution
 from stforecast.inference.migration import from_format_1
 
 FORMAT = 2
@@ -40,6 +41,7 @@ class SavedModel(NamedTuple):
     schema: Schema
     features: Features
     calibration: Calibration
+    distribution: Distribution
     weights: Mapping[str, torch.Tensor]
 
 
@@ -58,6 +60,7 @@ def write(folder: Path, model: SavedModel) -> None:
         "graph": {"edges": nodes.graph.edges, "weights": nodes.graph.weights},
         "leaders": nodes.leaders._asdict(),
         "calibration": {name: part for name, part in vars(model.calibration).items() if name != "fitted_steps"},
+        "distribution": model.distribution.arrays(),
     }
     arrays = {f"{group}.{name}": array for group, named in groups.items() for name, array in named.items()}
     content = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
@@ -141,4 +144,7 @@ def _unpacked(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Sav
     features = Features(Scaler(**groups["scaler"]), Calendar.model_validate(manifest["calendar"]), nodes)
     weights = {name: torch.from_numpy(array) for name, array in groups["network"].items()}
     calibration = replace(Calibration.neutral(schema, schema.seen_steps), **groups["calibration"])
-    return SavedModel(schema, features, calibration, weights)
+    distribution = Distribution.normal(schema.quantiles, len(schema.targets))
+    if "distribution" in groups:
+        distribution = Distribution.of_arrays(groups["distribution"], len(schema.targets))
+    return SavedModel(schema, features, calibration, distribution, weights)

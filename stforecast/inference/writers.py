@@ -66,9 +66,10 @@ def write_forecasts(forecasts: Iterable[Forecast], out: Path | None, rolling: bo
     rest = iter(forecasts)
     first = next(rest)
     # Only these are kept, since a part's inputs are several times as large.
-    kept = zip(*((part.values, part.status, part.origins) for part in chain([first], rest)), strict=True)
-    values, status, origins = map(np.concatenate, kept)
-    dataset = to_dataset(replace(first, values=values, status=status, origins=origins), rolling)
+    kept = [(part.values, part.status, part.origins, *part.columns.values()) for part in chain([first], rest)]
+    values, status, origins, *further = map(np.concatenate, zip(*kept, strict=True))
+    columns = dict(zip(first.columns, further, strict=True))
+    dataset = to_dataset(replace(first, values=values, status=status, origins=origins, columns=columns), rolling)
     dataset = with_legal_names(dataset)
     with atomic_write(out) as draft, warnings.catch_warnings(action="ignore"):
         if out.suffix.lower() == ".nc":

@@ -16,7 +16,16 @@ from stforecast.reports.canvas import rendered, styled
 from stforecast.reports.evidence import RunRecord
 from stforecast.reports.pages import Page, render_page
 from stforecast.reports.rival_record import RivalRecord
-from stforecast.reports.wording import ahead, data_name, node_noun, percent, printable, time_label, unit_of
+from stforecast.reports.wording import (
+    ahead,
+    beyond_the_mae,
+    data_name,
+    node_noun,
+    percent,
+    printable,
+    time_label,
+    unit_of,
+)
 
 _RULES = {
     "persistence": "repeating the last reading",
@@ -158,7 +167,7 @@ def _findings(schema: Schema, by_model: Mapping[str, Any]) -> list[str]:
         findings.append(
             f"The {promised:.0%} band held {percent(model['coverage'])} of the readings, so it is {judged}."
         )
-    return findings
+    return findings + beyond_the_mae(model, schema.quantiles)
 
 
 def _variables(record: RunRecord) -> list[tuple[str, str, int, float, int]]:

@@ -1,11 +1,15 @@
 """Names and numbers as people read them."""
 
 import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from stforecast.config.durations import format_duration
 from stforecast.config.settings import Settings
 from stforecast.features.schema import Schema
+
+_CLEAR_BIAS, _CLEAR_SHORTFALL = 0.05, 0.1
 
 
 def printable(name: str, longest: int = 60) -> str:
@@ -66,3 +70,28 @@ def time_label(schema: Schema, step: int) -> str:
 
 def node_noun(schema: Schema) -> str:
     return "cell" if schema.grid else "sensor"
+
+
+def beyond_the_mae(scores: Mapping[str, Any], quantiles: Sequence[float]) -> list[str]:
+    """Sentences on what a model's MAE does not show: its totals, its chances, and hours in which its band fails."""
+    sentences, level = [], scores.get("mean_reading", 0)
+    if level > 0 and abs(scores["bias"]) > _CLEAR_BIAS * level and "p_above_0" in scores.get("events", ()):
+        sentences.append(
+            f"Most readings are 0, so the MAE says little. The medians add up to {1 + scores['bias'] / level:.0%} of "
+            f"what was read, and the means (--mean) to {1 + scores['mean_bias'] / level:.0%}."
+        )
+    for name, event in scores.get("events", {}).items():
+        sentence = (
+            f"{name.removeprefix('p_').replace('_', ' ', 1).capitalize()}: {event['events']:,} of {event['count']:,}."
+        )
+        if 0 < event["events"] < event["count"]:
+            sentence += (
+                f" Its chance has a Brier skill of {percent(event['brier_skill'], signed=True)}; a chance of one half "
+                f"or more gave {event['hits']:,} hits and {event['false_alarms']:,} false alarms."
+            )
+            sentence += f" The band held {event['coverage']:.0%} of them." * (len(quantiles) > 1)
+        sentences.append(sentence)
+    by_hour = [(share, hour) for hour, share in scores.get("coverage_by_hour", {}).items()]
+    if by_hour and (worst := min(by_hour))[0] < scores["coverage"] - _CLEAR_SHORTFALL:
+        sentences.append(f"In the hour from {worst[1]} the band held only {worst[0]:.0%}.")
+    return sentences

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 import pyarrow as pa
@@ -13,6 +13,7 @@ from pydantic_core import from_json, to_json
 
 from stforecast.config.durations import format_duration
 from stforecast.config.overrides import amend_reading
+from stforecast.config.question import Asked, Question
 from stforecast.data.limits import Limits
 from stforecast.data.panel import Panel
 from stforecast.errors import InputError, listing
@@ -22,6 +23,8 @@ from stforecast.inference.plain_tables import plain_table, reading_for
 _SOURCE = "the request"
 _EXAMPLE = '{"readings": [{"time": "2024-03-31T08:05", "node": "A", "speed": 61.5}, ...]}'
 _MOST_CELLS, _MOST_COLUMNS = 20_000_000, 10_000
+_MOST_SAMPLED_ROWS = 500_000
+OPTIONS = ("at", "over", "as", "by", "above", "below", "mean", "samples")  # not `nodes`, which would be a path
 
 
 class Answerer:
@@ -48,10 +51,14 @@ class Answerer:
             **schema.model_dump(mode="json", include=named),
         }
 
-    def answer(self, body: bytes, at: str | None) -> bytes:
+    def answer(self, body: bytes, query: Mapping[str, Any]) -> bytes:
         """The body is JSON if it starts like JSON, and otherwise a text table, whatever its header claims."""
-        panel, at = self._read(body, at)
-        forecast = self._forecaster.forecast_at(panel, at, "at")
+        panel, options = self._read(body)
+        at, question = _question({**query, **options})
+        schema = self._forecaster.schema
+        if (question.samples or 0) * schema.horizon * len(schema.nodes) * len(schema.targets) > _MOST_SAMPLED_ROWS:
+            raise InputError(f"An answer has at most {_MOST_SAMPLED_ROWS:,} rows of samples. Ask for fewer.")
+        forecast = self._forecaster.forecast_at(panel, at, "at", question)
         table = plain_table(forecast)
         names, columns = list(table), [_plain(cells) for _, cells in table.items()]
         rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
@@ -59,17 +66,17 @@ class Answerer:
         notices = [*panel.notices, *forecast.notices]
         return to_json({"forecasts": rows, "units": units, "notices": notices}, inf_nan_mode="null")
 
-    def _read(self, body: bytes, at: str | None) -> tuple[Panel, str | None]:
-        """The readings in a body, and the origin that it asks for."""
+    def _read(self, body: bytes) -> tuple[Panel, dict[str, Any]]:
+        """The readings in a body, and the options beside them."""
         schema = self._forecaster.schema
         if body.removeprefix(BOM_UTF8).lstrip()[:1] in (b"{", b"["):
-            table, at = _parse_json(body, at, self._limits)
+            table, options = _parse_json(body, self._limits)
             settings = {**reading_for(table), **self._settings, "data.decimal": None}  # not the training files' mark
-            return schema.read(table, amend_reading(schema.reading, settings), self._limits, _SOURCE), at
+            return schema.read(table, amend_reading(schema.reading, settings), self._limits, _SOURCE), options
         with TemporaryDirectory(prefix="stforecast-") as scratch:
             file = Path(scratch, "value.csv")
             file.write_bytes(body)
-            return schema.read(file, self._reading, self._limits, _SOURCE), at
+            return schema.read(file, self._reading, self._limits, _SOURCE), {}
 
 
 def _plain(cells: pd.Series) -> list[Any]:
@@ -79,22 +86,30 @@ def _plain(cells: pd.Series) -> list[Any]:
     return cells.to_numpy().tolist()
 
 
-def _parse_json(body: bytes, at: str | None, limits: Limits) -> tuple[pd.DataFrame, str | None]:
+def _parse_json(body: bytes, limits: Limits) -> tuple[pd.DataFrame, dict[str, Any]]:
     try:
         document = from_json(body.removeprefix(BOM_UTF8))
     except ValueError as error:
         raise InputError(f"The body is not valid JSON ({error}). Write it like {_EXAMPLE}") from None
     if isinstance(document, list):
         document = {"readings": document}
-    if "readings" not in document or document.keys() - {"readings", "at"}:
+    if "readings" not in document or document.keys() - {"readings", *OPTIONS}:
         raise InputError(
-            f'The body has the keys {listing(document) or "(none)"}, but takes "readings" and perhaps "at". '
+            f'The body has the keys {listing(document) or "(none)"}, but takes "readings" and perhaps '
+            f"{listing(OPTIONS)}. "
             f"Write it like {_EXAMPLE}"
         )
-    at = document.get("at", at)
-    if not isinstance(at, str | None):
+    return _as_table(document.pop("readings"), limits), document
+
+
+def _question(options: dict[str, Any]) -> tuple[str | None, Question]:
+    """The origin and the question that a request's options ask for."""
+    if not isinstance(at := options.pop("at", None), str | None):
         raise InputError('"at" must be a time in ISO 8601, like "2024-03-31T08:05".')
-    return _as_table(document["readings"], limits), at
+    if (mean := str(options.pop("mean", False)).lower()) not in ("true", "false", "1", "0", ""):
+        raise InputError('"mean" must be true or false.')
+    asked = {"how": options.pop("as", None), "mean": mean in ("true", "1", ""), **options}
+    return at, Question.of(cast(Asked, asked))
 
 
 def _as_table(readings: Any, limits: Limits) -> pd.DataFrame:

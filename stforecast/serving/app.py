@@ -16,7 +16,7 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import ClientDisconnect
 
 from stforecast.errors import ForecastError, InputError
-from stforecast.serving.answers import Answerer
+from stforecast.serving.answers import OPTIONS, Answerer
 from stforecast.serving.workers import WorkerLost, Workers, collect_garbage_soon
 
 log = logging.getLogger(__name__)
@@ -44,15 +44,18 @@ def create_app(answerer: Answerer, most_bytes: int, workers: int = 1) -> FastAPI
         return Response(json.dumps(answerer.description()), media_type="application/json")
 
     @app.post("/forecast")
-    async def forecast(request: Request, at: str | None = None) -> Response:
-        if request.query_params.keys() - {"at"}:
-            raise HTTPException(HTTPStatus.BAD_REQUEST, "The only query parameter is at. Readings go in the body.")
+    async def forecast(request: Request) -> Response:
+        given = request.query_params
+        if given.keys() - set(OPTIONS):
+            message = f"The query parameters are {', '.join(OPTIONS)}. Readings go in the body."
+            raise HTTPException(HTTPStatus.BAD_REQUEST, message)
+        query = {name: given.getlist(name) if name in ("above", "below") else given[name] for name in given}
         if waiting.locked():
             raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, "The server is busy. Try again.", {"Retry-After": "1"})
         async with waiting:
             body = await _body(request, most_bytes)
             try:
-                answer = await asyncio.wrap_future(threads.submit(respond, body, at))
+                answer = await asyncio.wrap_future(threads.submit(respond, body, query))
             except (InputError, ForecastError) as error:  # only absurd readings make a sound model overflow
                 raise HTTPException(HTTPStatus.UNPROCESSABLE_ENTITY, str(error)) from None
             except WorkerLost as error:

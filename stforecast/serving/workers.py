@@ -1,8 +1,10 @@
 """Processes that answer requests side by side. Threads would not: most of a request's time is Python's."""
 
 import gc
+from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
+from typing import Any
 
 import torch
 
@@ -26,14 +28,14 @@ class Workers:
         for worker in [Child(work, self._environment) for _ in range(count)]:  # which load torch side by side
             self._idle.put(self._prepared(worker))
 
-    def answer(self, body: bytes, at: str | None) -> bytes:
+    def answer(self, body: bytes, query: Mapping[str, Any]) -> bytes:
         """As `Answerer.answer`, for as many threads at a time as there are workers."""
         worker = self._idle.get()
         try:
             if worker.process.poll() is not None:
                 worker.wait()
                 worker = self._prepared(Child(work, self._environment))
-            worker.send((body, at))
+            worker.send((body, query))
             answer = worker.receive()
         except ForecastError as error:
             raise WorkerLost(f"The worker for this request was lost. {error} Try again.") from None

@@ -2,13 +2,15 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 
 from stforecast.config.durations import count_steps
+from stforecast.config.question import Asked, Question
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
 from stforecast.data.splits import origins_within
@@ -16,7 +18,8 @@ from stforecast.errors import InputError, listing, log_notices
 from stforecast.features.windows import Windows
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.forecaster import Forecaster
-from stforecast.inference.scoreboard import Scoreboard
+from stforecast.inference.paths import Paths
+from stforecast.inference.scoreboard import AnswerScoreboard, Scoreboard
 from stforecast.workflows.predict import load
 
 log = logging.getLogger(__name__)
@@ -24,7 +27,7 @@ log = logging.getLogger(__name__)
 
 class BacktestResult(NamedTuple):
     forecasts: pd.DataFrame
-    scores: dict[str, Any]  # {target: {"model": scores, "persistence": scores, "seasonal": scores}}
+    scores: dict[str, Any]  # {target: {"model": scores, "persistence": scores, ...}}
 
 
 def backtest(
@@ -33,18 +36,21 @@ def backtest(
     start: object = None,
     stride: str | int = 1,
     settings: Mapping[str, Any] | None = None,
+    **asked: Unpack[Asked],
 ) -> BacktestResult:
     """Forecasts and scores from rolling origins: from `start` on, or else all that the model has not seen."""
-    forecaster = load(model)
-    rolling = Backtest(forecaster, forecaster.read(data, settings), start, stride)
+    question, forecaster = Question.of(asked), load(model)
+    rolling = Backtest(forecaster, forecaster.read(data, settings), start, stride, question)
     frames = [forecast.to_frame() for forecast in rolling.forecasts()]
-    return BacktestResult(pd.concat(frames, ignore_index=True), rolling.board.summary())
+    return BacktestResult(pd.concat(frames, ignore_index=True), rolling.scores())
 
 
 class Backtest:
-    """A backtest that streams. Its board fills as `forecasts` is consumed, so it never has to fit in memory."""
+    """A backtest that streams. Its scores add up as `forecasts` is consumed, so it never has to fit in memory."""
 
-    def __init__(self, forecaster: Forecaster, panel: Panel, start: object, stride: str | int) -> None:
+    def __init__(
+        self, forecaster: Forecaster, panel: Panel, start: object, stride: str | int, question: Question | None = None
+    ) -> None:
         self._forecaster, schema = forecaster, forecaster.schema
         self._windows = Windows(panel, schema, forecaster.features)
         if start is None:
@@ -57,14 +63,32 @@ class Backtest:
                 *(in_sample, len(self._origins), schema.clock.label(schema.seen_steps - 1)),
             )
         log_notices(self._windows.silence_notices(self._origins))
-        self.board = Scoreboard(self._windows)
+        self._board = Scoreboard(self._windows, forecaster.distribution)
+        self._answers: tuple[Paths, AnswerScoreboard] | None = None
+        if question:
+            if question.samples:
+                raise InputError("A backtest gives no sample paths. Use predict with --at for those of one origin.")
+            paths = Paths(self._windows, forecaster.distribution, question)
+            log_notices(paths.notices)
+            self._answers = paths, AnswerScoreboard(paths)
 
     def forecasts(self) -> Iterator[Forecast]:
         for forecast in self._forecaster.forecast(self._windows, self._origins):
             truth = self._windows.truth(forecast.steps)
             truth[self._were_seen(forecast.origins)] = np.nan
-            self.board.add(forecast, truth)
-            yield forecast
+            self._board.add(forecast, truth)
+            observed = self._windows.decoder.observed(steps := forecast.steps)
+            if self._answers:
+                paths, board = self._answers
+                forecast, observed = paths.answered(forecast), paths.aggregated(observed)
+                board.add(forecast, self._windows.decoder.scorable(truth, steps))
+            yield replace(forecast, columns={"observed": observed, **forecast.columns})
+
+    def scores(self) -> dict[str, Any]:
+        summary = self._board.summary()
+        if self._answers:
+            self._answers[1].amend(summary)
+        return summary
 
     def _require_known_place(self, panel: Panel) -> None:
         """Refuse undated data that lacks a node. Steps that the model has seen are known by all nodes' readings."""

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from stforecast.config.own_backbone import load_backbone
 from stforecast.config.paths import user_path
+from stforecast.config.question import Asked
 from stforecast.data.sources import Source
 from stforecast.errors import InputError
 from stforecast.inference.forecaster import Forecaster
@@ -46,6 +47,7 @@ def predict(
     data: Source | Sequence[Source],
     at: object = None,
     settings: Mapping[str, Any] | None = None,
+    **asked: Unpack[Asked],
 ) -> "xr.Dataset":
-    """`load(model).predict(data, at, settings)`."""
-    return load(model).predict(data, at, settings)
+    """`load(model).predict(data, at, settings, **asked)`."""
+    return load(model).predict(data, at, settings, **asked)

@@ -14,6 +14,7 @@ from stforecast.evaluation.scores import best_baseline, skill_vs_best
 from stforecast.inference import storage
 from stforecast.inference.blending import BlendFitter
 from stforecast.inference.calibration import Calibration, Calibrator
+from stforecast.inference.distribution import Distribution, DistributionFitter
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.scoreboard import Scoreboard
 from stforecast.models.baselines import BASELINES
@@ -21,6 +22,8 @@ from stforecast.reports.evidence import Diagnostics
 from stforecast.training.checkpoints import State
 from stforecast.workflows.run_folder import MODEL
 from stforecast.workflows.training_run import TrainingRun
+
+_Fitter = Calibrator | BlendFitter | DistributionFitter
 
 
 def finish(run: TrainingRun, state: State, test: range, diagnostics: Diagnostics | None) -> Forecaster:
@@ -31,9 +34,13 @@ def finish(run: TrainingRun, state: State, test: range, diagnostics: Diagnostics
     """
     dataset, schema, splits = run.dataset, run.dataset.windows.schema, run.dataset.splits
 
-    def score(model: storage.SavedModel, period: range, *fitters: Calibrator | BlendFitter) -> dict[str, Any]:
-        forecaster, board = Forecaster.of(model, run.job.backbone), Scoreboard(dataset.windows)
+    def on_device(model: storage.SavedModel) -> Forecaster:
+        forecaster = Forecaster.of(model, run.job.backbone)
         forecaster.network.to(run.group.device)
+        return forecaster
+
+    def score(model: storage.SavedModel, period: range, *fitters: _Fitter) -> dict[str, Any]:
+        forecaster, board = on_device(model), Scoreboard(dataset.windows, model.distribution)
         with run.signals.at_once():
             for forecast in forecaster.forecast(dataset.windows, dataset.origins(period)):
                 terms = board.add(forecast, dataset.windows.truth(forecast.steps))
@@ -44,16 +51,25 @@ def finish(run: TrainingRun, state: State, test: range, diagnostics: Diagnostics
         return board.summary()
 
     chosen = {name.removeprefix("network."): weight for name, weight in state.best_weights.items()}
+    normal = Distribution.normal(schema.quantiles, len(schema.targets))
     uncalibrated, calibrator = Calibration.neutral(schema, splits.train.stop), Calibrator(dataset.windows)
-    model = storage.SavedModel(schema, dataset.windows.features, uncalibrated, chosen)
-    blender = BlendFitter(dataset.windows, dataset.origins(splits.validation))
-    by_split = {"validation": score(model, splits.validation, calibrator, blender)}
+    model = storage.SavedModel(schema, dataset.windows.features, uncalibrated, normal, chosen)
+    origins = dataset.origins(splits.validation)
+    blender, shaper = BlendFitter(dataset.windows, origins), DistributionFitter(dataset.windows, origins)
+    by_split = {"validation": score(model, splits.validation, calibrator, blender, shaper)}
 
     if run.samplers.closing:  # the usual values that the closing steps went with
         dataset = dataset.with_nodes(usual=run.samplers.closing.folds.usual)
     blends = run.job.settings.forecast.blend and schema.model.name not in BASELINES
     calibration = calibrator.calibration(blender.weights() if blends else uncalibrated.blend, splits.validation.stop)
-    model = storage.SavedModel(schema, dataset.windows.features, calibration, run.network.state_dict())
+    model = storage.SavedModel(schema, dataset.windows.features, calibration, normal, run.network.state_dict())
+    longer = None
+    if shaper.piles_up.any():  # a few weeks hold too few showers, and of one season only
+        longer = DistributionFitter(dataset.windows, dataset.origins(range(splits.validation.stop)))
+        with run.signals.at_once():
+            for forecast in on_device(model).forecast(dataset.windows, longer.origins):
+                longer.add(forecast)
+    model = model._replace(distribution=shaper.distribution(longer))
     _save(model, run.folder.path / MODEL)
     if test:
         by_split["test"] = score(model, test)

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 REPORT, EVIDENCE = "report.html", "evidence.npz"
 _DRAW = "STFORECAST_REPORT"  # 0 leaves the drawing to `stforecast report`
 _OF_A_BASELINE = ("mae", "mae_by_lead")
-_OF_THE_MODEL = (*_OF_A_BASELINE, "rmse", "mape", "pinball", "coverage", "width", "coverage_by_lead")
+_OF_THE_MODEL = (*_OF_A_BASELINE, "rmse", "mape", "bias", "crps", "pinball", "coverage", "width", "coverage_by_lead")
 
 
 def job_name(settings: Settings, schema: Schema) -> str:

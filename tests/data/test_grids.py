@@ -64,7 +64,7 @@ def test_a_backtest_of_a_grid_has_origins_and_leads(grid_model, tmp_path):
     forecasts = xr.load_dataset(tmp_path / "all.nc")
     assert forecasts.t.dims == ("origin", "lead", "lat", "lon")
     assert ((forecasts.time - forecasts.origin) / np.timedelta64(1, "h") == forecasts.lead).all()
-    assert rolling.board.summary()["t"]["model"]["mae_by_lead"] == pytest.approx([1 / 8, 2 / 8], abs=1e-3)
+    assert rolling.scores()["t"]["model"]["mae_by_lead"] == pytest.approx([1 / 8, 2 / 8], abs=1e-3)
 
 
 def test_the_spellings_of_a_reanalysis_give_the_same_values(tmp_path):

@@ -20,7 +20,7 @@ def test_each_lead_is_stretched_to_the_quantiles_of_its_own_errors():
     spreads = np.array([0.5, 3])
     errors = np.random.default_rng(0).normal(size=(4, 2, 20_000, 1)) * spreads[:, None, None]
     errors[:, :, ::7] = np.nan
-    bands = Bands(LEVELS, NO_FLOOR)
+    bands = Bands(LEVELS, NO_FLOOR, np.ones(1), False)
     stretch = bands.factors_for(bands.count(band_of_one(errors), errors).sum(axis=0))
     stretched = bands.calibrated(band_of_one(errors)[:1, :, :1], stretch[:, None])
     assert stretched[0, :, 0, 0] == pytest.approx(np.outer(spreads, norm.ppf(LEVELS)), rel=0.02)
@@ -28,13 +28,16 @@ def test_each_lead_is_stretched_to_the_quantiles_of_its_own_errors():
 
 def test_an_edge_on_the_floor_does_not_narrow_the_other():
     rain = np.maximum(np.random.default_rng(0).normal(size=(1, 1, 50_000, 1)), 0)
-    quantiles, bands = np.broadcast_to(np.float32([0, 0, 1]), (*rain.shape, 3)), Bands((0.05, 0.5, 0.95), np.zeros(1))
+    quantiles, bands = (
+        np.broadcast_to(np.float32([0, 0, 1]), (*rain.shape, 3)),
+        Bands((0.05, 0.5, 0.95), np.zeros(1), np.ones(1), False),
+    )
     assert bands.factors_for(bands.count(quantiles, rain)[0])[0, 0, 2] == pytest.approx(norm.ppf(0.95), rel=0.02)
 
 
 def test_stretched_quantiles_keep_their_order():
     quantiles = band_of_one(np.zeros((1, 1, 1, 1)))
-    stretched = Bands(LEVELS, NO_FLOOR).calibrated(quantiles, np.float32([[[[1, 2, 1, 1]]]]))
+    stretched = Bands(LEVELS, NO_FLOOR, np.ones(1), False).calibrated(quantiles, np.float32([[[[1, 2, 1, 1]]]]))
     assert stretched.ravel() == pytest.approx([-2, -2, 0, 1], abs=1e-3)
 
 

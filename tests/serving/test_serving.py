@@ -61,6 +61,24 @@ def test_an_answer_equals_predict(port, model, recent, run, form, at):
     pd.testing.assert_frame_equal(pd.DataFrame(answer["forecasts"]), expected, rtol=0, atol=1e-5)
 
 
+def test_a_question_is_answered_as_predict_answers_it(port, model, recent, run):
+    recent.to_csv("recent.csv", index=False)
+    options = ["--over", "15min", "--as", "max", "--by", "all", "--above", 1, "--above", "2.5"]
+    expected = pd.read_csv(io.StringIO(run("predict", model.run_folder, "recent.csv", *options)[1]))
+    asked = {"over": "15min", "as": "max", "by": "all", "above": [1, 2.5]}
+    by_query = ask(port, recent.to_csv(index=False), "/forecast?over=15min&as=max&by=all&above=1&above=2.5")
+    for _, answer in (by_query, ask(port, {"readings": recent.to_dict("records"), **asked})):
+        pd.testing.assert_frame_equal(pd.DataFrame(answer["forecasts"]), expected, check_dtype=False, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [{"nodes": "nodes.csv"}, {"samples": 100_000}, {"samples": [1]}, {"above": {"a": []}}, {"over": [], "as": 1}],
+)
+def test_a_question_that_cannot_be_answered_is_refused(port, recent, asked):
+    assert ask(port, {"readings": recent.to_dict("records"), **asked})[0] == 422
+
+
 def test_the_server_says_that_it_is_up_and_what_it_needs(port):
     assert ask(port, path="/health") == (200, {"status": "ok"})
     about = ask(port, path="/model")[1]
@@ -115,14 +133,14 @@ def test_requests_of_the_wrong_kind_or_size_are_refused(port):
 def test_numbers_as_json_text_do_not_take_the_decimal_comma_of_files(model, recent):
     answerer, rounded = Answerer(model, {"data.decimal": ","}), recent.round(3)
     as_text, as_numbers = (table.to_json(orient="records").encode() for table in (rounded.astype(str), rounded))
-    assert answerer.answer(as_text, None) == answerer.answer(as_numbers, None)
+    assert answerer.answer(as_text, {}) == answerer.answer(as_numbers, {})
 
 
 def test_a_few_rows_cannot_stand_for_a_huge_array(model):
     times = pd.date_range("2024-03-01", periods=3000, freq="5min").astype(str)
     table = pd.DataFrame({"time": times, "node": range(3000), "temp": 1.0, "rain": 0.0, "pressure": 1e5})
     with pytest.raises(InputError, match="27,000,000 cells are more than the limit of 20,000,000"):
-        Answerer(model, {}).answer(table.to_json(orient="records").encode(), None)
+        Answerer(model, {}).answer(table.to_json(orient="records").encode(), {})
 
 
 CELLS = st.one_of(
@@ -146,7 +164,7 @@ def test_odd_cells_give_a_forecast_or_a_refusal(model, recent, changes, at, as_c
             row[name] = cell
     body = pd.DataFrame(rows, dtype=object).to_csv(index=False) if as_csv else json.dumps({"readings": rows, "at": at})
     try:
-        answer = Answerer(model, {}).answer(body.encode(errors="surrogatepass"), None)
+        answer = Answerer(model, {}).answer(body.encode(errors="surrogatepass"), {})
     except (InputError, ForecastError):
         return
     assert len(json.loads(answer, parse_constant=pytest.fail)["forecasts"]) == 3 * 3 * 2
