@@ -9,7 +9,7 @@ import numpy as np
 BINS = 500  # of equal probability
 PILED = 0.2  # the share of readings at the floor from which they pile up there
 
-_BENDS = np.geomspace(1 / 8, 8, 121)
+_MOST_BEND, _HALVINGS, _FORECASTS_TO_BEND, _VALUES_TO_BEND = 8, 8, 2000, 50
 _NEAREST_EDGE = 0.25
 _MOST_WIDTH_CLASSES, _MOST_LEAD_CLASSES = 12, 4
 _FLOOR_REACH = 10  # times the least distance
@@ -23,6 +23,7 @@ class Knots(NamedTuple):
     quantiles: np.ndarray  # in the data's units. One that is next to the floor lies on it
     reach: np.ndarray  # [..., below or above]: the distance from the median to the band's edge, and never 0
     width: np.ndarray  # of the band and of those around it: a dry spot in a wet network is no safe bet
+    floor: float
 
     @classmethod
     def of(cls, levels: tuple[float, ...], quantiles: np.ndarray, least: np.ndarray, floor: float, apart: bool) -> Self:
@@ -33,7 +34,15 @@ class Knots(NamedTuple):
         around = distances.mean(axis=1 if apart else (1, 2), keepdims=True)
         # Where a band has shrunk onto the floor, its width says nothing of how much may still come.
         reach = distances + np.where(quantiles[..., :1] == floor, _FLOOR_REACH + around, 1)
-        return cls(levels, quantiles, reach * least[:, None], (distances + around).sum(axis=-1))
+        return cls(levels, quantiles, reach * least[:, None], (distances + around).sum(axis=-1), floor)
+
+    @property
+    def reaches_floor(self) -> np.ndarray:
+        return self.quantiles[..., 0] == self.floor
+
+    def sample(self, chosen: np.ndarray, step: int) -> Self:
+        """Every `step`th of the chosen forecasts, as the nodes of one origin and lead."""
+        return self._replace(**{name: getattr(self, name)[chosen][None, None, ::step] for name in self._fields[1:4]})
 
     def standardised(self, errors: np.ndarray) -> np.ndarray:
         """The errors of the median, each over the reach on its side."""
@@ -45,11 +54,16 @@ class Marginal(NamedTuple):
 
     widths: np.ndarray  # the limits between the classes of width
     shapes: np.ndarray  # [lead class, width class, bin]: the mean error in each bin, which keeps the tails' mass
+    on_floor: np.ndarray  # [lead class, width class]: the share of readings on the floor, where the band reaches it
 
     @classmethod
     def normal(cls, levels: tuple[float, ...]) -> Self:
         """The shape to assume where there are no errors to learn one from."""
-        return cls(np.zeros(0, np.float32), _normal_shape(max(levels[-1], 1 - levels[0]))[None, None])
+        return cls.of_shape(_normal_shape(max(levels[-1], 1 - levels[0])))
+
+    @classmethod
+    def of_shape(cls, shape: np.ndarray, on_floor: float = 0) -> Self:
+        return cls(np.zeros(0, np.float32), shape[None, None], np.full((1, 1), on_floor, np.float32))
 
     @classmethod
     def fit(cls, knots: Knots, errors: np.ndarray, at_floor: np.ndarray) -> tuple[Self, np.ndarray]:
@@ -63,16 +77,22 @@ class Marginal(NamedTuple):
         by_lead = min(count // by_width, _MOST_LEAD_CLASSES, errors.shape[1])
         # The widest bands differ most from each other.
         limits = np.quantile(knots.width[is_known], 1 - np.linspace(1, 0, by_width + 1)[1:-1] ** 1.5)
-        marginal = cls(np.unique(limits).astype(np.float32), np.empty((by_lead, by_width, BINS), np.float32))
+        shapes, on_floor = np.empty((by_lead, by_width, BINS), np.float32), np.zeros((by_lead, by_width), np.float32)
+        marginal = cls(np.unique(limits).astype(np.float32), shapes, on_floor)
         classes = marginal._classes(knots)
-        for number, shape in enumerate(marginal.shapes.reshape(-1, BINS)):
+        for number, shape in enumerate(shapes.reshape(-1, BINS)):
             own = is_known & (classes == number)
             chosen = own if own.sum() >= _FEWEST_ERRORS else is_known
             ordered = np.sort(scores[chosen])
             shares[:, own] = [ordered.searchsorted(scores[own], side) / len(ordered) for side in ("left", "right")]
             shape[:] = bin_means(ordered, BINS)
             if knots.levels[-1] > 0.5 and at_floor[chosen].mean() > PILED:
-                _match_mean(shape, knots.levels, knots.quantiles[chosen], knots.reach[chosen], errors[chosen])
+                # A network's median hovers just above the floor, and would give every dry step some rain.
+                reaching = chosen & knots.reaches_floor
+                on_floor.flat[number] = share = min(at_floor[reaching].sum() / (reaching.sum() or 1), knots.levels[-1])
+                shares[1, own & at_floor] = shares[1, own & at_floor].clip(min=share)
+                sample = knots.sample(chosen, -(-chosen.sum() // _FORECASTS_TO_BEND))
+                _match_mean(shape, share, sample, errors[chosen].mean())
             else:
                 _match_edges(shape, knots.levels)
         shares[0, at_floor] = 0  # it might have been any lower
@@ -98,6 +118,9 @@ class Marginal(NamedTuple):
                 length = (outer - inner) * knots.reach[..., int(outer > inner)]
             np.multiply(share[classes], length[..., None], out=values[..., part])
             values[..., part] += quantiles[..., [inner]]
+        if self.on_floor.any():
+            shares = self.on_floor.ravel()[classes] * knots.reaches_floor
+            values[np.arange(count) + 0.5 < count * shares[..., None]] = knots.floor
         return values
 
     def _classes(self, knots: Knots) -> np.ndarray:
@@ -120,21 +143,20 @@ def _match_edges(shape: np.ndarray, levels: tuple[float, ...]) -> None:
         shape[side] /= max(edge, _NEAREST_EDGE) if edge else 1
 
 
-def _match_mean(
-    shape: np.ndarray, levels: tuple[float, ...], quantiles: np.ndarray, reach: np.ndarray, errors: np.ndarray
-) -> None:
+def _match_mean(shape: np.ndarray, on_floor: float, knots: Knots, mean_error: float) -> None:
     """Bend a shape's upper half until its forecasts add up to their readings.
 
     Where readings pile up at the floor, all of the total comes from there, and a band that is a little off would
     carry into it.
     """
-    middle, top = BINS // 2, min(int(levels[-1] * BINS), BINS - 1)
+    middle, top = BINS // 2, min(int(knots.levels[-1] * BINS), BINS - 1)
     low, high = shape[middle], shape[top]
     inner = ((shape[middle:top] - low) / (high - low)).clip(0, 1) if high > low else np.zeros(top - middle)
-    tail, edge = shape[top:] - high, np.mean(quantiles[:, -1] - quantiles[:, levels.index(0.5)])
-    sums = edge * ((inner ** _BENDS[:, None]).sum(axis=1) + len(tail)) + reach[:, 1].mean() * tail.sum() / _BENDS
-    bend = _BENDS[abs(sums / BINS - errors.clip(min=0).mean()).argmin()]
-    shape[middle:top], shape[top:] = low + (high - low) * inner**bend, high + tail / bend
+    tail, due, bend = shape[top:] - high, knots.quantiles[..., knots.levels.index(0.5)].mean() + mean_error, 1.0
+    for halving in range(1, _HALVINGS + 1):
+        shape[middle:top], shape[top:] = low + (high - low) * inner**bend, high + tail / bend
+        mean = Marginal.of_shape(shape, on_floor).values(knots, _VALUES_TO_BEND).clip(min=knots.floor).mean()
+        bend *= _MOST_BEND ** (np.sign(mean - due) / 2**halving)
 
 
 def bin_means(ordered: np.ndarray, count: int) -> np.ndarray:
