@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from stforecast.features.windows import Windows
 from stforecast.inference.bands import Bands
 from stforecast.inference.baselines import NAMES, mostly_zero
 from stforecast.inference.forecast import Forecast
+from stforecast.inference.headroom import HEADROOMS
 
 DAY_PARTS = 8
 
@@ -24,20 +25,23 @@ _LEANING, _MOST_LEANING = 4, 0.25  # a record of n horizons has bands that are w
 
 @dataclass(frozen=True)
 class Calibration:
-    """What the validation period showed of a model's errors. New weights need a new one."""
+    """What the validation period showed of a model's errors."""
 
     by_lead: np.ndarray  # [lead, target, quantile]: conformal factors for the quantiles' distances from the median
     by_node: np.ndarray  # [node, target]: further factors, which are 1 in the mean square
     by_time: np.ndarray  # [part of the day, target]: the same
+    by_headroom: np.ndarray  # [headroom, target]: factors for the upper side, which come before all others
     blend: np.ndarray  # [baseline, node, target]
     fitted_steps: int  # errors on the steps that the weights were fitted to say nothing
 
     @classmethod
     def neutral(cls, schema: Schema, fitted_steps: int) -> Self:
         nodes, targets = len(schema.nodes), len(schema.targets)
-        shapes = [(schema.horizon, targets, len(schema.quantiles)), (nodes, targets), (DAY_PARTS, targets)]
-        by_lead, by_node, by_time = (np.ones(shape, np.float32) for shape in shapes)
-        return cls(by_lead, by_node, by_time, np.zeros((len(NAMES), nodes, targets), np.float32), fitted_steps)
+        by_lead = np.ones((schema.horizon, targets, len(schema.quantiles)), np.float32)
+        others = (np.ones((rows, targets), np.float32) for rows in (nodes, DAY_PARTS, len(HEADROOMS)))
+        by_node, by_time, by_headroom = others
+        blend = np.zeros((len(NAMES), nodes, targets), np.float32)
+        return cls(by_lead, by_node, by_time, by_headroom, blend, fitted_steps)
 
 
 class ErrorSums(NamedTuple):
@@ -105,13 +109,13 @@ class Calibrator:
         for sums in self.sums(forecast.origins, forecast.raw):
             self._total = self._total.plus(sums)
 
-    def calibration(self, blend: np.ndarray, fitted_steps: int) -> Calibration:
-        """The factors that all forecasts which were added call for. Few errors move them little from 1."""
-        neutral, total = Calibration.neutral(self._windows.schema, fitted_steps), self._total
-        errors = total.counts.sum(axis=-1) / self.spacing
+    def calibration(self, neutral: Calibration) -> Calibration:
+        """The factors that all forecasts which were added call for. Few errors move them little from `neutral`."""
+        errors = self._total.counts.sum(axis=-1) / self.spacing
         trust = (errors / (errors + _HALF_TRUST_ERRORS)).astype(np.float32)
-        by_lead = np.nan_to_num(self.bands.factors_for(total.counts), nan=1) ** trust
-        return Calibration(by_lead, *self.group_factors(total, neutral, self.spacing), blend, fitted_steps)
+        by_lead = np.nan_to_num(self.bands.factors_for(self._total.counts), nan=1) ** trust
+        by_node, by_time = self.group_factors(self._total, neutral, self.spacing)
+        return replace(neutral, by_lead=by_lead, by_node=by_node, by_time=by_time)
 
 
 def _towards(prior: np.ndarray, sums: np.ndarray, trust: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from stforecast.angles import shorter_way
 from stforecast.features.windows import Windows
 from stforecast.inference.copula import Copula
 from stforecast.inference.forecast import Forecast
+from stforecast.inference.headroom import bend_under, tops_of
 from stforecast.inference.marginals import PILED, Knots, Marginal
 
 _NEGLIGIBLE = 0.02  # of a node's standard deviation
@@ -43,8 +44,10 @@ class Distribution(NamedTuple):
         They rise, and keep within the variable's bounds wherever the quantiles do.
         """
         scaler, by_target = windows.features.scaler, []
-        for target, marginal in enumerate(self.marginals):
+        for target, (marginal, top) in enumerate(zip(self.marginals, tops_of(windows), strict=True)):
             values, own = marginal.values(_knots(windows, quantiles, target), count), quantiles[..., target, :]
+            if not np.isnan(top):
+                bend_under(values[..., int(windows.schema.quantiles[-1] * count) :], own, top)
             if np.isfinite(floor := scaler.floor[target]):
                 np.maximum(values, np.where(own[..., :1] < floor, -np.inf, floor), out=values)
             if np.isfinite(ceiling := scaler.ceiling[target]) and not scaler.is_angle[target]:

@@ -26,6 +26,7 @@ from stforecast.inference.blending import blend_shift
 from stforecast.inference.calibration import Calibration
 from stforecast.inference.distribution import Distribution
 from stforecast.inference.forecast import Forecast
+from stforecast.inference.headroom import apply_headroom
 from stforecast.inference.origins import choose_origin
 from stforecast.inference.paths import Paths
 from stforecast.inference.rolling import Forecasts, RollingBands, SumsCache
@@ -153,6 +154,7 @@ class Forecaster:
             if not np.isfinite(scaled).all():
                 raise ForecastError("The network's forecast is not finite. Look for absurd readings, or train again.")
             scaled = _in_order(scaled)
+            apply_headroom(scaled, self.calibration.by_headroom, windows)
             if (blend := self.calibration.blend).any():
                 shift = blend_shift(blend, scaled[..., self.schema.quantiles.index(0.5)], windows, some, inputs)
                 scaled += (shift * (status_of(windows, some, inputs) == Status.ok))[..., None]  # as on validation

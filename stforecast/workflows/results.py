@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from stforecast.atomic import is_taken
@@ -16,6 +17,7 @@ from stforecast.inference.blending import BlendFitter
 from stforecast.inference.calibration import Calibration, Calibrator
 from stforecast.inference.distribution import Distribution, DistributionFitter
 from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.headroom import fit_headroom, tops_of
 from stforecast.inference.scoreboard import Scoreboard
 from stforecast.models.baselines import BASELINES
 from stforecast.reports.evidence import Diagnostics
@@ -56,12 +58,18 @@ def finish(run: TrainingRun, state: State, test: range, diagnostics: Diagnostics
     model = storage.SavedModel(schema, dataset.windows.features, uncalibrated, normal, chosen)
     origins = dataset.origins(splits.validation)
     blender, shaper = BlendFitter(dataset.windows, origins), DistributionFitter(dataset.windows, origins)
+    if not np.isnan(tops_of(dataset.windows)).all():
+        with run.signals.at_once():
+            sample = on_device(model).forecast(dataset.windows, shaper.origins[:: calibrator.spacing])
+            uncalibrated = replace(uncalibrated, by_headroom=fit_headroom(dataset.windows, sample))
+        model = model._replace(calibration=uncalibrated)
     by_split = {"validation": score(model, splits.validation, calibrator, blender, shaper)}
 
     if run.samplers.closing:  # the usual values that the closing steps went with
         dataset = dataset.with_nodes(usual=run.samplers.closing.folds.usual)
-    blends = run.job.settings.forecast.blend and schema.model.name not in BASELINES
-    calibration = calibrator.calibration(blender.weights() if blends else uncalibrated.blend, splits.validation.stop)
+    calibration = replace(calibrator.calibration(uncalibrated), fitted_steps=splits.validation.stop)
+    if run.job.settings.forecast.blend and schema.model.name not in BASELINES:
+        calibration = replace(calibration, blend=blender.weights())
     model = storage.SavedModel(schema, dataset.windows.features, calibration, normal, run.network.state_dict())
     longer = None
     if shaper.piles_up.any():  # a few weeks hold too few showers, and of one season only

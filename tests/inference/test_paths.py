@@ -1,5 +1,6 @@
 """Means, chances, totals and sample paths, against processes whose true answers are known."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from stforecast.config.question import Question
 from stforecast.features.windows import Windows
 from stforecast.inference.distribution import DistributionFitter
 from stforecast.inference.forecast import Forecast
+from stforecast.inference.headroom import HEADROOMS
 from stforecast.inference.paths import Paths
 
 NODES, MEMORY, HORIZON = list("ABCDEF"), 0.8, 6
@@ -94,6 +96,16 @@ def test_rain_has_its_mass_at_zero_and_means_that_add_up():
     assert model.metrics["test"]["events"]["p_above_0"]["events"] == sum(
         (rain[4799 + lead : 5994 + lead] > 0).sum() for lead in range(1, 7)
     )
+
+
+def test_bands_and_paths_keep_near_a_top_that_the_nodes_share():
+    table, futures = long_table(NODES, "1h", level=LEVELS.clip(max=1.5)), FUTURES.clip(max=1.5)
+    model = quick_train(table, {"train.steps": 100}, horizon=HORIZON)
+    unaware = replace(model, calibration=replace(model.calibration, by_headroom=np.ones((len(HEADROOMS), 1))))
+    true = np.quantile(futures, 0.95, axis=1).reshape(len(ORIGINS), -1)
+    errors = [abs(column(own, "q0.95", table) - true).mean() for own in (model, unaware)]
+    assert errors[0] < 0.8 * errors[1]
+    assert column(model, "p_above_2.5", table, above=2.5).mean() < 0.002
 
 
 def test_paths_agree_with_the_quantiles_and_go_together_as_the_errors_do(gaussian):
