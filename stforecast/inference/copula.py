@@ -8,6 +8,7 @@ import numpy as np
 _MOST_FACTORS, _MOST_LEADS, _MOST_PIVOTS = 32, 96, 512
 _PAIRS_AT_ONCE = 20_000_000
 _SIMULATED_PAIRS = 20_000
+_LEANING, _MOST_LEANING = 3, 0.6
 
 
 class Copula(NamedTuple):
@@ -44,6 +45,16 @@ class Copula(NamedTuple):
             _root(restored(_correlations(*[part.swapaxes(1, 2).reshape(-1, len(leads))] * 2))) for part in (first, rest)
         ]
         return cls(loadings.astype(np.float32), np.stack(roots).astype(np.float32))
+
+    def leaning(self, horizons: float) -> Self:
+        """With a stronger first factor, the fewer the separate `horizons` that it was fitted to.
+
+        Those show little of how far all nodes may be off at once, which is what a band for their sum rests on.
+        """
+        stretched = self.loadings.copy()
+        stretched[:, 0] *= 1 + min(_LEANING / horizons, _MOST_LEANING)
+        variances = 1 + stretched[:, :1] ** 2 - self.loadings[:, :1] ** 2
+        return self._replace(loadings=stretched / np.sqrt(variances))
 
     def ranks(self, count: int, horizon: int, seed: int) -> np.ndarray:
         """For `count` paths, each one's rank among them [lead, series, path]. Every rank is taken once."""

@@ -76,7 +76,8 @@ class DistributionFitter:
         marginals, shares = zip(*map(self._marginal, range(len(self.piles_up))), strict=True)
         if longer:
             marginals = tuple(longer._marginal(at)[0] if self.piles_up[at] else own for at, own in enumerate(marginals))
-        return Distribution(marginals, Copula.fit(np.stack(shares, axis=-1).reshape(*shares[0].shape[:3], -1)))
+        copula = Copula.fit(np.stack(shares, axis=-1).reshape(*shares[0].shape[:3], -1))
+        return Distribution(marginals, copula.leaning(1 + np.ptp(self.origins) / self._windows.schema.horizon))
 
     def _marginal(self, target: int) -> tuple[Marginal, np.ndarray]:
         knots = _knots(self._windows, np.concatenate(self._quantiles), target)
