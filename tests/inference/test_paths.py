@@ -81,7 +81,8 @@ def test_chances_are_near_the_true_ones(gaussian, exact, asked, truth):
     windows, distribution, forecast = exact
     chances = Paths(windows, distribution, Question.of(asked)).answered(forecast).columns[name]
     assert abs(chances.reshape(true.shape) - true).mean() < 0.015
-    assert abs(column(gaussian, name, **asked) - true).mean() < 0.05  # with the errors of a tiny, brief network too
+    # A tiny, brief network adds errors of its own, but is far better than the plain rate.
+    assert abs(column(gaussian, name, **asked) - true).mean() < 0.4 * abs(true.mean() - true).mean()
 
 
 def test_rain_has_its_mass_at_zero_and_means_that_add_up():
