@@ -39,7 +39,7 @@ def stopped(readings, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("step", "number", "raised"),
-    [(7, 2, KeyboardInterrupt), (14, 15, SystemExit), (28, 15, SystemExit), (39, 15, SystemExit)],
+    [(7, 2, KeyboardInterrupt), (14, 15, SystemExit), (28, 15, SystemExit), (33, 15, SystemExit)],
 )
 def test_a_stopped_run_ends_as_an_unbroken_one(model, readings, tmp_path, monkeypatch, caplog, step, number, raised):
     caplog.set_level("INFO", "stforecast")
