@@ -8,14 +8,16 @@ from stforecast.data.clock import DAY
 from stforecast.features.calendar import Calendar
 from stforecast.features.schema import Schema
 
-_PERIODS = ((DAY, 7), (7 * DAY, 4))  # and how many of each are looked back on
+_DAYS_AND_WEEKS = (7, 4)  # that are looked back on
+_DAYS_AND_WEEKS_OF_DAILY_DATA = (21, 10)  # whose history has two weeks already
 
 
 def lags_of(schema: Schema, calendar: Calendar) -> list[np.ndarray]:
     """Each series' lags in steps. None is under the horizon, so all that they reach is known at the origin."""
     if not (calendar.recent and schema.model.adapts and schema.model.usual):
         return []
-    periods = [(period / schema.clock.step, count) for period, count in _PERIODS]
+    day = DAY / schema.clock.step
+    periods = zip((day, 7 * day), _DAYS_AND_WEEKS if day > 1 else _DAYS_AND_WEEKS_OF_DAILY_DATA, strict=True)
     return [
         np.rint(steps * (math.ceil(schema.horizon / steps) + np.arange(count))).astype(int) for steps, count in periods
     ]
