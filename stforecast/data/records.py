@@ -59,6 +59,8 @@ EVERYWHERE = Labels(())  # such as a holiday, which holds for all nodes
 
 @dataclass(frozen=True)
 class Records:
+    """One file's readings with their labels, not yet on a clock."""
+
     source: str
     label: str  # the file's or the sheet's own name
     layout: str  # what was understood, in words

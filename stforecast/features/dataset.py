@@ -10,6 +10,8 @@ from stforecast.features.windows import Windows
 
 
 class WindowDataset(NamedTuple):
+    """A panel's Windows with its splits, which says from which origins each period can be forecast and scored."""
+
     windows: Windows
     splits: Splits
     has_targets: np.ndarray  # [time]
@@ -26,6 +28,6 @@ class WindowDataset(NamedTuple):
         origins = self.windows.with_input(origins_within(period, history, horizon))
         return origins[any_between(self.has_targets, origins + 1, origins + horizon)]
 
-    def with_nodes(self, **parts: object) -> Self:
+    def with_node_state(self, **parts: object) -> Self:
         """The same dataset, with other links or usual values in the nodes' state."""
-        return self._replace(windows=self.windows.with_nodes(**parts))
+        return self._replace(windows=self.windows.with_node_state(**parts))

@@ -43,7 +43,7 @@ class Features:
         own = np.sqrt(self.nodes.moments.variance, dtype=np.float32)
         return np.where(own > 0, own, self.scaler.spread * self.nodes.scale)
 
-    def with_nodes(self, **parts: Any) -> Self:
+    def with_node_state(self, **parts: Any) -> Self:
         """These features, with parts of the nodes' state replaced."""
         return replace(self, nodes=replace(self.nodes, **parts))
 
@@ -59,7 +59,7 @@ def fit_shared(training: Panel, targets: int, settings: DataSettings) -> tuple[S
     scaler = Scaler.fit(moments, [training.descriptions.get(name, Variable()) for name in training.variables])
     if not settings.dated:
         return scaler, Calendar()
-    values = scaler.unfolded_targets(training, targets)
+    values = scaler.encoded_targets(training, targets)
     calendar = choose_calendar(values, times := training.local_times(), training.clock.step, settings.holidays)
     idle = np.setdiff1d(times.day_of_week, times.day_of_week[training.has_readings()])
     return scaler, calendar.model_copy(update={"idle_weekdays": tuple(idle.tolist())})

@@ -27,7 +27,7 @@ class OutOfFoldWindows:
         self._windows = windows = dataset.windows
         self.origins, features = dataset.origins(range(stop)), windows.features
         self.usual = usual = features.nodes.usual  # of all steps up to `stop`
-        scaled = features.scaler.unfolded_targets(windows.panel.period(range(stop)), len(windows.schema.targets))
+        scaled = features.scaler.encoded_targets(windows.panel.period(range(stop)), len(windows.schema.targets))
         if features.calendar.seasons:
             scaled -= np.tensordot(windows.season_terms[:stop], usual.seasons, 1)
         by_slot = SlotStatistics(scaled, windows.slots[:stop], features.calendar)

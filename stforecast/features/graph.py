@@ -73,6 +73,6 @@ def _correlated(training: Panel, settings: Settings, chosen: np.ndarray) -> Grap
 def _anomalies(first: Panel, settings: Settings) -> np.ndarray:
     """The first target less its usual value: the daily cycle alone would make all nodes look alike."""
     scaler, calendar = fit_shared(first, 1, settings.data)
-    scaled, times = scaler.unfolded_targets(first, 1), first.local_times()
+    scaled, times = scaler.encoded_targets(first, 1), first.local_times()
     usual = UsualValues.fit(scaled, times, calendar)  # which takes the seasons out
     return scaled[:, :, 0] - usual.table[calendar.slots_of(times), 0, :, 0]

@@ -21,7 +21,8 @@ from stforecast.graphs.leaders import Leaders
 class NodeState:
     """Each node's statistics and links, with the sums and the encoders that take in more readings or more nodes.
 
-    What a network learns of single nodes is in `models.nodes.NodeParameters`.
+    What a network learns of single nodes is in `models.nodes.NodeParameters`. A state from format 1 has no sums and
+    no encoders, and has to be fitted afresh before it takes in more.
     """
 
     moments: Moments
@@ -46,7 +47,7 @@ class NodeState:
     ) -> Self:
         """The state of the panel's nodes, as yet without links. The first variables are the `targets`."""
         moments, nodes = panel.moments(Flag.FROZEN), len(panel.nodes)
-        usual = UsualValues.fit(scaler.unfolded_targets(panel, targets), panel.local_times(), calendar)
+        usual = UsualValues.fit(scaler.encoded_targets(panel, targets), panel.local_times(), calendar)
         facts = pd.DataFrame(index=range(nodes)) if panel.facts is None else panel.facts
         statics = np.hstack([np.empty((nodes, 0)), *(encoder.encode(facts) for encoder in encoders)], dtype=np.float32)
         links = Graph.without_edges(panel.nodes), Leaders.none(nodes)

@@ -85,7 +85,7 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
                 "Change split.val or split.test, or give more data."
             )
     _report_faults(panel, settings.data.missing)
-    return dataset.with_nodes(graph=build_graph(training, sensor_data, settings)[0])
+    return dataset.with_node_state(graph=build_graph(training, sensor_data, settings)[0])
 
 
 def _choose_variables(panel: Panel, splits: Splits, wanted: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:

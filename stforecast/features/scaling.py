@@ -40,7 +40,7 @@ class Scaler:
         means, spreads, lowest, are_angles, ceilings = np.array(rows, np.float32).T.copy()
         return cls(means, spreads, lowest, are_angles.astype(bool), ceilings)
 
-    def unfolded_targets(self, panel: Panel, targets: int) -> np.ndarray:
+    def encoded_targets(self, panel: Panel, targets: int) -> np.ndarray:
         """The scaled targets [time, node, target], with an angle's sine in its place and its cosine appended."""
         chosen, is_angle = panel.of_variables(panel.variables[:targets]), self.is_angle[:targets]
         unfolded = np.empty((*panel.shape[:2], targets + is_angle.sum()), np.float32)

@@ -65,16 +65,16 @@ class Windows:
         self.lags = lags_of(schema, features.calendar)
         # The latest reading before every `history`-th step. Each window holds such a step, so no search goes further.
         history, targets = schema.history, len(schema.targets)
-        self.carried = np.full((len(panel) // history + 1, len(schema.nodes), targets), np.nan, np.float32)
-        self.carried[1:] = self.readings(slice(history - 1, None, history))[..., :targets]
-        for block in np.flatnonzero(np.isnan(self.carried[1:]).any(axis=(1, 2))) + 1:
+        self.last_before_block = np.full((len(panel) // history + 1, len(schema.nodes), targets), np.nan, np.float32)
+        self.last_before_block[1:] = self.readings(slice(history - 1, None, history))[..., :targets]
+        for block in np.flatnonzero(np.isnan(self.last_before_block[1:]).any(axis=(1, 2))) + 1:
             readings = self.readings(slice((block - 1) * history, block * history))
-            self.carried[block] = _latest(readings[None], self.carried[None, block - 1])[0]
+            self.last_before_block[block] = _latest(readings[None], self.last_before_block[None, block - 1])[0]
 
-    def with_nodes(self, **parts: object) -> Self:
+    def with_node_state(self, **parts: object) -> Self:
         """The same windows, with other links or usual values in the nodes' state."""
         windows = copy.copy(self)
-        windows.features = self.features.with_nodes(**parts)
+        windows.features = self.features.with_node_state(**parts)
         return windows
 
     def steps(self, origins: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ class Windows:
         """The origins whose history has a reading."""
         return origins[any_between(self.has_readings, origins + 1 - self.schema.history, origins)]
 
-    def reach_into(self, origins: np.ndarray, steps: int) -> np.ndarray:
+    def forecasts_any_of_first(self, origins: np.ndarray, steps: int) -> np.ndarray:
         """Whether each origin forecasts any of the model's first `steps`, such as those that it has learnt."""
         on_clock = origins + self.first_step
         return (on_clock + self.schema.horizon >= 0) & (on_clock + 1 < steps)
@@ -130,7 +130,7 @@ class Windows:
         latest = self.readings(origins)[..., : len(self.schema.targets)]
         if len(lacking := np.flatnonzero(np.isnan(latest).any(axis=(1, 2)))):
             readings = self.readings(self.steps(origins[lacking])[:, :history])
-            latest[lacking] = _latest(readings, self.carried[(origins[lacking] + 1) // history])
+            latest[lacking] = _latest(readings, self.last_before_block[(origins[lacking] + 1) // history])
         return torch.from_numpy(self.features.scaler.scale(latest))
 
     def series(self, steps: np.ndarray, usual: StepUsual | None = None) -> Series:

@@ -17,6 +17,8 @@ _MOST_ERRORS, _FEWEST_ORIGINS = 1_000_000, 16
 
 
 class Distribution(NamedTuple):
+    """Each target's Marginal, for single steps, and the Copula that joins the steps into paths."""
+
     marginals: tuple[Marginal, ...]  # by target
     copula: Copula | None = None  # a model of format 1 has none
 

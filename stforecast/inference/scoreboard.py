@@ -18,6 +18,8 @@ _HOURS = 24
 
 
 class Scoreboard:
+    """The running scores of a model's forecasts, and of the baselines on the same readings."""
+
     def __init__(self, windows: Windows, distribution: Distribution) -> None:
         self._windows, self._distribution, schema = windows, distribution, windows.schema
         self._model, self._names = _scores_for(schema, schema.quantiles), baselines_of(windows)

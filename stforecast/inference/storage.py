@@ -38,6 +38,8 @@ _MOST_MANIFEST_BYTES = 1 << 29  # twice that of the most nodes and steps
 
 
 class SavedModel(NamedTuple):
+    """All that a model folder holds: a Forecaster, with weights in place of its network."""
+
     schema: Schema
     features: Features
     calibration: Calibration
@@ -89,6 +91,14 @@ def read(folder: Path) -> SavedModel:
             f"{folder}: the model has {'.'.join(map(str, fault['loc']))} = {fault['input']!r:.60}, which this "
             "stforecast does not know. Upgrade stforecast."
         ) from None
+
+
+def is_of_earlier_format(folder: Path) -> bool:
+    """Whether the folder holds a whole model that an earlier version saved."""
+    try:
+        return bool(_verified(folder)["format"] < FORMAT)
+    except InputError:
+        return False
 
 
 def _checksum(manifest: dict[str, Any], arrays: BufferedReader | BytesIO) -> str:

@@ -66,6 +66,8 @@ class Prediction(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Some windows as tensors: what the network sees, and what it is scored against."""
+
     inputs: Inputs
     targets: Tensor  # [batch, horizon, node, target]; NaN is not scored
     teacher: Tensor | None = None  # the targets that a recurrent decoder is fed, and NaN for the others

@@ -1,4 +1,4 @@
-"""The part of a network that belongs to single nodes. All other weights are shared by the nodes."""
+"""The part of a network that belongs to single nodes. Only a few backbones have weights for single nodes too."""
 
 import torch
 from torch import Tensor, nn

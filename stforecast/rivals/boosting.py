@@ -83,7 +83,7 @@ def fit_lightgbm(dataset: WindowDataset, origins: np.ndarray, seed: int) -> Riva
 
     The validation period chooses the number of trees. Like a network's closing steps, a second fit then learns it too.
     """
-    dataset = dataset.with_nodes(leaders=choose_leaders(dataset))
+    dataset = dataset.with_node_state(leaders=choose_leaders(dataset))
     windows, splits, random = dataset.windows, dataset.splits, np.random.default_rng(seed)
     horizon, levels = windows.schema.horizon, band_levels(windows.schema)
 
@@ -96,7 +96,7 @@ def fit_lightgbm(dataset: WindowDataset, origins: np.ndarray, seed: int) -> Riva
         folds = OutOfFoldWindows(dataset, splits.validation.stop)
         training = _sample(windows, folds.batch, folds.origins, _MOST_ROWS, random)
         median = Median.fit(training, horizon, seed, median.trees.current_iteration())
-        windows = windows.with_nodes(usual=folds.usual)
+        windows = windows.with_node_state(usual=folds.usual)
 
     def forecast(some: np.ndarray) -> np.ndarray:
         inputs, shape = windows.batch(some).inputs, (len(some), horizon, len(windows.schema.nodes))

@@ -42,6 +42,8 @@ class State:
 
 
 class Checkpoints:
+    """A run's one checkpoint file, which is replaced whole."""
+
     def __init__(self, folder: Path, minutes_between: float, run: str = "") -> None:
         """The `run`'s key tells its checkpoint from another's, whose weights may have learnt this run's test period."""
         self._path, self._seconds_between, self._run = folder / "last.ckpt", 60 * minutes_between, run
@@ -76,7 +78,9 @@ class Checkpoints:
             raise InputError(f"{self._path}: the checkpoint is damaged. Delete it to train from the start.") from None
         if run != self._run:
             raise InputError(f"{self._path}: the checkpoint is of another run. Delete it to train from the start.")
-        if "format" not in saved:
+        if saved.get("format", 1) > FORMAT:
+            raise InputError(f"{self._path}: the checkpoint is from a later stforecast. Upgrade stforecast.")
+        if saved.get("format", 1) < FORMAT:
             log.info("The checkpoint is from an earlier stforecast, whose network differs, so the steps start again.")
             return State(seconds=state.seconds)
         return state

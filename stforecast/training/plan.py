@@ -7,7 +7,7 @@ from stforecast.config.settings import Settings, TrainSettings
 from stforecast.features.dataset import WindowDataset
 from stforecast.training.checkpoints import State
 
-_SMALLEST_BATCH, _LARGEST_BATCH, _BATCH_WINDOWS = 8, 24, 3_300  # a window is one node at one origin
+_SMALLEST_BATCH, _LARGEST_BATCH, _BATCH_WINDOWS = 8, 24, 3_300  # the last is origins times nodes
 _DEFAULT_STEPS, _FEWEST_DEFAULT_STEPS = 2000, 500
 _DEFAULT_MOST_EPOCHS = 30
 _STEPS_FOR_EACH_HORIZON = 6  # origins closer than a horizon share their targets, and teach little more than one
@@ -30,6 +30,8 @@ def sized_for(settings: TrainSettings, nodes: int, origins: int, horizon: int) -
 
 
 class Plan(NamedTuple):
+    """How many steps a training takes, when it validates and stops, and its learning rates."""
+
     steps: int  # the most, in all
     validated: int  # the most steps before the closing ones
     interval: int  # between validations

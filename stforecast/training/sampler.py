@@ -15,7 +15,7 @@ from stforecast.training.augmentation import Augmentation, Draws, beside
 from stforecast.training.plan import batch_size_for
 
 # Neighbouring origins say much the same, so an even sample of them is enough to compare weights.
-_VALIDATION_ORIGINS, _VALIDATION_WINDOWS = (48, 512), 40_000  # a window is one node at one origin
+_VALIDATION_ORIGINS, _VALIDATION_WINDOWS = (48, 512), 40_000  # the second is origins times nodes
 _RECENT_SHARE = 0.3  # of a closing batch, besides the validation period's share of the rest
 
 

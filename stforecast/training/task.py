@@ -16,6 +16,8 @@ class Step(NamedTuple):
 
 
 class Task(nn.Module):
+    """A network with its loss, which is all that the trainer knows of a problem."""
+
     def step(self, batch: Any) -> Step:
         raise NotImplementedError
 

@@ -103,7 +103,7 @@ class Backtest:
         log.warning("%s: by their readings, the model has seen none of these steps, so all are scored.", panel.source)
 
     def _were_seen(self, origins: np.ndarray) -> np.ndarray:
-        return self._windows.reach_into(origins, self._forecaster.schema.seen_steps)
+        return self._windows.forecasts_any_of_first(origins, self._forecaster.schema.seen_steps)
 
     def _choose_origins(self, panel: Panel, start: object, stride: int) -> np.ndarray:
         history, horizon, clock = self._forecaster.schema.history, self._forecaster.schema.horizon, panel.clock

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class Campaign(NamedTuple):
+    """A set of trainings on the same data: a comparison or a tuning."""
+
     folder: Path
     key: str  # its own, and no other's
     run: "Run"

@@ -9,6 +9,8 @@ from stforecast.config.settings import Settings
 
 
 class Job(NamedTuple):
+    """One training as it was asked for."""
+
     settings: Settings
     out: Path | None = None
     tables: Mapping[str, Any] | None = None  # stand in for the paths under data.files, data.nodes and data.edges

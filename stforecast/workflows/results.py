@@ -28,7 +28,7 @@ from stforecast.workflows.training_run import TrainingRun
 _Fitter = Calibrator | BlendFitter | DistributionFitter
 
 
-def finish(run: TrainingRun, state: State, test: range, diagnostics: Diagnostics | None) -> Forecaster:
+def calibrate_save_score(run: TrainingRun, state: State, test: range, diagnostics: Diagnostics | None) -> Forecaster:
     """The run's model, with its scores on the validation period and on the `test` period, unless that is empty.
 
     The bands are calibrated with the chosen weights, which have not learnt the validation period. The final model is
@@ -66,7 +66,7 @@ def finish(run: TrainingRun, state: State, test: range, diagnostics: Diagnostics
     by_split = {"validation": score(model, splits.validation, calibrator, blender, shaper)}
 
     if run.samplers.closing:  # the usual values that the closing steps went with
-        dataset = dataset.with_nodes(usual=run.samplers.closing.folds.usual)
+        dataset = dataset.with_node_state(usual=run.samplers.closing.folds.usual)
     calibration = replace(calibrator.calibration(uncalibrated), fitted_steps=splits.validation.stop)
     if run.job.settings.forecast.blend and schema.model.name not in BASELINES:
         calibration = replace(calibration, blend=blender.weights())

@@ -110,7 +110,7 @@ def _score(entry: RivalEntry, campaign: Campaign, dataset: WindowDataset) -> Riv
     started, schema = time.perf_counter(), dataset.windows.schema
     windows = dataset.windows
     if dataset.splits.test and campaign.settings.train.closing_share:  # the baselines that a trained model meets
-        windows = windows.with_nodes(usual=OutOfFoldWindows(dataset, dataset.splits.validation.stop).usual)
+        windows = windows.with_node_state(usual=OutOfFoldWindows(dataset, dataset.splits.validation.stop).usual)
     rival = _build(entry, dataset, windows, campaign.settings.train.seed)
     seconds, scored = time.perf_counter() - started, score_rival(rival, windows)
     if not scored.scores["model"]["count"]:

@@ -128,7 +128,10 @@ def read_metrics(folder: Path) -> dict[str, Any]:
         metrics = _with_nan(json.loads((folder / METRICS).read_bytes()))
         by_model = {"model": metrics["test"] or metrics["validation"], **metrics["baselines"]}
         return {"best_baseline": best_baseline(by_model), "skill_vs_best": skill_vs_best(by_model)} | metrics
-    raise InputError(f"{folder / METRICS}: the file is missing or damaged. Copy the run again, or train again.")
+    raise InputError(
+        f"{folder / METRICS}: the file is missing or damaged. Copy the run again, or train again in a new folder. "
+        "A model that is saved there still forecasts."
+    )
 
 
 def _without_nan(value: Any) -> Any:

@@ -16,9 +16,9 @@ from stforecast.interop.signals import has_times, is_signal, read_signal
 from stforecast.models.backbones import BackboneFactory
 from stforecast.reports.evidence import Diagnostics
 from stforecast.workflows.job import Job
-from stforecast.workflows.results import finish
+from stforecast.workflows.results import calibrate_save_score
 from stforecast.workflows.run_record import best_effort, record_report, record_results
-from stforecast.workflows.training_run import TrainingRun, conduct
+from stforecast.workflows.training_run import TrainingRun, run_job
 
 log = logging.getLogger(__name__)
 
@@ -64,12 +64,12 @@ def train(
 
 
 def run_training(job: Job) -> Forecaster:
-    return conduct(job, _train_and_test, closing=bool(job.settings.train.closing_share))
+    return run_job(job, _train_and_test, closing=bool(job.settings.train.closing_share))
 
 
 def _train_and_test(run: TrainingRun) -> Forecaster:
     state, diagnostics = run.fit(), Diagnostics(run.dataset)
-    forecaster = finish(run, state, run.dataset.splits.test, diagnostics)
+    forecaster = calibrate_save_score(run, state, run.dataset.splits.test, diagnostics)
     record_results(run.tracked, forecaster, run.folder.path, as_pyfunc=not run.job.backbone)  # whose code is not ours
     with best_effort("The report"):
         record_report(run.tracked, forecaster, run.folder.path, diagnostics)

@@ -18,6 +18,7 @@ from stforecast.features.preparation import prepare
 from stforecast.imports import import_quickly
 from stforecast.inference.assembly import laplacian_of, new_network, sizes_of
 from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.storage import is_of_earlier_format
 from stforecast.models.backbones import BackboneFactory
 from stforecast.tracking.runs import tracked_run
 from stforecast.training.checkpoints import Checkpoints, State
@@ -72,7 +73,7 @@ class TrainingRun(NamedTuple):
         return state
 
 
-def conduct(job: Job, work: Callable[[TrainingRun], Forecaster], closing: bool) -> Forecaster:
+def run_job(job: Job, work: Callable[[TrainingRun], Forecaster], closing: bool) -> Forecaster:
     """What `work` makes of the job's run, or the saved model if that run is finished already.
 
     `closing` asks for closing steps. Under torchrun or srun only rank 0 returns: the others exit after the training.
@@ -97,7 +98,8 @@ def conduct(job: Job, work: Callable[[TrainingRun], Forecaster], closing: bool) 
             torch.random.fork_rng(devices=[group.device] if group.device.type == "cuda" else []),
             run_folder.claim(job.out, job.settings, digests_of(dataset), job.resume) as folder,
         ):
-            if run_folder.is_done(folder.path):
+            # A model of an earlier format is final, since this version would train another one.
+            if run_folder.is_done(folder.path) or is_of_earlier_format(folder.path / run_folder.MODEL):
                 group.broadcast(None)  # in place of the task that `follow` waits for
                 return _finished(folder.path, job.backbone)
             name, tags = job.prefix + run_name(job.settings, dataset.windows.schema), {"run_folder": str(folder.path)}
@@ -123,7 +125,7 @@ def _prepare(job: Job, closing: bool) -> tuple[Samplers[WindowSampler], nn.Modul
     dataset = prepare(read_sources(job.settings, job.tables), job.settings)
     graph = dataset.windows.features.nodes.graph
     graph = replace(graph, lambda_max=laplacian_of(graph).lambda_max)
-    dataset = dataset.with_nodes(graph=graph, leaders=choose_leaders(dataset))
+    dataset = dataset.with_node_state(graph=graph, leaders=choose_leaders(dataset))
     network = new_network(dataset.windows.schema, dataset.windows.features, job.backbone)
     closer = WindowSampler(dataset, job.settings, closing=True) if closing else None
     return Samplers(WindowSampler(dataset, job.settings), closer), network

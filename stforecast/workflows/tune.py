@@ -26,9 +26,9 @@ from stforecast.tracking.store import select, sqlite_uri
 from stforecast.training.hardware import choose_device
 from stforecast.workflows.campaign import Campaign, open_campaign
 from stforecast.workflows.job import Job
-from stforecast.workflows.results import finish
+from stforecast.workflows.results import calibrate_save_score
 from stforecast.workflows.run_record import record_results
-from stforecast.workflows.training_run import TrainingRun, conduct
+from stforecast.workflows.training_run import TrainingRun, run_job
 
 log = logging.getLogger(__name__)
 
@@ -172,13 +172,13 @@ def _try(study: optuna.Study, trial: optuna.Trial, job: Job, campaign: Campaign)
             raise Pruned(f"pruned at step {step}")
 
     def train_and_validate(run: TrainingRun) -> Forecaster:
-        forecaster = finish(run, run.fit(prune_if_behind), test=range(0), diagnostics=None)
+        forecaster = calibrate_save_score(run, run.fit(prune_if_behind), test=range(0), diagnostics=None)
         record_results(run.tracked, forecaster, run.folder.path, as_pyfunc=False)
         return forecaster
 
     try:
         with quiet("stforecast", logging.ERROR):  # or every trial would repeat the notices about the data
-            metrics = conduct(job, train_and_validate, closing=False).metrics
+            metrics = run_job(job, train_and_validate, closing=False).metrics
     except Pruned as pruned:
         study.tell(trial, state=TrialState.PRUNED)
         return str(pruned)

@@ -52,7 +52,7 @@ def test_a_merged_state_is_that_of_both_periods(panel):
 
 
 def test_a_new_node_is_encoded_as_the_others_were_and_leaves_them_as_they_are(panel):
-    features = fitted(panel.of_nodes(np.arange(3))).with_nodes(
+    features = fitted(panel.of_nodes(np.arange(3))).with_node_state(
         leaders=Leaders(np.array([[1], [2], [0]]), np.ones((3, 2, 1)))
     )
     graph = nearest_graph(panel.nodes, np.array([[0.0, 0], [3, 0], [6, 0], [9, 0]]), False, 1)

@@ -116,6 +116,18 @@ def test_a_run_of_format_1_is_reported_and_known_to_be_finished(released):
     assert scores["x"]["model"]["mae"] == pytest.approx(before["test"]["mae"], 1e-4)
 
 
+def test_a_run_of_format_1_that_stopped_after_saving_its_model_keeps_it(released):
+    readings, run = pd.read_parquet(released / "readings.parquet"), released / "run"
+    before = (run / "model/arrays.safetensors").read_bytes()
+    (run / ".done").unlink()
+    again = stforecast.train(readings, **RELEASED_JOB, out=run, resume=True)
+    assert again.metrics["test"]["mae"] == json.loads((run / "metrics.json").read_bytes())["test"]["mae"]
+    (run / "metrics.json").unlink()
+    with pytest.raises(InputError, match="A model that is saved there still forecasts"):
+        stforecast.train(readings, **RELEASED_JOB, out=run, resume=True)
+    assert (run / "model/arrays.safetensors").read_bytes() == before
+
+
 def test_a_comparison_of_format_1_is_ranked_again_without_training(released, monkeypatch):
     monkeypatch.delattr("stforecast.workflows.compare.run_jobs")
     folder, readings = released / "comparison", pd.read_parquet(released / "readings.parquet")

@@ -119,7 +119,7 @@ class Operations(TorchDispatchMode):
 def test_a_default_step_with_three_members_has_under_700_operations():
     values = COUNTS + 30 * np.column_stack([np.roll(NOISE[2:, 0], node) for node in range(len(NODES))])
     dataset, settings = dataset_for(values), resolve(None)
-    dataset = dataset.with_nodes(leaders=choose_leaders(dataset))
+    dataset = dataset.with_node_state(leaders=choose_leaders(dataset))
     schema, features = dataset.windows.schema, dataset.windows.features
     task = ForecastTask(new_network(schema, features, None), sizes_of(schema, features), schema.quantiles, 1)
     assert schema.model.members == 3 and task.network.embedding.heads and features.calendar.kinds > 1
