@@ -13,6 +13,7 @@ from stforecast.models.batch import Batch, Inputs
 
 _WIDEST_MIX = 0.4 * np.pi
 _GAIN_CHANCE, _GAIN, _AMPLITUDE = 0.5, 0.1, 0.3  # the last two are standard deviations of a logarithm
+_NEAR_THE_FLOOR = 3  # standard deviations
 _LASTING_CHANCE = 0.6  # that the latest days and weeks had the gain too
 _SHIFT_CHANCE, _LARGEST_SHIFT = 0.01, 50
 _ODD_DAY_OFF_CHANCE, _ODD_WORKING_DAY_CHANCE, _TODAY_SHARE = 0.4, 0.08, 0.4
@@ -54,9 +55,9 @@ class Augmentation:
         self._by_time, self._times = folds.origins[times_of_day.argsort(kind="stable")], np.sort(times_of_day)
         # Gains and shifts are for the targets, unless they are angles.
         self._is_level = (np.arange(len(schema.variables)) < self._targets) & ~scaler.is_angle
-        floor = scaler.scale(scaler.floor)
-        self._pivot = np.where(np.isfinite(floor), np.maximum(floor, nodes.centre - 2 * nodes.scale), nodes.centre)
-        self._has_amplitude = ~np.isfinite(floor) & (self.mixed_share > 0)
+        floor, far_below = scaler.scale(scaler.floor), nodes.centre - _NEAR_THE_FLOOR * nodes.scale
+        self._is_amount = (far_below < floor).mean(axis=0) > 0.5  # as counts are, and speeds are not
+        self._pivot = np.where(self._is_amount, np.maximum(floor, far_below), nodes.centre)
 
     def batch(self, origins: np.ndarray, draws: Draws) -> Batch:
         if not self._windows.schema.model.adapts:
@@ -110,11 +111,12 @@ class Augmentation:
         return batch._replace(inputs=inputs._replace(calendar=beside(moves, features), **changed))
 
     def with_gains(self, batch: Batch, draws: Draws) -> Batch:
-        """The targets swing more or less than usual: from their floor if they have one, or else about their mean."""
+        """Amounts are larger or smaller than usual. Other targets that are mixed swing more or less about the mean."""
         (inputs, targets, _), count, nodes = batch, self._targets, len(self._pivot)
         shared, own = draws.normal(1, 1, 1), draws.normal(1, nodes, 1)
         logs = draws.happens(_GAIN_CHANCE, 1, 1, 1) * _GAIN * (shared + own)
-        logs = np.where(self._has_amplitude, _AMPLITUDE * shared + _GAIN * own, logs) * self._is_level
+        amplitudes = bool(self.mixed_share) * (_AMPLITUDE * shared + _GAIN * own)
+        logs = np.where(self._is_amount, logs, amplitudes) * self._is_level
         gains, pivot = beside(targets, np.exp(logs, dtype=np.float32)), beside(targets, self._pivot)
         inputs = inputs._replace(readings=torch.lerp(pivot, inputs.readings, gains))
         gains, pivot = gains[..., :count], pivot[..., :count]
