@@ -44,6 +44,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "The graph and the leaders": {"graph.kind": "none"},
     "The leaders": {"model.leaders": 0},
     "The usual values": {"model.usual": False},
+    "Adaptation and augmentation": {"model.adaptive": False},
     "The closing steps": {"train.closing_share": 0},
     "Muon": {"train.optimizer": "adamw"},
     "The moving average": {"train.average_weights": False},
