@@ -10,30 +10,13 @@ _FEWEST_MULTIPLICATIONS = 2_000_000  # to repay the cost of a call to oneDNN
 _LARGEST_WEIGHT_BY_THREAD = 1 << 19  # beyond this, a gradient for each thread would take too much memory
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x Wᵀ + b, for x [..., in] and W [out, in]."""
-    if suits_onednn(x, len(weight)):
-        return _onednn_linear(x, weight, bias)
-    return torch.nn.functional.linear(x, weight, bias)
-
-
 def multiplier(matrix: Tensor, like: Tensor) -> Callable[[Tensor], Tensor]:
     """x → x `matrix`, for many x [row, in] of about the size of `like`."""
     matrix = matrix.contiguous()  # both libraries are fastest with [in, out]
     if suits_onednn(like, matrix.shape[1]):
         weight = matrix.T
-        return lambda x: _onednn_linear(x, weight, None)
+        return lambda x: _onednn_linear(x, weight)
     return lambda x: torch.mm(x, matrix)
-
-
-def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
-    """gradientᵀ x [out, in], summed over all but the last axis."""
-    x, gradient = x.reshape(-1, x.shape[-1]), gradient.reshape(-1, gradient.shape[-1])
-    total = gradient_totals(x, gradient.shape[1])
-    if add := _compiled_adder(total, gradient, x):
-        add()
-        return total.sum(dim=0).T
-    return torch.mm(gradient.T, x)
 
 
 def gradient_totals(x: Tensor, outputs: int) -> Tensor:
@@ -83,8 +66,8 @@ def _compiled_adder(total: Tensor, gradient: Tensor, x: Tensor) -> Callable[[], 
     return outer_products(total, gradient, x) if openmp() else None
 
 
-def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+def _onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, None, "none", [], "")
 
 
 @cache
