@@ -17,8 +17,8 @@ import pyarrow.parquet
 
 from stforecast.atomic import atomic_write, check_replaceable, is_taken
 from stforecast.errors import InputError
+from stforecast.inference.answering import LABELS
 from stforecast.inference.forecast import Forecast
-from stforecast.inference.plain_tables import LABELS
 
 FORECAST_COLUMNS = (*LABELS, "forecast")
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.

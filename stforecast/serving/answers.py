@@ -17,8 +17,8 @@ from stforecast.config.question import Asked, Question
 from stforecast.data.limits import Limits
 from stforecast.data.panel import Panel
 from stforecast.errors import InputError, listing
+from stforecast.inference.answering import plain_table, reading_for
 from stforecast.inference.forecaster import Forecaster
-from stforecast.inference.plain_tables import plain_table, reading_for
 
 _SOURCE = "the request"
 _EXAMPLE = '{"readings": [{"time": "2024-03-31T08:05", "node": "A", "speed": 61.5}, ...]}'

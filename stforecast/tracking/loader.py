@@ -19,7 +19,7 @@ class TableModel:
         from mlflow.exceptions import MlflowException
 
         from stforecast.errors import InputError, log_notices
-        from stforecast.inference.plain_tables import plain_table, reading_for
+        from stforecast.inference.answering import plain_table, reading_for
 
         try:
             panel = self._forecaster.read(model_input, reading_for(model_input))

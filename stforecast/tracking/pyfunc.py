@@ -16,7 +16,7 @@ from mlflow.types import Schema as Columns
 from mlflow.types.schema import AnyType
 
 from stforecast.features.schema import Schema
-from stforecast.inference.plain_tables import LABELS, NODE, TIME
+from stforecast.inference.answering import LABELS, NODE, TIME
 from stforecast.tracking import loader
 
 _LOADER = "stforecast_loader"

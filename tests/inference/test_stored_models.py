@@ -5,6 +5,7 @@ If a change fails these tests, raise `storage.FORMAT` and migrate the older form
 
 import hashlib
 import json
+import runpy
 import shutil
 import tarfile
 from importlib.util import find_spec
@@ -57,6 +58,12 @@ def test_every_other_model_forecasts_as_it_did(folder, name, tmp_path):
         pytest.skip("needs PyG Temporal")
     shutil.unpack_archive(folder / "variants.tar.xz", tmp_path, filter="data")
     assert_forecasts_as_it_did(tmp_path / name, tmp_path / "fresh.nc")
+
+
+def test_the_loader_that_was_logged_to_mlflow_with_format_1_runs_on_this_code():
+    model = runpy.run_path(str(STORED / "loader_of_format_1.py"))["_load_pyfunc"](str(FOLDERS[0] / "model"))
+    fresh, expected = (pd.read_csv(FOLDERS[0] / name, dtype={"node": str}) for name in ("fresh.csv", "forecast.csv"))
+    np.testing.assert_allclose(model.predict(fresh).forecast, expected.forecast, atol=4e-3)
 
 
 def test_the_stored_model_has_every_part():

@@ -116,7 +116,7 @@ def test_a_search_in_which_the_input_fails_every_trial_exits_2_and_can_be_tried_
 
     search = ["tune", "my data.csv", "--trials", 1, *QUICK_FLAGS, "--set", "train.steps=2"]
     with monkeypatch.context() as patch:
-        patch.setattr("stforecast.workflows.tune.conduct", refuse)
+        patch.setattr("stforecast.workflows.tune.run_job", refuse)
         status, _, err = run(*search)
     assert status == 2 and "No trial has finished. Install it." in err
     assert run(*search)[0] == 0

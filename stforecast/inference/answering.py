@@ -1,4 +1,7 @@
-"""Readings in a table, and the forecast in a table of plain values: what the server and the MLflow model share."""
+"""Readings in a table, and the forecast in a table of plain values: what the server and the MLflow model share.
+
+The loader that is stored with each logged model imports `reading_for` and `plain_table` from here, so they stay.
+"""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
