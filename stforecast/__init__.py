@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from stforecast.workflows.backtest import backtest as backtest
     from stforecast.workflows.compare import compare as compare
     from stforecast.workflows.inspect import inspect as inspect
+    from stforecast.workflows.monitor import monitor as monitor
     from stforecast.workflows.predict import load as load
     from stforecast.workflows.predict import predict as predict
     from stforecast.workflows.report import report as report
@@ -23,6 +24,7 @@ _HOMES = {
     "compare": "workflows.compare",
     "inspect": "workflows.inspect",
     "load": "workflows.predict",
+    "monitor": "workflows.monitor",
     "predict": "workflows.predict",
     "report": "workflows.report",
     "train": "workflows.train",

@@ -121,7 +121,7 @@ def check_command(run, name, arguments, given):
         arguments += [f"--{key}={value}" for key, value in FEWER[name].items()]
         arguments += [f"--set={key}={value}" for key, value in BUDGET.items()]
     status, printed, notices = run(name, *arguments, *["--port=0"] * (name == "serve"))
-    assert status == 0, notices
+    assert status == 0 or (name, status) == ("monitor", 3), notices
     assert all(Path(given[key]).exists() for key in ("out", "plot") if given.get(key))
     if name in ("train", "compare"):
         assert re.search(r"MAE for '(speed|readings)'", printed) and "nan" not in printed

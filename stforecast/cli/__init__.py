@@ -13,7 +13,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main() -> None:
-    """Run a command. The exit status is 2 for bad input, 1 for another failure, and 128 + N after signal N."""
+    """Run a command. It exits with 2 for bad input, 1 for another failure, 3 for an alarm, 128 + N after signal N."""
     notices = logging.getLogger("stforecast")
     notices.handlers = [logging.StreamHandler()]
     notices.setLevel(logging.INFO)

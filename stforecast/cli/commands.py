@@ -10,6 +10,7 @@ from typer import Argument, Option, Typer
 from stforecast.cli.campaigns import compare, tune
 from stforecast.cli.hints import resume_hint
 from stforecast.cli.job import JobOptions
+from stforecast.cli.monitoring import monitor
 from stforecast.cli.options import (
     Assignments,
     BackbonePath,
@@ -145,6 +146,7 @@ def backtest(
     print_scores("Backtest", rolling.scores(), forecaster.schema, data, sys.stdout if out else sys.stderr)
 
 
+app.command()(monitor)
 app.command()(compare)
 app.command()(tune)
 app.command()(reproduce)

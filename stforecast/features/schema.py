@@ -65,6 +65,11 @@ class Schema(BaseModel):
         step = pd.Timedelta(np.timedelta64(self.step_microseconds, "us"))
         return Clock(start.tz_convert(self.zone) if self.zone else start, step, self.calendar)
 
+    @property
+    def learnt_until(self) -> str | None:
+        """The last time of the training and validation periods, in ISO 8601. None where the times are made up."""
+        return self.clock.label(self.seen_steps - 1) if self.reading.dated else None
+
     def first_step(self, panel: Panel) -> int:
         """Where an aligned panel starts, on the model's clock."""
         if not self.reading.dated:

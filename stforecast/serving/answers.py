@@ -48,6 +48,7 @@ class Answerer:
             "model": schema.model.name,
             **clock,
             "units": schema.units,
+            "learnt_until": schema.learnt_until,
             **schema.model_dump(mode="json", include=named),
         }
 

@@ -48,6 +48,6 @@ def tracked_run(
         raise
     finally:
         run.end(status)
-    if not run.is_complete:
+    if not run.is_complete and "run_folder" in tags:
         mend = " To send the rest later, add --resume and its --out." if key else ""
         log.warning("The run is in its folder, but not all in MLflow.%s", mend)

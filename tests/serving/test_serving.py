@@ -83,6 +83,7 @@ def test_the_server_says_that_it_is_up_and_what_it_needs(port):
     assert ask(port, path="/health") == (200, {"status": "ok"})
     about = ask(port, path="/model")[1]
     assert (about["nodes"], about["step"], about["past_inputs"]) == (["A", "B", "C"], "5min", ["pressure"])
+    assert about["learnt_until"] == "2024-03-03T18:35:00"  # step 799 of 1,000
 
 
 def test_an_absent_sensor_is_forecast_and_an_unknown_one_is_named(port, recent):
