@@ -38,9 +38,11 @@ class UsualValues:
         seasons = np.zeros((terms.shape[1], *values.shape[1:]), np.float32)
         if calendar.seasons:
             width = max(_READINGS_COMPARED // values[:, 0].size, 1)
+            # Seasons would lift the usual median of rain off zero.
+            is_seasonal = ~_mostly_lowest(values[:, :: -(-values.shape[1] // width)], slots % calendar.slots)
             for nodes in (slice(first, first + width) for first in range(0, values.shape[1], width)):
                 part = values[:, nodes]
-                seasons[:, nodes] = _fit_seasons(
+                seasons[:, nodes] = is_seasonal * _fit_seasons(
                     part - SlotStatistics(part, slots, calendar).means_of_the_others(), terms
                 )
                 part -= np.tensordot(terms, seasons[:, nodes], 1)
@@ -116,6 +118,13 @@ class SlotStatistics:
         )
         steps = steps[(steps < left_out.start) | (steps >= left_out.stop)]
         return steps[np.arange(_MOST_READINGS) * len(steps) // _MOST_READINGS] if len(steps) > _MOST_READINGS else steps
+
+
+def _mostly_lowest(values: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """Whether most of each target's readings are at their lowest at every time of day, unlike those of sunshine."""
+    is_lowest = values == np.fmin.reduce(values, axis=(0, 1))
+    surplus = pd.DataFrame(2 * is_lowest.sum(axis=1) - (~np.isnan(values)).sum(axis=1)).groupby(slots).sum()
+    return np.asarray((surplus >= 0).all())
 
 
 def _fit_seasons(anomalies: np.ndarray, terms: np.ndarray) -> np.ndarray:

@@ -66,7 +66,8 @@ class Calibrator:
         self._windows, schema, scaler = windows, windows.schema, windows.features.scaler
         targets = len(schema.targets)
         spreads = windows.features.node_spreads()[:, :targets] / scaler.spread[:targets]
-        self.bands = Bands(schema.quantiles, scaler.scale(scaler.floor[:targets]), spreads, mostly_zero(windows))
+        self.is_sparse = mostly_zero(windows)
+        self.bands = Bands(schema.quantiles, scaler.scale(scaler.floor[:targets]), spreads, self.is_sparse)
         # Calibration origins span several horizons but no season, and fall at every time of day.
         step = schema.clock.step
         least = max(_LEAST_SPACING if step < DAY / 2 else 1, schema.horizon // 5)

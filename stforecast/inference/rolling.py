@@ -14,6 +14,8 @@ from stforecast.inference.calibration import NO_ERRORS, Calibration, Calibrator,
 
 _ORIGINS = 64  # earlier forecasts that a band rests on
 _STORED_WEIGHT = 8  # in origins: the stored factors steady a full set, and stand in for all that are lacking
+_LATEST_ORIGINS, _LATEST_WEIGHT = 4, 0.6
+_HALF_TRUST_LATEST = 24  # forecasts of a node
 
 Forecasts = Iterable[tuple[np.ndarray, np.ndarray]]  # origins, and their scaled and sorted quantiles
 SumsCache = dict[bytes, ErrorSums]  # the last call's sums, by a digest of all that they rest on
@@ -81,8 +83,20 @@ class RollingBands:
                 self._factors = factors, self._stored.by_time
             else:
                 by_node, by_time = self._calibrator.group_factors(self._total, self._stored)
-                self._factors = factors[:, None] * by_node[..., None], by_time
+                self._factors = self._followed(factors, origins)[:, None] * by_node[..., None], by_time
         return self._factors
+
+    def _followed(self, factors: np.ndarray, origins: np.ndarray) -> np.ndarray:
+        """The factors [lead, target, quantile], moved towards what the very latest errors at all leads call for.
+
+        Calm and unsettled spells last for hours or days, which a long run of origins would average away.
+        """
+        counts = np.sum([self._sums[origin].counts for origin in origins[-_LATEST_ORIGINS:].tolist()], (0, 1), int)
+        forecasts = counts.sum(axis=-1) / self._horizon
+        weight = (_LATEST_WEIGHT * forecasts / (forecasts + _HALF_TRUST_LATEST)).astype(np.float32)
+        weight[self._calibrator.is_sparse] = 0  # one shower says little of the next
+        ratio = self._calibrator.bands.factors_for(counts) / factors.mean(axis=0)
+        return factors * (1 + weight * np.nan_to_num(ratio - 1))
 
     def _recall(self, origins: list[int]) -> None:
         """Take the sums at these origins from the cache, or else forecast from them."""
