@@ -3,6 +3,7 @@
 import hashlib
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from stforecast.inference.calibration import NO_ERRORS, Calibration, Calibrator,
 
 _ORIGINS = 64  # earlier forecasts that a band rests on
 _STORED_WEIGHT = 8  # in origins: the stored factors steady a full set, and stand in for all that are lacking
-_LATEST_ORIGINS, _LATEST_WEIGHT = 4, 0.6
+_LATEST_ORIGINS, _LATEST_WEIGHT = 4, 0.8
 _HALF_TRUST_LATEST = 24  # forecasts of a node
 
 Forecasts = Iterable[tuple[np.ndarray, np.ndarray]]  # origins, and their scaled and sorted quantiles
@@ -83,19 +84,22 @@ class RollingBands:
                 self._factors = factors, self._stored.by_time
             else:
                 by_node, by_time = self._calibrator.group_factors(self._total, self._stored)
-                self._factors = self._followed(factors, origins)[:, None] * by_node[..., None], by_time
+                self._factors = self._followed(factors, by_time, origins)[:, None] * by_node[..., None], by_time
         return self._factors
 
-    def _followed(self, factors: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    def _followed(self, factors: np.ndarray, by_time: np.ndarray, origins: np.ndarray) -> np.ndarray:
         """The factors [lead, target, quantile], moved towards what the very latest errors at all leads call for.
 
         Calm and unsettled spells last for hours or days, which a long run of origins would average away.
         """
-        counts = np.sum([self._sums[origin].counts for origin in origins[-_LATEST_ORIGINS:].tolist()], (0, 1), int)
+        latest = reduce(ErrorSums.plus, (self._sums[origin] for origin in origins[-_LATEST_ORIGINS:].tolist()))
+        counts, parts = latest.counts.sum(axis=0, dtype=int), latest.by_time[1]
         forecasts = counts.sum(axis=-1) / self._horizon
         weight = (_LATEST_WEIGHT * forecasts / (forecasts + _HALF_TRUST_LATEST)).astype(np.float32)
         weight[self._calibrator.is_sparse] = 0  # one shower says little of the next
-        ratio = self._calibrator.bands.factors_for(counts) / factors.mean(axis=0)
+        with np.errstate(invalid="ignore"):  # a calm night is no calm spell
+            usual = np.sqrt((parts * by_time**2).sum(axis=0) / parts.sum(axis=0), dtype=np.float32)
+        ratio = self._calibrator.bands.factors_for(counts) / (factors.mean(axis=0) * usual[:, None])
         return factors * (1 + weight * np.nan_to_num(ratio - 1))
 
     def _recall(self, origins: list[int]) -> None:

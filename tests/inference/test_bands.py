@@ -59,6 +59,14 @@ def test_the_band_follows_a_change_of_season(stormy):
     assert wild["width"] > 2 * calm["width"]
 
 
+def test_the_band_widens_within_a_few_forecasts_of_an_unsettled_spell(stormy):
+    table, model = stormy
+    times = table.time.unique()
+    onset = stforecast.backtest(model, table[table.time < times[1070]], start=times[1030]).scores["x"]["model"]
+    # The errors of the last 64 origins, a sixth of them wild, would give a band of ±2.3, which holds 56 %.
+    assert onset["coverage"] > 0.7
+
+
 def test_without_a_graph_each_nodes_band_follows_its_own_errors_alone(stormy):
     table, _ = stormy
     times, settings = table.time.unique(), {"split.test": 0, "split.val": 0.25, "graph.kind": "none"}

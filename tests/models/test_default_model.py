@@ -14,6 +14,7 @@ from stforecast.features.calendar import Calendar
 from stforecast.features.usual import UsualValues
 from stforecast.graphs import leaders
 from stforecast.graphs.graph import Graph
+from stforecast.inference.baselines import mostly_zero
 from stforecast.training.optimizers import MuonAdamW
 from stforecast.training.sampler import WindowSampler
 
@@ -70,6 +71,14 @@ def test_over_a_year_the_usual_value_follows_the_seasons():
     windows = dataset_of(long_table("A", step="6h", start="2020-01-01", x=values[:, None])).windows
     usual = windows.features.scaler.restore(windows.usual(np.arange(3000, 3600))[:, 0, ..., None])
     assert usual.ravel() == pytest.approx(values[3000:], abs=0.7)
+
+
+def test_years_of_rain_are_mostly_zero_and_sunshine_keeps_its_seasons():
+    days = pd.date_range("2020-01-01", periods=4 * 900, freq="6h")
+    summer, chances = 1.5 - np.cos(2 * np.pi * days.day_of_year / 365.25), np.random.default_rng(0).random(len(days))
+    rain, sun = (np.array(summer * is_on)[:, None] for is_on in (chances < 0.2, days.hour == 12))
+    windows = dataset_of(long_table("A", step="6h", start="2020-01-01", rain=rain, sun=sun)).windows
+    assert mostly_zero(windows)[0] and windows.features.nodes.usual.seasons.any(axis=(0, 1)).tolist() == [False, True]
 
 
 def test_only_a_wandering_level_counts_as_drift():
