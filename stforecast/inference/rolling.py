@@ -16,6 +16,7 @@ from stforecast.inference.calibration import NO_ERRORS, Calibration, Calibrator,
 _ORIGINS = 64  # earlier forecasts that a band rests on
 _STORED_WEIGHT = 8  # in origins: the stored factors steady a full set, and stand in for all that are lacking
 _LATEST_ORIGINS, _LATEST_WEIGHT = 4, 0.8
+_SHORT_RECORD = 100  # horizons. A longer one teaches the network itself to see a spell
 _HALF_TRUST_LATEST = 24  # forecasts of a node
 
 Forecasts = Iterable[tuple[np.ndarray, np.ndarray]]  # origins, and their scaled and sorted quantiles
@@ -95,7 +96,8 @@ class RollingBands:
         latest = reduce(ErrorSums.plus, (self._sums[origin] for origin in origins[-_LATEST_ORIGINS:].tolist()))
         counts, parts = latest.counts.sum(axis=0, dtype=int), latest.by_time[1]
         forecasts = counts.sum(axis=-1) / self._horizon
-        weight = (_LATEST_WEIGHT * forecasts / (forecasts + _HALF_TRUST_LATEST)).astype(np.float32)
+        most = _LATEST_WEIGHT * min(_SHORT_RECORD * self._horizon / self._windows.schema.seen_steps, 1)
+        weight = (most * forecasts / (forecasts + _HALF_TRUST_LATEST)).astype(np.float32)
         weight[self._calibrator.is_sparse] = 0  # one shower says little of the next
         with np.errstate(invalid="ignore"):  # a calm night is no calm spell
             usual = np.sqrt((parts * by_time**2).sum(axis=0) / parts.sum(axis=0), dtype=np.float32)
