@@ -85,7 +85,9 @@ class RollingBands:
                 self._factors = factors, self._stored.by_time
             else:
                 by_node, by_time = self._calibrator.group_factors(self._total, self._stored)
-                self._factors = self._followed(factors, by_time, origins)[:, None] * by_node[..., None], by_time
+                if self._windows.schema.model.adaptive:
+                    factors = self._followed(factors, by_time, origins)
+                self._factors = factors[:, None] * by_node[..., None], by_time
         return self._factors
 
     def _followed(self, factors: np.ndarray, by_time: np.ndarray, origins: np.ndarray) -> np.ndarray:

@@ -141,7 +141,7 @@ def test_the_crps_is_that_of_the_true_normal_law(gaussian):
 def test_a_running_totals_paths_never_run_backwards():
     totals = np.random.default_rng(0).gamma(4, 0.1, (1000, 3)).cumsum(axis=0) + 4e7
     table = long_table("ABC", "1h", kwh=totals.round(2))
-    forecast = quick_train(table).predict(table, samples=50, mean=True)
+    forecast = quick_train(table, {"train.steps": 200}).predict(table, samples=50, mean=True)
     assert (forecast.kwh.diff("time") >= 0).all()
     assert (forecast.kwh_mean[-1] - totals[-1]).values == pytest.approx(3 * 0.4, abs=0.25)
 
