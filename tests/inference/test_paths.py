@@ -141,9 +141,11 @@ def test_the_crps_is_that_of_the_true_normal_law(gaussian):
 def test_a_running_totals_paths_never_run_backwards():
     totals = np.random.default_rng(0).gamma(4, 0.1, (1000, 3)).cumsum(axis=0) + 4e7
     table = long_table("ABC", "1h", kwh=totals.round(2))
-    forecast = quick_train(table, {"train.steps": 200}).predict(table, samples=50, mean=True)
-    assert (forecast.kwh.diff("time") >= 0).all()
-    assert (forecast.kwh_mean[-1] - totals[-1]).values == pytest.approx(3 * 0.4, abs=0.25)
+    model = quick_train(table)
+    assert (model.predict(table, samples=50).kwh.diff("time") >= 0).all()
+    rows = stforecast.backtest(model, table, mean=True).forecasts.query("lead == 3")
+    rises = rows["mean"].to_numpy().reshape(-1, 3) - totals[799:-3]
+    assert rises.mean() == pytest.approx(3 * 0.4, rel=0.1)
 
 
 def test_angles_are_left_out_of_sums_and_stay_on_the_compass():
