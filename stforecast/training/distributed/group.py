@@ -4,6 +4,7 @@ import os
 import pickle
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import timedelta
@@ -22,6 +23,7 @@ from stforecast.training.distributed.workers import Workers
 from stforecast.training.hardware import choose_device, device_of, require_gpus
 from stforecast.training.plan import batch_size_for
 
+_LONGEST_JOIN, _SETTLING = 5, 0.2  # seconds
 _LONGEST_START = timedelta(minutes=5)
 _LONGEST_WAIT = timedelta(hours=1)  # the others wait while rank 0 reads, and NCCL would give up in ten minutes
 
@@ -101,7 +103,11 @@ class ProcessGroup:
             if self._store is not None and not self._ended.is_set():
                 self.barrier()  # a launcher may kill rank 0, with its checkpoint half written, once another has exited
                 self._ended.set()
+                # A thread that comes back from torch while Python exits aborts the process, so each has to be done.
+                self._watcher.join(_LONGEST_JOIN)
                 distributed.destroy_process_group()
+                if self._is_launched:
+                    time.sleep(_SETTLING)  # gloo's outlast the group, and need the GIL to free the barrier's tensors
                 if self._workers:
                     self._workers.wait()
         finally:
@@ -139,7 +145,8 @@ class ProcessGroup:
             distributed.init_process_group(backend, timeout=_LONGEST_WAIT, store=store, rank=rank, world_size=size)
             self._store = store.clone()  # type: ignore[attr-defined]  # a connection that no wait of torch's holds up
             watching = (self._failure, self._interrupt, self._ended)
-            threading.Thread(target=failures.watch, args=watching, daemon=True).start()
+            self._watcher = threading.Thread(target=failures.watch, args=watching, daemon=True)
+            self._watcher.start()
             self._divide_cores()
 
     def _divide_cores(self) -> None:
