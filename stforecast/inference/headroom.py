@@ -21,7 +21,8 @@ _FACTORS = 0.3, 1.25
 def tops_of(windows: Windows) -> np.ndarray:
     """Each target's highest training reading, if many nodes have exactly that as theirs. Otherwise NaN."""
     targets, scaler = len(windows.schema.targets), windows.features.scaler
-    highest = windows.features.nodes.moments.highest[:, :targets]
+    moments = windows.features.nodes.moments
+    highest = np.where(moments.counts > 0, moments.highest, np.nan)[:, :targets]  # format 1 has only stand-ins
     tops = np.fmax.reduce(highest)
     is_shared = (highest == tops).sum(axis=0) >= max(_FEWEST_NODES, _SHARE_OF_NODES * len(highest))
     has_band = windows.schema.quantiles[-1] > 0.5

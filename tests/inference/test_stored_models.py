@@ -17,6 +17,8 @@ import pytest
 
 import stforecast
 from stforecast import InputError
+from stforecast.features.windows import Windows
+from stforecast.inference.headroom import tops_of
 from stforecast.inference.storage import FORMAT
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -64,6 +66,12 @@ def test_the_loader_that_was_logged_to_mlflow_with_format_1_runs_on_this_code():
     model = runpy.run_path(str(STORED / "loader_of_format_1.py"))["_load_pyfunc"](str(FOLDERS[0] / "model"))
     fresh, expected = (pd.read_csv(FOLDERS[0] / name, dtype={"node": str}) for name in ("fresh.csv", "forecast.csv"))
     np.testing.assert_allclose(model.predict(fresh).forecast, expected.forecast, atol=4e-3)
+
+
+def test_the_stand_ins_for_format_1s_extremes_are_no_top():
+    model = stforecast.load(FOLDERS[0] / "model")
+    windows = Windows(model.read(FOLDERS[0] / "fresh.csv"), model.schema, model.features)
+    assert np.isnan(tops_of(windows)).all()
 
 
 def test_the_stored_model_has_every_part():
