@@ -98,5 +98,5 @@ def _choose_origins(windows: Windows, steps: range) -> np.ndarray:
     schema = windows.schema
     origins = windows.with_input(origins_within(range(steps.stop), schema.history, schema.horizon))
     origins = origins[(origins + 1 >= steps.start) & ~windows.forecasts_any_of_first(origins, schema.seen_steps)]
-    spaced = origins[(origins + windows.first_step) % Calibrator(windows).spacing == 0]
+    spaced = Calibrator(windows).spaced(origins)
     return spaced if len(spaced) >= _FEWEST_ORIGINS else origins

@@ -77,6 +77,10 @@ class Calibrator:
         self.leaning = np.float32(1 + min(_LEANING * schema.horizon / schema.seen_steps, _MOST_LEANING))
         self._total = NO_ERRORS
 
+    def spaced(self, origins: np.ndarray) -> np.ndarray:
+        """Those of the origins that are calibration origins, which lie on a fixed grid of the model's clock."""
+        return origins[(origins + self._windows.first_step) % self.spacing == 0]
+
     def day_parts(self, origins: np.ndarray) -> np.ndarray:
         """The part of the day that each lead falls in, [origin, lead]."""
         slots, ahead = self._windows.features.calendar.slots, np.arange(1, self._windows.schema.horizon + 1)

@@ -56,11 +56,8 @@ class RollingBands:
         windows, schema = self._windows, self._windows.schema
         if len(schema.quantiles) == 1:
             return np.arange(0)
-        origins = origins_within(range(len(windows.panel)), schema.history, self._horizon)
-        is_on_grid = (origins + windows.first_step) % self._calibrator.spacing == 0
-        origins = windows.with_input(
-            origins[is_on_grid & ~windows.forecasts_any_of_first(origins, self._stored.fitted_steps)]
-        )
+        origins = self._calibrator.spaced(origins_within(range(len(windows.panel)), schema.history, self._horizon))
+        origins = windows.with_input(origins[~windows.forecasts_any_of_first(origins, self._stored.fitted_steps)])
         return origins[any_between(windows.has_readings, origins + 1, origins + self._horizon)]
 
     def _stored_factors(self) -> tuple[np.ndarray, np.ndarray]:

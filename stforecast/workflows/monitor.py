@@ -26,9 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class MonitorResult(NamedTuple):
-    alarms: list[
-        dict[str, str | None]
-    ]  # each has node (None for the whole model), variable, kind, start, end, evidence
+    # Each alarm has node (None for the whole model), variable, kind, start, end and evidence.
+    alarms: list[dict[str, str | None]]
     weekly: pd.DataFrame  # the errors by week, node and variable
     scores: dict[str, Any]  # as a backtest's
     start: str  # the first and the last time that were judged, in ISO 8601
