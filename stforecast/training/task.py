@@ -18,6 +18,8 @@ class Step(NamedTuple):
 class Task(nn.Module):
     """A network with its loss, which is all that the trainer knows of a problem."""
 
+    network: nn.Module
+
     def step(self, batch: Any) -> Step:
         raise NotImplementedError
 
