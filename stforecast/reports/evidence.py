@@ -16,6 +16,7 @@ from stforecast.errors import InputError
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.schema import Schema
 from stforecast.graphs.graph import Graph
+from stforecast.graphs.leaders import Leaders
 from stforecast.inference.forecast import Forecast
 
 _MOST_POINTS = 400
@@ -79,6 +80,7 @@ class RunRecord(NamedTuple):
     graph: Graph
     metrics: Mapping[str, Any]
     evidence: Evidence
+    leaders: Leaders | None = None
 
     @property
     def split(self) -> str:

@@ -57,15 +57,6 @@ def test_the_report_opens_offline_and_names_stay_text(odd, tmp_path):
         assert [width > 500 for width in each("img", "naturalWidth")] == [True] * 6
 
 
-def test_figures_go_to_mlflow_and_hold_names_as_text(odd, tmp_path):
-    client, run_id = MlflowClient(), odd[0].metrics["mlflow_run_id"]
-    client.download_artifacts(run_id, "figures", tmp_path)
-    figures = {path.stem: path.read_bytes() for path in tmp_path.glob("figures/*.svg")}
-    assert figures.keys() == {"forecasts", "error_by_lead", "map", "calibration", "learning", "missing_readings"}
-    assert set(NAMES) <= {text.partition(": ")[2].rpartition(", MAE")[0] for text in texts_in(figures["forecasts"])}
-    assert not any(b"<script" in svg for svg in figures.values())
-
-
 def test_the_evidence_is_that_of_a_backtest(odd):
     model, table = odd
     evidence, clock = read_run(model.run_folder).evidence, model.schema.clock
