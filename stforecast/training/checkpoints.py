@@ -44,8 +44,12 @@ class State:
 class Checkpoints:
     """A run's one checkpoint file, which is replaced whole."""
 
-    def __init__(self, folder: Path, minutes_between: float, run: str = "") -> None:
-        """The `run`'s key tells its checkpoint from another's, whose weights may have learnt this run's test period."""
+    def __init__(self, folder: Path, minutes_between: float, run: str = "", start: State | None = None) -> None:
+        """The `run`'s key tells its checkpoint from another's, whose weights may have learnt this run's test period.
+
+        `start` is the state to begin with while there is no checkpoint.
+        """
+        self._start = start or State()
         self._path, self._seconds_between, self._run = folder / "last.ckpt", 60 * minutes_between, run
         self._last_try, self._has_warned = time.monotonic(), False
 
@@ -67,7 +71,7 @@ class Checkpoints:
 
     def load(self) -> State:
         if not self._path.exists():
-            return State()
+            return self._start
         try:
             with zipfile.ZipFile(self._path) as archive:  # torch does not look at the checksums
                 if archive.testzip():
