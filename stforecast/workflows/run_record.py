@@ -86,9 +86,10 @@ def record_report(run: "Run", forecaster: Forecaster, folder: Path, diagnostics:
     if os.environ.get(_DRAW) == "0":
         return
 
-    from stforecast.reports.run import run_page  # Matplotlib is slow to load
+    from stforecast.reports.run import run_page  # Altair is slow to load
 
-    record = RunRecord(resolve(folder / CONFIG), schema, forecaster.graph, forecaster.metrics, evidence)
+    nodes = forecaster.features.nodes
+    record = RunRecord(resolve(folder / CONFIG), schema, nodes.graph, forecaster.metrics, evidence, nodes.leaders)
     page = run_page(record, schema.targets[0])
     record_page(run, page, folder)
     run.describe(f"{page.verdict} The artifact `{REPORT}` has the rest.")
@@ -101,7 +102,6 @@ def companions_of_evidence(folder: Path) -> list[Path]:
 def record_page(run: "Run", page: "Page", folder: Path) -> None:
     page.save(folder / REPORT)
     run.log_path(folder / REPORT)
-    run.log_files({f"{name}.svg": svg for name, svg in page.figures.items()}, "figures")
 
 
 def _tracked(metrics: Mapping[str, Any]) -> dict[str, float | list[float]]:
