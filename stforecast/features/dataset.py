@@ -6,6 +6,7 @@ import numpy as np
 
 from stforecast.data.panel import Flag
 from stforecast.data.splits import Splits, any_between, origins_within
+from stforecast.features.merging import EarlierUsual
 from stforecast.features.windows import Windows
 
 
@@ -16,6 +17,7 @@ class WindowDataset(NamedTuple):
     splits: Splits
     has_targets: np.ndarray  # [time]
     fingerprint: str
+    earlier: EarlierUsual | None = None  # in an update: of the readings that the model has learnt and the panel lacks
 
     @classmethod
     def of(cls, windows: Windows, splits: Splits) -> Self:

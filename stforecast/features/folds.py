@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from stforecast.features.dataset import WindowDataset
+from stforecast.features.merging import MergedStatistics
 from stforecast.features.usual import SlotStatistics
 from stforecast.features.windows import Series, StepUsual
 from stforecast.models.batch import Batch
@@ -30,7 +31,8 @@ class OutOfFoldWindows:
         scaled = features.scaler.encoded_targets(windows.panel.period(range(stop)), len(windows.schema.targets))
         if features.calendar.seasons:
             scaled -= np.tensordot(windows.season_terms[:stop], usual.seasons, 1)
-        by_slot = SlotStatistics(scaled, windows.slots[:stop], features.calendar)
+        at_hand = SlotStatistics(scaled, windows.slots[:stop], features.calendar)
+        by_slot = MergedStatistics(dataset.earlier, at_hand) if dataset.earlier else at_hand
         if stop > dataset.splits.train.stop:
             self.usual = replace(usual, table=by_slot.table(np.arange(len(usual.table))), counts=by_slot.counts)
 

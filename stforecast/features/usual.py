@@ -85,11 +85,15 @@ class SlotStatistics:
 
     def means(self, left_out: range = range(0)) -> np.ndarray:
         """The means [slot, node, target], as if the steps `left_out` had no readings."""
+        return _shrunk_mean(*self._levels(self.sums(left_out), np.arange(len(self._sums))))
+
+    def sums(self, left_out: range = range(0)) -> np.ndarray:
+        """The sums and the counts [slot, 2, node, target], as if the steps `left_out` had no readings."""
         sums = self._sums.copy() if left_out else self._sums
         for slot in np.unique(self._slots[left_out.start : left_out.stop]):
             steps = self._steps[slot]
             sums[slot] = _sums(self._values[steps[(steps < left_out.start) | (steps >= left_out.stop)]])
-        return _shrunk_mean(*self._levels(sums, np.arange(len(sums))))
+        return sums
 
     def table(self, wanted: np.ndarray, left_out: range = range(0)) -> np.ndarray:
         """The table [wanted slot, statistic, node, target], as if the steps `left_out` had no readings."""

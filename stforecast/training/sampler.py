@@ -45,9 +45,14 @@ class Samplers(NamedTuple, Generic[AnySampler]):
 
 
 class WindowSampler:
-    """Draws the training period's windows or, for the `closing` steps, those of the validation period too."""
+    """Draws the training period's windows or, for the `closing` steps, those of the validation period too.
 
-    def __init__(self, dataset: WindowDataset, settings: Settings, closing: bool = False) -> None:
+    A share of each batch is kept for the `favoured` origins, which for the closing steps are by default the latter.
+    """
+
+    def __init__(
+        self, dataset: WindowDataset, settings: Settings, closing: bool = False, favoured: np.ndarray | None = None
+    ) -> None:
         self.dataset, self._settings, nodes = dataset, settings.train, len(dataset.windows.schema.nodes)
         self.batch_size = batch_size_for(settings.train, nodes)
         self._teaching_share = settings.train.scheduled_sampling if settings.model.decoder == "recurrent" else 0
@@ -60,8 +65,9 @@ class WindowSampler:
         share = round(_RECENT_SHARE * self.batch_size)
         # Each pool has its origins, its part of a batch and its own random stream.
         self._pools = [(self.folds.origins, self.batch_size, 0)]
-        if closing:
-            self._pools = [(recent, share, 2), (self.folds.origins, self.batch_size - share, 3)]
+        if closing or favoured is not None:
+            favoured = recent if favoured is None else favoured
+            self._pools = [(favoured, share, 2), (self.folds.origins, self.batch_size - share, 3)]
 
     def to(self, device: torch.device) -> None:
         self.folds.to(device)

@@ -53,7 +53,9 @@ def identify(path: Path, terms: Mapping[str, Any], digests: Mapping[str, str]) -
             if before.get(term) != now.get(term)
         ]
         changes += [
-            f"the data has changed, in {part}" for part in digests if digests[part] != identity["digests"][part]
+            f"the data has changed, in {part}"
+            for part in {**digests, **identity["digests"]}
+            if digests.get(part) != identity["digests"].get(part)
         ][:1]
     except (OSError, ValueError, KeyError, TypeError, RecursionError, MemoryError):
         raise InputError(f"{path}: the file is damaged. Choose another --out.") from None
