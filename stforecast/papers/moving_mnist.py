@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from PIL import Image, ImageDraw
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, pixel_shuffle, pixel_unshuffle
@@ -125,23 +126,23 @@ def _compare(motion: str, digits: list[Tensor], setup: VideoSetup, lab: Lab) -> 
     return figures, strips
 
 
-def _picture(strips: Mapping[str, Tensor]) -> bytes:
-    from stforecast.reports.canvas import rendered, styled, subplots
-
-    with styled():
-        figure, rows = subplots(0.6 + 0.82 * len(strips), len(strips), top=0.1, left=0.2, hspace=0.06)
-        for axes, (label, frames) in zip(rows, strips.items(), strict=True):
-            parted = nn.functional.pad(frames, (0, 1), value=1)
-            axes.imshow(np.hstack(list(parted.numpy())), cmap="gray", vmin=0, vmax=1)
-            axes.set(xticks=[], yticks=[])
-            axes.set_ylabel(label, rotation=0, ha="right", va="center")
-        return rendered(figure, "png")
+def _picture(strips: Mapping[str, Tensor]) -> Image.Image:
+    """A row of frames for each strip, beside its label."""
+    margin, width, height = 330, 1160, 120
+    picture = Image.new("L", (margin + width + 10, (height + 6) * len(strips)), "white")
+    for row, (label, frames) in enumerate(strips.items()):
+        parted, top = nn.functional.pad(frames.float(), (0, 1), value=1), (height + 6) * row + 3
+        strip = Image.fromarray((255 * np.hstack(list(parted.numpy()))).astype(np.uint8))
+        picture.paste(strip.resize((width, height), Image.Resampling.NEAREST), (margin, top))
+        plain = label.replace("×", "x")  # Pillow's own font has little but ASCII
+        ImageDraw.Draw(picture).text((margin - 12, top + height / 2), plain, "black", anchor="rm", font_size=17)
+    return picture
 
 
 def _run(digits: list[Tensor], setup: VideoSetup, lab: Lab) -> list[Result]:
     (moving, upper), (rotating, lower) = (_compare(motion, digits, setup, lab) for motion in _PUBLISHED)
     with atomic_write(lab.folder / PICTURE) as draft:
-        draft.write_bytes(_picture(upper | lower))
+        _picture(upper | lower).save(draft, "png")
     return moving + rotating
 
 

@@ -22,7 +22,8 @@ from stforecast.tracking import loader
 _LOADER = "stforecast_loader"
 _PACKAGE = Path(__file__).parent.parent
 _NOT_FOR_FORECASTS = {
-    *("fastapi", "jinja2", "matplotlib", "optuna", "pytorch-lightning", "rich", "sqlalchemy", "typer", "uvicorn"),
+    *("fastapi", "optuna", "pytorch-lightning", "rich", "sqlalchemy", "typer", "uvicorn"),
+    *("altair", "jinja2", "pillow", "platformdirs", "vl-convert-python"),
     *(
         "beautifulsoup4",
         "clevercsv",
