@@ -32,7 +32,7 @@ SETTING_OF_FLAG = {
 }
 _LIST_KEYS = (
     *("data.slots", "data.missing", "data.time", "data.names", "data.future", "data.static"),
-    *("data.units", "data.bounds", "data.amounts", "data.totals", "data.angles"),
+    *("data.units", "data.bounds", "data.amounts", "data.totals", "data.angles", "data.inputs"),
 )
 _MOST_CONFIG_BYTES = 4_000_000  # a run's own lists its files
 _SAMPLE_JOB = {"data.targets": ["temperature"], "forecast.horizon": "3h"}

@@ -77,6 +77,10 @@ class ReadSettings(Section):
     angles: Texts | None = None
     future: Texts = ()
     dated: bool = True
+    since: str | None = None
+    until: str | None = None
+    region: tuple[float, float, float, float] | None = None  # south, north, west and east, or the same in y and x
+    store_above: int = Field(default=250_000_000, ge=0)  # cells
 
     @property
     def node_name(self) -> str | None:
@@ -98,7 +102,14 @@ class ReadSettings(Section):
         except LookupError:
             raise ValueError(f"{name!r} is no encoding. Name one like cp1250, shift_jis or utf-16-le.") from None
 
-    @field_validator("start", mode="before")
+    @field_validator("region", mode="before")
+    @classmethod
+    def _has_four_sides(cls, sides: Any) -> Any:
+        if sides is not None and (len(_as_list(sides)) != 4 or float(sides[0]) > float(sides[1])):
+            raise ValueError(f"{sides} is no region. Write it as [south, north, west, east], like [49, 61, -11, 2].")
+        return sides
+
+    @field_validator("start", "since", "until", mode="before")
     @classmethod
     def _as_iso(cls, start: Any) -> Any:
         return start.isoformat() if isinstance(start, date) else start
@@ -126,6 +137,7 @@ class DataSettings(ReadSettings):
     nodes: str | None = None
     edges: str | None = None
     targets: Texts = ()
+    inputs: Texts | None = None
     static: Texts | None = None
     holidays: str | None = None
     mask_frozen: bool = True
@@ -152,6 +164,7 @@ class SplitSettings(Section):
     val: float = Field(default=0.1, gt=0, lt=1)
     test: float = Field(default=0.2, ge=0, lt=1)
     count_gaps: bool = False
+    scored: int | None = Field(default=None, ge=1)  # the most origins of the validation and of the test period
 
     @model_validator(mode="after")
     def _leaves_training_data(self) -> Self:
