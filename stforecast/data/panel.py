@@ -143,6 +143,13 @@ class Panel:
             panel.doubts[:, positions < 0] = Flag.NONE
         return replace(panel, nodes=nodes, coordinates=None, facts=None)
 
+    def without_readings(self, steps: range, nodes: np.ndarray) -> "Panel":
+        """The panel with gaps for these nodes' readings at these steps."""
+        values, exact = self.values.copy(), {name: own.copy() for name, own in self.exact.items()}
+        for readings in (values, *exact.values()):
+            readings[steps.start : max(steps.stop, 0), nodes] = np.nan
+        return replace(self, values=values, exact=exact)
+
     def targets_named(self, names: Iterable[str]) -> tuple[str, ...]:
         """The variables that --target means. The name of a field, like `t`, stands for all of its levels."""
         targets: list[str] = []

@@ -69,6 +69,7 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
         quantiles=settings.forecast.quantiles,
         reading=reading_of(settings).model_copy(update=learnt),
         model=settings.model.model_copy(update={"members": settings.model.members or members}),
+        graph=settings.graph,
         seed=settings.train.seed,
     )
     panel = schema.align(panel)

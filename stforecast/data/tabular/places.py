@@ -50,8 +50,7 @@ class NodeTable(NamedTuple):
 
 def read_node_table(sheet: Sheet, nodes: tuple[str, ...], decimal: str | None = None) -> NodeTable:
     """A node table, joined to the data's nodes by id. Its other rows are not looked at."""
-    table = sheet.table() if sum(map(is_number, sheet.first_row)) < 2 or not sheet.first_line else _named(sheet)
-    table = _with_points_split(table)
+    table = _table_of(sheet)
     degrees = table.degree_columns
     columns = degrees or table.find_pair(X_NAMES, Y_NAMES)
     id_column, order = _id_column(table, nodes, columns)
@@ -72,6 +71,37 @@ def read_node_table(sheet: Sheet, nodes: tuple[str, ...], decimal: str | None = 
     return NodeTable(table.name, _by_node(places, len(nodes), bool(degrees)), facts, order)
 
 
+def read_places(sheet: Sheet) -> tuple[tuple[str, ...], Coordinates]:
+    """The ids and the coordinates of points that have no sensor. Without ids they are numbered."""
+    table = _table_of(sheet)
+    if not (columns := table.degree_columns or table.find_pair(X_NAMES, Y_NAMES)):
+        raise InputError(
+            f"{table.name}: no coordinates among the columns {listing(table.frame)}. "
+            "Call two of them latitude and longitude, or x and y."
+        )
+    table = replace(table, frame=table.frame.dropna(how="all"))
+    others = [column for column in table.frame if column not in columns and not is_counter(column)]
+    texts = [column for column in others if NumberReader(table, [column], None).read(column) is None]
+    named = [column for name in ("placeid", "place", *NODE_NAMES) if (column := table.find([name]))]
+    if id_column := next(iter([*named, *filter(names_a_node, others), *texts]), None):
+        ids = tuple(as_label(field) for field in table.frame[id_column])
+    else:
+        ids = tuple(f"place {row + 1}" for row in range(len(table.frame)))
+    places = _places(table, np.arange(len(ids)), ids, columns, None)
+    coordinates = _by_node(places, len(ids), bool(table.degree_columns))
+    faults = {
+        "this place has no coordinates. Fill them in": np.isnan(coordinates.points).any(axis=1),
+        "this place has no id. Give it one": np.array(ids) == "",
+        "this id is listed twice. Give each place its own": pd.Index(ids).duplicated(),
+    }
+    for problem, is_faulty in faults.items():
+        if is_faulty.any():
+            raise table.fault(int(is_faulty.argmax()), id_column or columns[0], f"{problem}.")
+    if not ids:
+        raise InputError(f"{table.name}: it lists no place. Add a row for each.")
+    return ids, coordinates
+
+
 def places_in_readings(
     table: Table, nodes: Labels, place: list[str], decimal: str | None
 ) -> tuple[Coordinates | None, pd.DataFrame | None]:
@@ -87,6 +117,11 @@ def places_in_readings(
     if not columns or (places := _places(table, owners, nodes.names, columns, decimal)).empty:
         return None, facts
     return _by_node(places.drop_duplicates("node"), len(nodes.names), columns == table.degree_columns), facts
+
+
+def _table_of(sheet: Sheet) -> Table:
+    has_header = sum(map(is_number, sheet.first_row)) < 2 or not sheet.first_line
+    return _with_points_split(sheet.table() if has_header else _named(sheet))
 
 
 def _named(sheet: Sheet) -> Table:
