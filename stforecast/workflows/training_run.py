@@ -76,8 +76,13 @@ class TrainingRun(NamedTuple):
         """The windows of a run that trains a Forecaster."""
         return self.samplers.validated.dataset
 
-    def fit(self, on_validation: Callable[[dict[str, float]], None] = lambda scores: None) -> State:
-        """Train the network, which then has the final weights, and let the other processes go."""
+    def fit(
+        self, on_validation: Callable[[dict[str, float]], None] = lambda scores: None, start: State | None = None
+    ) -> State:
+        """Train the network, which then has the final weights, and let the other processes go.
+
+        A run without a checkpoint begins with the state `start`, which may hold weights to beat.
+        """
         import_quickly(_TRAINER)
         from stforecast.training.trainer import fit
 
@@ -87,7 +92,7 @@ class TrainingRun(NamedTuple):
 
         settings = self.job.settings.train
         checkpoints = Checkpoints(
-            self.folder.path / run_folder.CHECKPOINTS, settings.checkpoint_minutes, self.folder.key
+            self.folder.path / run_folder.CHECKPOINTS, settings.checkpoint_minutes, self.folder.key, start
         )
         state = fit(self.task, self.samplers, settings, self.group, self.signals, checkpoints, report)
         self.group.close()
