@@ -22,12 +22,12 @@ def to_dataset(forecast: Forecast, rolling: bool = False) -> xr.Dataset:
     Zoned times are given in UTC.
     """
     schema, clock = forecast.schema, forecast.clock
-    origins, times = (_savable(clock.dates(steps.ravel())) for steps in (forecast.origins, forecast.steps))
+    origins, times = (savable(clock.dates(steps.ravel())) for steps in (forecast.origins, forecast.steps))
     leads = forecast.leads
     when: dict[str, Any] = {"origin": origins[0], "time": times, "lead": ("time", leads)}
     if rolling:
         when = {"origin": origins, "lead": leads, "time": (("origin", "lead"), times.reshape(len(origins), -1))}
-    dims, where = _space(schema)
+    dims, where = space(schema)
     dims = (*(("origin", "lead") if rolling else ("time",)), *dims)
 
     fields: dict[str, list[xr.DataArray]] = defaultdict(list)
@@ -37,7 +37,7 @@ def to_dataset(forecast: Forecast, rolling: bool = False) -> xr.Dataset:
             own, axes = values[..., index] if rolling else values[0, ..., index], dims
             if forecast.paths is not None and not column:
                 own, axes = np.moveaxis(forecast.paths[0, :, :, index], -1, 0), ("sample", *dims)
-            field, stem = xr.DataArray(_laid_out(own, schema), dims=axes), level.field if level else target
+            field, stem = xr.DataArray(laid_out(own, schema), dims=axes), level.field if level else target
             field.attrs = {"long_name": f"{column or ('median' if axes == dims else 'path')} of the forecast of {stem}"}
             field.attrs |= _STATUS_FLAGS if column == "status" else {"units": "1"} if column[:2] == "p_" else unit
             field.encoding = {"grid_mapping": schema.grid.mapping} if schema.grid and schema.grid.mapping else {}
@@ -49,7 +49,7 @@ def to_dataset(forecast: Forecast, rolling: bool = False) -> xr.Dataset:
             while column and name in schema.targets:  # as `speed_mean` may well be
                 name += "_"
             fields[name].append(field)
-    arrays = {name: _stacked(levels, ("sample", *dims)) for name, levels in fields.items()}
+    arrays = {name: stacked(levels, ("sample", *dims)) for name, levels in fields.items()}
     # A variable may share a coordinate's name: lead is a metal too.
     coordinates = {name: values for name, values in (when | where).items() if name not in arrays}
     zone = {"timezone": clock.zone} if clock.zone else {}
@@ -72,11 +72,11 @@ def with_legal_names(dataset: xr.Dataset) -> xr.Dataset:
     return dataset.rename(names)
 
 
-def _savable(dates: Any) -> np.ndarray:
+def savable(dates: Any) -> np.ndarray:
     return np.asarray(dates.tz_convert(None) if isinstance(dates, pd.DatetimeIndex) and dates.tz else dates)
 
 
-def _space(schema: Schema) -> tuple[tuple[str, ...], dict[str, Any]]:
+def space(schema: Schema) -> tuple[tuple[str, ...], dict[str, Any]]:
     if grid := schema.grid:
         kept = {name: (own["dims"], grid.values(name), own["attrs"]) for name, own in grid.coordinates.items()}
         return (grid.rows, grid.columns), kept
@@ -88,7 +88,7 @@ def _space(schema: Schema) -> tuple[tuple[str, ...], dict[str, Any]]:
     return ("node",), coordinates
 
 
-def _laid_out(values: np.ndarray, schema: Schema) -> np.ndarray:
+def laid_out(values: np.ndarray, schema: Schema) -> np.ndarray:
     """[..., node] → [..., row, column] for a grid, with NaN or `absent` in cells that never had a reading."""
     if schema.grid is None:
         return values
@@ -96,6 +96,6 @@ def _laid_out(values: np.ndarray, schema: Schema) -> np.ndarray:
     return np.where(cells >= 0, values[..., cells], np.nan if values.dtype.kind == "f" else np.int8(Status.absent))
 
 
-def _stacked(levels: list[xr.DataArray], dims: tuple[str, ...]) -> xr.DataArray:
+def stacked(levels: list[xr.DataArray], dims: tuple[str, ...]) -> xr.DataArray:
     height = next((dim for dim in levels[0].dims if dim not in dims), None)
     return levels[0] if height is None else xr.concat(levels, height).sortby(height)

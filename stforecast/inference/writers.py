@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -16,52 +16,67 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from stforecast.atomic import atomic_write, check_replaceable, is_taken
+from stforecast.config.paths import Location
 from stforecast.errors import InputError
 from stforecast.inference.answering import LABELS
 from stforecast.inference.forecast import Forecast
+from stforecast.inference.workbook import is_own_workbook, write_workbook
+from stforecast.remote.address import Address
 
+if TYPE_CHECKING:
+    import xarray as xr
+
+TABLE_SUFFIXES = (".csv", ".parquet", ".xlsx")
 FORECAST_COLUMNS = (*LABELS, "forecast")
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 _FORMULA = r"^(?![+-]?[\d.]+$)(?=[=+\-@\t\r])"
 
 
-def check_output(out: Path | None, inputs: Iterable[Path], leading: Sequence[str] = FORECAST_COLUMNS) -> None:
+def check_output(out: Location | None, inputs: Iterable[Location], leading: Sequence[str] = FORECAST_COLUMNS) -> None:
     """Refuse a bad `--out` before the work is done. An earlier output of its kind has these `leading` columns."""
     if out is None:
         return
-    if out.suffix.lower() not in (".csv", ".parquet", ".nc", ".zarr"):
-        raise InputError(f"--out {out}: name a file that ends in .csv, .parquet, .nc or .zarr.")
-    if is_taken(out) and any(path.exists() and out.samefile(path) for path in inputs):
+    if (suffix := out.suffix.lower()) not in (*TABLE_SUFFIXES, ".nc", ".zarr"):
+        raise InputError(f"--out {out}: name a file that ends in .csv, .parquet, .xlsx, .nc or .zarr.")
+    if is_taken(out) and any(_is_same(out, source) for source in inputs):
         raise InputError(f"--out {out}: this is one of the data files. Name another file.")
-    if (out.is_dir() and out.suffix.lower() != ".zarr") or (out.is_file() and out.suffix.lower() == ".zarr"):
+    if out.is_file() if suffix == ".zarr" else out.is_dir():
         raise InputError(f"--out {out}: this exists, and is not an earlier output. Choose another name.")
     check_replaceable(out, "output of this kind", lambda path: _is_earlier_output(path, leading))
 
 
-def _is_earlier_output(path: Path, leading: Sequence[str]) -> bool:
+def _is_same(out: Location, source: Location) -> bool:
+    if isinstance(out, Path) and isinstance(source, Path):
+        return source.exists() and out.samefile(source)
+    return isinstance(out, Address) and isinstance(source, Address) and out.is_same(source)
+
+
+def _is_earlier_output(path: Location, leading: Sequence[str]) -> bool:
     """Whether a table starts with these columns, or a dataset is ours and has an origin just if they do."""
-    if path.suffix.lower() == ".csv":
-        with path.open(encoding="utf-8") as file:
-            columns = file.readline(1000).rstrip("\n").split(",")
-    elif path.suffix.lower() == ".parquet":
-        columns = pyarrow.parquet.read_schema(path).names
-    elif path.suffix.lower() == ".zarr":
+    if (suffix := path.suffix.lower()) == ".zarr":
         source = json.loads((path / ".zattrs").read_bytes()).get("source")
         return source == "stforecast" and (path / "origin").exists() == ("origin" in leading)
-    else:
-        import netCDF4  # tables do without it
+    with path.open("rb") as file:
+        if suffix == ".xlsx":
+            return is_own_workbook(file, leading)
+        if suffix == ".nc":
+            import h5py  # tables do without it
 
-        with netCDF4.Dataset(path) as dataset:
-            return dataset.source == "stforecast" and ("origin" in dataset.variables) == ("origin" in leading)
+            with h5py.File(file) as dataset:
+                return dataset.attrs["source"] == b"stforecast" and ("origin" in dataset) == ("origin" in leading)
+        if suffix == ".csv":
+            columns = file.readline(1000).decode().rstrip("\r\n").split(",")
+        else:
+            columns = pyarrow.parquet.read_schema(file).names
     return columns[: len(leading)] == list(leading)
 
 
-def write_forecasts(forecasts: Iterable[Forecast], out: Path | None, rolling: bool) -> None:
+def write_forecasts(forecasts: Iterable[Forecast], out: Location | None, rolling: bool) -> None:
     """Write forecasts in the format that `out` ends in. `rolling` is for a backtest's many origins."""
-    if out is None or out.suffix.lower() in (".csv", ".parquet"):
+    if out is None or out.suffix.lower() in TABLE_SUFFIXES:
         write_tables((forecast.to_frame() for forecast in forecasts), out)
         return
-    from stforecast.inference.cf_dataset import to_dataset, with_legal_names  # tables do without xarray
+    from stforecast.inference.cf_dataset import to_dataset  # tables do without xarray
 
     rest = iter(forecasts)
     first = next(rest)
@@ -69,25 +84,35 @@ def write_forecasts(forecasts: Iterable[Forecast], out: Path | None, rolling: bo
     kept = [(part.values, part.status, part.origins, *part.columns.values()) for part in chain([first], rest)]
     values, status, origins, *further = map(np.concatenate, zip(*kept, strict=True))
     columns = dict(zip(first.columns, further, strict=True))
-    dataset = to_dataset(replace(first, values=values, status=status, origins=origins, columns=columns), rolling)
+    whole = replace(first, values=values, status=status, origins=origins, columns=columns)
+    write_dataset(to_dataset(whole, rolling), out)
+
+
+def write_dataset(dataset: "xr.Dataset", out: Location) -> None:
+    """Write a dataset as NetCDF or Zarr."""
+    from stforecast.inference.cf_dataset import with_legal_names
+
     dataset = with_legal_names(dataset)
     with atomic_write(out) as draft, warnings.catch_warnings(action="ignore"):
         if out.suffix.lower() == ".nc":
             dataset.to_netcdf(draft, engine="netcdf4")
         else:
             dataset.to_zarr(draft, zarr_format=2)  # which every reader opens, ids of text included
-            if out.exists():  # a folder cannot be replaced in one move
+            if isinstance(out, Path) and out.exists():  # a folder cannot be replaced in one move
                 out.rename(draft.with_name("earlier"))
 
 
-def write_tables(frames: Iterable[pd.DataFrame], out: Path | None) -> None:
+def write_tables(frames: Iterable[pd.DataFrame], out: Location | None) -> None:
     """Stream the parts of one table to a file, or as CSV to standard output."""
     if out is None:
         _write_csv(frames, sys.stdout.buffer)
         sys.stdout.buffer.flush()
         return
     with atomic_write(out) as draft, draft.open("wb") as file:
-        (_write_csv if out.suffix.lower() == ".csv" else _write_parquet)(frames, file)
+        if out.suffix.lower() == ".xlsx":
+            write_workbook(frames, file, str(out))
+        else:
+            (_write_csv if out.suffix.lower() == ".csv" else _write_parquet)(frames, file)
 
 
 def _write_parquet(frames: Iterable[pd.DataFrame], file: BinaryIO) -> None:
