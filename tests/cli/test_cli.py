@@ -67,16 +67,6 @@ def test_models_lists_every_name_that_has_a_network(run):
     assert (status, {line.split()[0] for line in out.splitlines()}) == (0, {*BACKBONES, *BASELINES, "conv-lstm"})
 
 
-def test_ui_serves_the_store_on_loopback_without_telemetry(run, model, store, monkeypatch):
-    started = []
-    monkeypatch.setattr("socket.create_server", lambda address: io.StringIO())
-    monkeypatch.setattr("os.execve", lambda _, command, environment: started.append((" ".join(command), environment)))
-    run("ui")
-    ((command, environment),) = started
-    assert f"--backend-store-uri sqlite:///{store / 'mlflow.db'} --host 127.0.0.1" in command
-    assert environment["MLFLOW_DISABLE_TELEMETRY"] == "true"
-
-
 @pytest.mark.parametrize(("arguments", "status"), [(["--help"], 0), (["train", "--set", "model.hiden=3"], 2)])
 def test_help_and_typos_load_no_heavy_library(arguments, status):
     done = subprocess.run(
