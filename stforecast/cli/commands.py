@@ -29,6 +29,7 @@ from stforecast.cli.recipes import reproduce
 from stforecast.errors import InputError, log_notices
 
 if TYPE_CHECKING:
+    from stforecast.config.paths import Location
     from stforecast.data.panel import Panel
     from stforecast.inference.forecaster import Forecaster
 
@@ -206,13 +207,13 @@ def ui(port: Annotated[int, Option(min=1, max=65535, help="The port on 127.0.0.1
 
 
 def _load_and_read(
-    model: str, backbone: str | None, data: list[str], out: Path | None, assignments: list[str] | None
+    model: str, backbone: str | None, data: list[str], out: "Location | None", assignments: list[str] | None
 ) -> tuple["Forecaster", "Panel"]:
     from stforecast.config.overrides import parse_assignments
     from stforecast.data.sources import expand_sources
     from stforecast.inference.writers import check_output
     from stforecast.workflows.predict import load
 
-    check_output(out, map(Path, expand_sources(data)))
+    check_output(out, expand_sources(data))
     forecaster = load(model, backbone)
     return forecaster, forecaster.read(data, parse_assignments(assignments or []))

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from stforecast.errors import Stopped
+from stforecast.remote.credentials import hidden
 
 
 def command_line(arguments: Sequence[str], options: Mapping[str, Sequence[object]]) -> str:
@@ -16,7 +17,7 @@ def command_line(arguments: Sequence[str], options: Mapping[str, Sequence[object
     flags = [
         word for name, values in options.items() for value in values if value for word in (f"--{name}", str(value))
     ]
-    return shlex.join([*_program(), *arguments, *flags])
+    return shlex.join([*_program(), *map(hidden, [*arguments, *flags])])
 
 
 @contextmanager

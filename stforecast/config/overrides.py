@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
-from stforecast.config.paths import user_path
+from stforecast.config.paths import location, user_path
 from stforecast.config.settings import DEFAULT_SAMPLE, NAMED_PREFIXES, ReadSettings, Settings
 from stforecast.errors import InputError, suggestion
 
@@ -181,7 +181,7 @@ def _with_absolute_paths(layer: dict[str, Any], base: Path) -> dict[str, Any]:
             return [absolute(item) for item in value]
         if not isinstance(value, str | PathLike) or str(value).startswith(NAMED_PREFIXES):
             return value
-        return str((base / user_path(value)).absolute())
+        return str(location(value, base))
 
     return layer | {key: absolute(layer[key]) for key in _PATH_KEYS if key in layer}
 

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from stforecast.config.overrides import amend_reading
-from stforecast.config.paths import user_path
+from stforecast.config.paths import Location, location
 from stforecast.config.question import Asked, Question
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
@@ -71,7 +71,7 @@ class Forecaster:
         return cls(model.schema, model.features, model.calibration, model.distribution, network.eval())
 
     @classmethod
-    def load(cls, folder: Path, backbone: BackboneFactory | None = None) -> Self:
+    def load(cls, folder: Location, backbone: BackboneFactory | None = None) -> Self:
         return cls.of(storage.read(folder), backbone)
 
     @property
@@ -138,7 +138,7 @@ class Forecaster:
         model = storage.SavedModel(
             self.schema, self.features, self.calibration, self.distribution, self.network.state_dict()
         )
-        storage.write(user_path(folder), model)
+        storage.write(location(folder), model)
 
     def _run(self, windows: Windows, origins: np.ndarray) -> Iterator[tuple[np.ndarray, Inputs, np.ndarray]]:
         """Some of the origins, their inputs, and the scaled quantiles in order, before calibration."""

@@ -5,9 +5,8 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from io import BufferedReader, BytesIO
-from pathlib import Path
-from typing import Any, NamedTuple
+from io import BytesIO
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -15,6 +14,7 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 
 from stforecast.atomic import atomic_write, is_taken
+from stforecast.config.paths import Location
 from stforecast.data.frozen import FrozenRule
 from stforecast.data.moments import Moments
 from stforecast.errors import InputError
@@ -47,7 +47,7 @@ class SavedModel(NamedTuple):
     weights: Mapping[str, torch.Tensor]
 
 
-def write(folder: Path, model: SavedModel) -> None:
+def write(folder: Location, model: SavedModel) -> None:
     if is_taken(folder):
         raise InputError(f"{folder} exists and is never overwritten. Save the model to a new folder.")
     weights = {name: part.float() if part.dtype == torch.bfloat16 else part for name, part in model.weights.items()}
@@ -80,7 +80,7 @@ def write(folder: Path, model: SavedModel) -> None:
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
 
 
-def read(folder: Path) -> SavedModel:
+def read(folder: Location) -> SavedModel:
     manifest = _verified(folder)
     arrays = safetensors.numpy.load((folder / ARRAYS).read_bytes())
     try:
@@ -93,7 +93,7 @@ def read(folder: Path) -> SavedModel:
         ) from None
 
 
-def is_of_earlier_format(folder: Path) -> bool:
+def is_of_earlier_format(folder: Location) -> bool:
     """Whether the folder holds a whole model that an earlier version saved."""
     try:
         return bool(_verified(folder)["format"] < FORMAT)
@@ -101,19 +101,19 @@ def is_of_earlier_format(folder: Path) -> bool:
         return False
 
 
-def _checksum(manifest: dict[str, Any], arrays: BufferedReader | BytesIO) -> str:
+def _checksum(manifest: dict[str, Any], arrays: Any) -> str:
     """A checksum of the manifest's meaning and not its bytes, which git may give other line endings."""
     start = partial(hashlib.sha256, json.dumps(manifest, sort_keys=True).encode())
     return hashlib.file_digest(arrays, start).hexdigest()
 
 
-def _verified(folder: Path) -> dict[str, Any]:
+def _verified(folder: Location) -> dict[str, Any]:
     """The manifest, if both files are whole."""
 
     def damaged(reason: str) -> InputError:
         return InputError(f"{folder}: the saved model is damaged ({reason}). Copy it again, or train again.")
 
-    def opened(name: str) -> BufferedReader:
+    def opened(name: str) -> IO[bytes]:
         try:
             return (folder / name).open("rb")
         except OSError as error:

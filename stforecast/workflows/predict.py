@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Unpack
 
 from stforecast.config.own_backbone import load_backbone
-from stforecast.config.paths import user_path
+from stforecast.config.paths import Location, location
 from stforecast.config.question import Asked
 from stforecast.data.sources import Source
 from stforecast.errors import InputError
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def load(model: str | PathLike[str] | Forecaster, backbone: str | BackboneFactory | None = None) -> Forecaster:
-    """Open a run folder, a model folder, or a `runs:/` or `models:/` URI. Give your own `backbone` again."""
+    """Open a run or model folder, an address of one, or a `runs:/` or `models:/` URI. Give your `backbone` again."""
     if isinstance(model, Forecaster):
         return model
     backbone = None if backbone is None else load_backbone(backbone)
@@ -31,15 +31,19 @@ def load(model: str | PathLike[str] | Forecaster, backbone: str | BackboneFactor
 
         with TemporaryDirectory() as scratch:
             return _load_folder(download_model(str(model), Path(scratch)), model, backbone)
-    return _load_folder(user_path(model), model, backbone)
+    return _load_folder(location(model), model, backbone)
 
 
-def _load_folder(path: Path, model: object, backbone: BackboneFactory | None) -> Forecaster:
+def _load_folder(path: Location, model: object, backbone: BackboneFactory | None) -> Forecaster:
     # The last is where an MLflow model keeps ours.
     for folder in (path, path / MODEL, path / "data" / MODEL):
-        if os.path.lexists(folder / MANIFEST) or os.path.lexists(folder / ARRAYS):
+        if _is_there(folder / MANIFEST) or _is_there(folder / ARRAYS):
             return Forecaster.load(folder, backbone)
     raise InputError(f"{model}: there is no saved model here. Name the folder of a finished run, or its model folder.")
+
+
+def _is_there(file: Location) -> bool:
+    return os.path.lexists(file) if isinstance(file, Path) else file.exists()
 
 
 def predict(
