@@ -21,6 +21,7 @@ from stforecast.cli.options import (
     Model,
     Nodes,
     OutFile,
+    Places,
     QuestionOptions,
     Targets,
     with_options,
@@ -100,6 +101,9 @@ def predict(
     samples: Annotated[int | None, Option(help="Give so many sample paths in place of the median.")] = None,
     plot: Annotated[Path | None, Option(help="Also draw the forecast, in a .png, .svg or .pdf file.")] = None,
     plot_node: Annotated[list[str] | None, Option(help="A node to draw. Repeatable. Default: a spread.")] = None,
+    nodes: Nodes = None,
+    edges: Edges = None,
+    places: Places = None,
     backbone: BackbonePath = None,
     assignments: Assignments = None,
 ) -> None:
@@ -112,7 +116,7 @@ def predict(
 
     from stforecast.inference.writers import write_forecasts
 
-    forecaster, panel = _load_and_read(model, backbone, data, out, assignments)
+    forecaster, panel = _load_and_read(model, backbone, data, out, assignments, nodes, edges, places)
     forecast = forecaster.forecast_at(panel, at, question=question)
     log_notices(forecast.notices)
     if plot:
@@ -131,6 +135,9 @@ def backtest(
     start: Annotated[str | None, Option(help="The first origin, in ISO 8601. Default: the first unseen one.")] = None,
     stride: Annotated[str, Option(help="The time between origins: 1h, or a number of steps.")] = "1",
     out: OutFile = None,
+    nodes: Nodes = None,
+    edges: Edges = None,
+    places: Places = None,
     backbone: BackbonePath = None,
     assignments: Assignments = None,
 ) -> None:
@@ -141,7 +148,7 @@ def backtest(
     from stforecast.inference.writers import write_forecasts
     from stforecast.workflows.backtest import Backtest
 
-    forecaster, panel = _load_and_read(model, backbone, data, out, assignments)
+    forecaster, panel = _load_and_read(model, backbone, data, out, assignments, nodes, edges, places)
     rolling = Backtest(forecaster, panel, start, stride, question)
     write_forecasts(rolling.forecasts(), out, rolling=True)
     print_scores("Backtest", rolling.scores(), forecaster.schema, data, sys.stdout if out else sys.stderr)
@@ -174,6 +181,9 @@ def serve(
     port: Annotated[int, Option(min=0, max=65535, help="The port. 0 takes any that is free.")] = 8000,
     max_mb: Annotated[float, Option(min=0.001, max=4000, help="The largest request, in megabytes.")] = 16,
     workers: Annotated[int, Option(min=1, max=256, help="How many requests are answered at a time.")] = 1,
+    nodes: Nodes = None,
+    edges: Edges = None,
+    places: Places = None,
     backbone: BackbonePath = None,
     assignments: Assignments = None,
 ) -> None:
@@ -183,7 +193,7 @@ def serve(
     from stforecast.serving.app import create_app, listen, run_server
     from stforecast.workflows.predict import load
 
-    answerer = Answerer(load(model, backbone), parse_assignments(assignments or []))
+    answerer = Answerer(load(model, backbone), parse_assignments(assignments or []), nodes, edges, places)
     listener = listen(host, port)
     run_server(create_app(answerer, round(max_mb * 1e6), workers), listener)
 
@@ -207,13 +217,20 @@ def ui(port: Annotated[int, Option(min=1, max=65535, help="The port on 127.0.0.1
 
 
 def _load_and_read(
-    model: str, backbone: str | None, data: list[str], out: "Location | None", assignments: list[str] | None
+    model: str,
+    backbone: str | None,
+    data: list[str],
+    out: "Location | None",
+    assignments: list[str] | None,
+    *tables: str | None,
 ) -> tuple["Forecaster", "Panel"]:
     from stforecast.config.overrides import parse_assignments
     from stforecast.data.sources import expand_sources
+    from stforecast.inference.network import Network
     from stforecast.inference.writers import check_output
     from stforecast.workflows.predict import load
 
-    check_output(out, expand_sources(data))
-    forecaster = load(model, backbone)
-    return forecaster, forecaster.read(data, parse_assignments(assignments or []))
+    check_output(out, expand_sources([*data, *filter(None, tables)]))
+    forecaster, panel = Network(load(model, backbone), parse_assignments(assignments or []), *tables).read(data)
+    log_notices(panel.notices)
+    return forecaster, panel

@@ -21,6 +21,7 @@ DataOrSample = Annotated[
 Config = Annotated[Path | None, Option(help="A YAML file of settings.")]
 Nodes = Annotated[str | None, Option(help="A table of id, latitude and longitude (or x and y), and static columns.")]
 Edges = Annotated[str | None, Option(help="A table of source, target, and weight or distance; or a square matrix.")]
+Places = Annotated[str | None, Option(help="A table of id, latitude and longitude of points that have no sensor.")]
 Targets = Annotated[list[str] | None, Option(help="A variable to forecast. Repeatable. Default: all.")]
 OutFile = Annotated[  # a Path, an Address or None
     Any,
@@ -40,7 +41,6 @@ class QuestionOptions:
     over: Annotated[str | None, Option(help="Give a row for each window of this length, like 24h.")] = None
     how: Annotated[str | None, Option("--as", help="What to take over a window: sum, mean, max or min.")] = None
     by: Annotated[str | None, Option(metavar="COLUMN|all", help="Sum over the nodes that share a value.")] = None
-    nodes: Annotated[str | None, Option(help="A node table with that column. Default: the one of training.")] = None
     above: Annotated[list[str] | None, Option(metavar="X", help="Add the chance of more than X. Repeatable.")] = None
     below: Annotated[list[str] | None, Option(metavar="X", help="Add the chance of less than X. Repeatable.")] = None
     mean: Annotated[bool, Option("--mean", help="Add the expected value, which adds up as a median does not.")] = False

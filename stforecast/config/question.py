@@ -24,7 +24,6 @@ class Asked(TypedDict, total=False):
     below: Thresholds
     mean: bool
     samples: int | None
-    nodes: Any  # a node table that has the column `by`
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,6 @@ class Question:
     events: tuple[tuple[str, str], ...] = ()  # "above" or "below", and a number as it was typed
     mean: bool = False
     samples: int | None = None
-    nodes: Any = None
 
     @classmethod
     def of(cls, asked: Asked) -> Self:
@@ -51,13 +49,11 @@ class Question:
                 raise InputError(f"--as {how!r} is no way to sum a window up. {suggestion(how, WAYS)}")
         if samples is not None and not (str(samples).isdecimal() and 1 <= int(str(samples)[:9]) <= MOST_SAMPLES):
             raise InputError(f"--samples {samples!r:.40}: give a whole number from 1 to {MOST_SAMPLES:,}.")
-        if asked.get("nodes") is not None and by is None:
-            raise InputError("--nodes gives the columns for --by. Add --by COLUMN, or leave --nodes out.")
         events = dict.fromkeys((side, text) for side in ("above", "below") for text in _numbers(side, asked.get(side)))
         if len(events) > MOST_THRESHOLDS:
             raise InputError(f"--above and --below take at most {MOST_THRESHOLDS} numbers. Use --samples for more.")
         column, count = None if by is None else str(by), None if samples is None else int(str(samples))
-        return cls(over, how, column, tuple(events), bool(asked.get("mean") or over), count, asked.get("nodes"))  # type: ignore[arg-type]
+        return cls(over, how, column, tuple(events), bool(asked.get("mean") or over), count)  # type: ignore[arg-type]
 
     @property
     def aggregates(self) -> bool:

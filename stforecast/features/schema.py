@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from stforecast.config.settings import DataSettings, ModelSettings, ReadSettings
+from stforecast.config.settings import DataSettings, GraphSettings, ModelSettings, ReadSettings
 from stforecast.data.clock import Clock
 from stforecast.data.grid import Grid, Level
 from stforecast.data.limits import DEFAULT_LIMITS, Limits
@@ -49,7 +49,11 @@ class Schema(BaseModel):
     quantiles: tuple[float, ...]
     reading: ReadSettings
     model: ModelSettings
+    graph: GraphSettings = GraphSettings()
     seed: int
+    # These two are of a model that has been extended for one forecast.
+    trained_nodes: int | None = None  # the first of the nodes
+    added_places: int = 0  # the last of them
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -58,6 +62,19 @@ class Schema(BaseModel):
     @property
     def units(self) -> dict[str, str]:
         return {name: variable.unit for name, variable in self.descriptions.items() if variable.unit}
+
+    @property
+    def points(self) -> np.ndarray:
+        """The coordinates [node, 2] of stations or cells, or NaN."""
+        if not self.grid:
+            return np.array(self.places, float) if self.places else np.full((len(self.nodes), 2), np.nan)
+        points, cells = np.empty((len(self.nodes), 2)), self.grid.cells(self.nodes)
+        points[cells[cells >= 0]] = self.grid.points()[cells >= 0]
+        return points
+
+    @property
+    def is_in_degrees(self) -> bool:
+        return self.grid.degrees is not None if self.grid else self.geographic
 
     @property
     def clock(self) -> Clock:
@@ -73,7 +90,8 @@ class Schema(BaseModel):
     def first_step(self, panel: Panel) -> int:
         """Where an aligned panel starts, on the model's clock."""
         if not self.reading.dated:
-            return place_among(self.seen_digests, step_digests(panel, self.targets[0]))
+            trained = panel.of_nodes(np.arange(self.trained_nodes)) if self.trained_nodes else panel
+            return place_among(self.seen_digests, step_digests(trained, self.targets[0]))
         return round(float(self.clock.positions(panel.clock.times(np.array([0])))[0]))
 
     def local_times(self, clock: Clock, steps: np.ndarray) -> pd.DatetimeIndex:
@@ -89,19 +107,34 @@ class Schema(BaseModel):
                 return times
         return times.tz_convert(self.zone)
 
-    def read(
+    def read(self, data: Source | Sequence[Source], reading: ReadSettings) -> Panel:
+        """Fresh data on the model's own node and variable axes."""
+        return self.checked(self.read_as_given(data, reading))
+
+    def read_as_given(
         self,
         data: Source | Sequence[Source],
         reading: ReadSettings,
         limits: Limits = DEFAULT_LIMITS,
         name: str | None = None,
     ) -> Panel:
-        """Fresh data on the model's own node and variable axes."""
+        """Fresh data on the model's clock, with its own nodes and variables."""
         settings = DataSettings(**reading.model_dump(), targets=self.targets + self.past_inputs)
         trained = Trained(self.clock, self.descriptions, self.noticed, self.nodes)
         panel, detected = read_panel(data, settings, trained, limits, name)
-        if len(panel.nodes) == len(self.nodes) == 1 and not detected.named_nodes:
-            panel = replace(panel, nodes=self.nodes)
+        is_the_one = len(panel.nodes) == len(self.nodes) == 1 and not detected.named_nodes
+        return replace(panel, nodes=self.nodes) if is_the_one else panel
+
+    def strangers(self, panel: Panel) -> np.ndarray:
+        """The positions of the panel's nodes that have a reading of a target, and are not the model's."""
+        if panel.nodes == self.nodes:
+            return np.arange(0)
+        strangers = np.setdiff1d(range(len(panel.nodes)), self._positions(panel))
+        is_target = [match_name(name, self.targets) is not None for name in panel.variables]
+        return strangers[panel.counts()[strangers][:, is_target].any(axis=1)] if len(strangers) else strangers
+
+    def checked(self, panel: Panel) -> Panel:
+        """The aligned panel, if it has what a forecast needs."""
         panel = self.align(panel)
         # The network does without a dead channel, but not without all that it forecasts, nor what lies ahead.
         empty = set(np.array(self.variables)[~panel.counts().any(axis=0)])
@@ -122,26 +155,26 @@ class Schema(BaseModel):
                 " That of a dead channel may be empty."
             )
         names = [name for name in found if name]
-        positions = np.arange(len(self.nodes)) if panel.nodes == self.nodes else match_ids(self.nodes, panel.nodes)
-        if (positions < 0).all():
-            raise InputError(
-                f"{panel.source}: none of its nodes ({listing(panel.nodes, 3)}) is one of the model's "
-                f"({listing(self.nodes, 3)}). Spell the ids as in training."
-            )
-        strangers = np.setdiff1d(range(len(panel.nodes)), positions)
-        if self.grid:  # cells that never have a reading are no news
-            strangers = strangers[panel.counts()[strangers].any(axis=1)]
-        if len(strangers):
+        if len(strangers := self.strangers(panel)):
             unknown = listing(panel.nodes[index] for index in strangers)
             notice = f"{panel.source}: no forecast for {unknown}, which the model was not trained on."
             panel = replace(panel, notices=(*panel.notices, notice))
         self._require_same_units(panel, names)
         panel = panel.of_variables(names)
-        panel = panel if panel.nodes == self.nodes else panel.reindexed(self.nodes, positions)
+        panel = panel if panel.nodes == self.nodes else panel.reindexed(self.nodes, self._positions(panel))
         exact = {own: panel.exact[name] for own, name in zip(self.variables, names, strict=True) if name in panel.exact}
         return replace(
             panel, variables=self.variables, descriptions=self.descriptions, exact=exact, future=self.future_inputs
         ).encoded()
+
+    def _positions(self, panel: Panel) -> np.ndarray:
+        """Where each of the model's nodes is in the panel, or -1."""
+        if ((positions := match_ids(self.nodes, panel.nodes)) < 0).all():
+            raise InputError(
+                f"{panel.source}: none of its nodes ({listing(panel.nodes, 3)}) is one of the model's "
+                f"({listing(self.nodes, 3)}). Spell the ids as in training."
+            )
+        return positions
 
     def _require_same_units(self, panel: Panel, names: Sequence[str]) -> None:
         for variable, name in zip(self.variables, names, strict=True):

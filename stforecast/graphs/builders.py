@@ -1,8 +1,10 @@
 """Graphs from coordinates, distances or correlations."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from stforecast.geometry import on_unit_sphere
+from stforecast.geometry import nearest, on_unit_sphere
 from stforecast.graphs.graph import Graph
 
 EARTH_RADIUS_KM = 6371.0088
@@ -73,6 +75,22 @@ def nearest_pairs(points: np.ndarray, geographic: bool, neighbours: int) -> tupl
 
 def nearest_graph(nodes: tuple[str, ...], points: np.ndarray, geographic: bool, neighbours: int) -> Graph:
     return distance_graph(nodes, *nearest_pairs(points, geographic, neighbours)).symmetrised()
+
+
+def joined_by_place(graph: Graph, points: np.ndarray, chosen: np.ndarray, neighbours: int) -> Graph:
+    """The graph with links from each `chosen` node to its nearest, as heavy as its other links of that length."""
+    placed = np.flatnonzero(~np.isnan(points).any(axis=1))
+    lengths = np.linalg.norm(np.subtract(*points[graph.edges]), axis=1)
+    if not len(chosen := np.intersect1d(chosen, placed)) or not np.nansum(lengths):
+        return graph
+    others = placed[nearest(points[placed], points[chosen], neighbours + 1)]
+    pairs, is_known = np.stack([chosen.repeat(others.shape[1]), others.ravel()]), ~np.isnan(lengths)
+    new, old = (
+        np.maximum(np.exp(-np.square(own / lengths[is_known].mean())), _LIGHTEST)
+        for own in (np.linalg.norm(np.subtract(*points[pairs]), axis=1), lengths[is_known])
+    )
+    added = Graph.from_pairs(graph.nodes, pairs, new * graph.weights[is_known].sum() / old.sum())
+    return replace(graph.union(added.symmetrised()), lambda_max=graph.lambda_max)
 
 
 def correlation_graph(nodes: tuple[str, ...], anomalies: np.ndarray, neighbours: int, chosen: np.ndarray) -> Graph:

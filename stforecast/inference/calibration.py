@@ -8,12 +8,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from stforecast.data.clock import DAY
+from stforecast.features.kriging import Kriging
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.inference.bands import Bands
 from stforecast.inference.baselines import NAMES, mostly_zero
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.headroom import HEADROOMS
+from stforecast.inference.places import fit_kriging
 
 DAY_PARTS = 8
 
@@ -33,6 +35,7 @@ class Calibration:
     by_headroom: np.ndarray  # [headroom, target]: factors for the upper side, which come before all others
     blend: np.ndarray  # [baseline, node, target]
     fitted_steps: int  # errors on the steps that the weights were fitted to say nothing
+    kriging: Kriging | None = None  # what leaving sensors out showed, where they have coordinates
 
     @classmethod
     def neutral(cls, schema: Schema, fitted_steps: int) -> Self:
@@ -120,7 +123,7 @@ class Calibrator:
         trust = (errors / (errors + _HALF_TRUST_ERRORS)).astype(np.float32)
         by_lead = np.nan_to_num(self.bands.factors_for(self._total.counts), nan=1) ** trust
         by_node, by_time = self.group_factors(self._total, neutral, self.spacing)
-        return replace(neutral, by_lead=by_lead, by_node=by_node, by_time=by_time)
+        return replace(neutral, by_lead=by_lead, by_node=by_node, by_time=by_time, kriging=fit_kriging(self._windows))
 
 
 def _towards(prior: np.ndarray, sums: np.ndarray, trust: np.ndarray) -> np.ndarray:

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from stforecast.config.overrides import amend_reading
-from stforecast.config.paths import Location, location
+from stforecast.config.paths import user_path
 from stforecast.config.question import Asked, Question
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
 from stforecast.errors import ForecastError, InputError, log_notices
 from stforecast.features.fitted import Features
+from stforecast.features.newcomers import is_unread, with_newcomers
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.graphs.graph import Graph
@@ -25,14 +25,17 @@ from stforecast.inference.assembly import new_network, sizes_of
 from stforecast.inference.blending import blend_shift
 from stforecast.inference.calibration import Calibration
 from stforecast.inference.distribution import Distribution
+from stforecast.inference.extension import inherited
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.headroom import apply_headroom
+from stforecast.inference.network import Network
 from stforecast.inference.origins import choose_origin
 from stforecast.inference.paths import Paths
+from stforecast.inference.places import Interpolator, with_places
 from stforecast.inference.rolling import Forecasts, RollingBands, SumsCache
+from stforecast.inference.stages import Stage, stages_of
 from stforecast.inference.status import Status, status_of
 from stforecast.inference.widening import widened
-from stforecast.interop.signals import from_signal, has_times, is_signal
 from stforecast.models.backbones import BackboneFactory
 from stforecast.models.batch import Inputs
 
@@ -56,6 +59,8 @@ class Forecaster:
     network: nn.Module
     run_folder: Path | None = None  # where `train` has returned it, like `metrics`
     metrics: Mapping[str, Any] = field(default_factory=dict)
+    backbone: BackboneFactory | None = None  # the user's own, with which the network is built for more nodes
+    sensors: "Forecaster | None" = None  # the model without its places, where `Network` has added some
     # A model in service gets much the same readings again and again. This saves time, and changes no answer.
     _cache: SumsCache = field(default_factory=dict, init=False)
 
@@ -68,7 +73,9 @@ class Forecaster:
         except RuntimeError as error:
             reason = " ".join(str(error).split())
             raise InputError(f"The model's weights are of another backbone. Pass the one it had. {reason}") from None
-        return cls(model.schema, model.features, model.calibration, model.distribution, network.eval())
+        return cls(
+            model.schema, model.features, model.calibration, model.distribution, network.eval(), backbone=backbone
+        )
 
     @classmethod
     def load(cls, folder: Location, backbone: BackboneFactory | None = None) -> Self:
@@ -78,46 +85,63 @@ class Forecaster:
     def graph(self) -> Graph:
         return self.features.nodes.graph
 
+    @property
+    def parts(self) -> storage.SavedModel:
+        return storage.SavedModel(
+            self.schema, self.features, self.calibration, self.distribution, self.network.state_dict()
+        )
+
     def forecast(self, windows: Windows, origins: np.ndarray) -> Iterator[Forecast]:
-        """Forecast in float32, a few origins at a time, each from nothing later than itself."""
-
-        def run(earlier: np.ndarray) -> Forecasts:
-            return ((some, scaled) for some, _, scaled in self._run(windows, earlier))
-
-        bands, scaler = RollingBands(windows, self.calibration, run, self._cache), self.features.scaler
-        for some, inputs, scaled in self._run(windows, origins):
-            status, unaided = status_of(windows, some, inputs), self._unaided(inputs, bands.is_apart)
-            banded = widened(bands.calibrated(some, scaled), status, windows, some, inputs, unaided)
-            values = scaler.in_range(scaler.restore(banded), self.schema.quantiles.index(0.5), inputs.readings.numpy())
+        """Forecast in float32, a few of the rising origins at a time, each from nothing later than itself."""
+        schema, scaler, added = self.schema, self.features.scaler, self.schema.added_places
+        sizes, places = sizes_of(schema, self.features), Interpolator(windows, self.calibration.kriging)
+        size = (sizes.history + sizes.horizon) * sizes.variables * sizes.quantiles
+        at_once = max(min(_NODE_WINDOWS_AT_ONCE, _VALUES_AT_ONCE // size) // sizes.nodes, 1)
+        calibrated = (self.sensors or self)._calibrated(self.sensor_windows(windows), origins, at_once)
+        for some, inputs, scaled, banded, status in calibrated:
+            if added:
+                inputs, more = with_places(inputs, added), [(0, 0), (0, 0), (0, added), (0, 0), (0, 0)]
+                scaled, banded = np.pad(scaled, more), np.pad(banded, more)
+                status = np.pad(status, more[:-1], constant_values=Status.place)
+            values = scaler.restore(banded)
+            places.fill(values, status)
+            values = scaler.in_range(values, schema.quantiles.index(0.5), inputs.readings.numpy())
             decoded = windows.decoder.forecasts(values, some, inputs)
-            yield Forecast(decoded, status, some, windows.panel.clock, self.schema, inputs, scaled, values)
+            yield Forecast(decoded, status, some, windows.panel.clock, schema, inputs, scaled, values)
+
+    def sensor_windows(self, windows: Windows) -> Windows:
+        """The windows without the places, which the network never sees."""
+        if not (own := self.sensors):
+            return windows
+        return Windows(windows.panel.of_nodes(np.arange(len(own.schema.nodes))), own.schema, own.features)
 
     def predict(
         self,
         data: Source | Sequence[Source],
         at: object = None,
         settings: Mapping[str, Any] | None = None,
+        *,
+        nodes: Source | None = None,
+        edges: Source | None = None,
+        places: Source | None = None,
         **asked: Unpack[Asked],
     ) -> "xr.Dataset":
         """Forecast from the end of the readings in `data`, or from the last step at or before the time `at`.
 
-        The keywords `over`, `how`, `by`, `above`, `below`, `mean` and `samples` are the options of the command.
+        The other keywords, with `over`, `how`, `by`, `above`, `below`, `mean` and `samples`, are the command's options.
         """
         from stforecast.inference.cf_dataset import to_dataset  # the command line does without xarray
 
-        forecast = self.forecast_at(self.read(data, settings), at, question=Question.of(asked))
+        question = Question.of(asked)
+        forecaster, panel = Network(self, settings, nodes, edges, places).read(data)
+        log_notices(panel.notices)
+        forecast = forecaster.forecast_at(panel, at, question=question)
         log_notices(forecast.notices)
         return to_dataset(forecast)
 
     def read(self, data: Source | Sequence[Source], settings: Mapping[str, Any] | None = None) -> Panel:
-        """Read fresh data as the training data was read, but for `settings` such as {"data.timezone": "UTC"}."""
-        if is_signal(data):
-            if self.schema.reading.dated and not has_times(data):
-                raise InputError(
-                    "The model needs times, which this signal lacks. Use from_signal(signal, start, step)."
-                )
-            data = from_signal(data).readings
-        panel = self.schema.read(data, amend_reading(self.schema.reading, settings or {}))
+        """Fresh data of the model's own nodes, read as in training but for `settings` like {"data.timezone": "UTC"}."""
+        panel = self.schema.checked(Network(self, settings).read_as_given(data))
         log_notices(panel.notices)
         return panel
 
@@ -131,34 +155,66 @@ class Forecaster:
         if question:
             paths = Paths(windows, self.distribution, question)
             forecast, notices = paths.answered(forecast), notices + paths.notices
-        return replace(forecast, notices=(*notices, *windows.silence_notices(origins)))
+        return replace(forecast, notices=(*notices, *self.sensor_windows(windows).silence_notices(origins)))
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write a self-contained model folder. Nothing that exists is overwritten."""
-        model = storage.SavedModel(
-            self.schema, self.features, self.calibration, self.distribution, self.network.state_dict()
-        )
-        storage.write(location(folder), model)
+        storage.write(location(folder), self.parts)
 
-    def _run(self, windows: Windows, origins: np.ndarray) -> Iterator[tuple[np.ndarray, Inputs, np.ndarray]]:
-        """Some of the origins, their inputs, and the scaled quantiles in order, before calibration."""
+    def with_newcomers(self, windows: Windows, stage: Stage) -> Self:
+        """The model in which the stage's newcomers have a state, an embedding and leaders."""
+        if not len(stage.newcomers):
+            return self
+        state, shares = with_newcomers(windows, stage.newcomers, stage.last)
+        features, weights = replace(self.features, nodes=state), inherited(self.parts.weights, stage.newcomers, shares)
+        staged = self.of(self.parts._replace(features=features, weights=weights), self.backbone)
+        staged.network.to(next(self.network.parameters()).device)
+        return staged
+
+    def _calibrated(
+        self, windows: Windows, origins: np.ndarray, at_once: int
+    ) -> Iterator[tuple[np.ndarray, Inputs, np.ndarray, np.ndarray, np.ndarray]]:
+        """Some of the origins, their inputs, the scaled quantiles before and after calibration, and the status."""
+
+        def run(earlier: np.ndarray) -> Forecasts:
+            return ((some, scaled) for _, some, _, scaled in self._run(windows, earlier, at_once))
+
+        is_new = is_unread(windows).all(axis=1, keepdims=True)
+        # A newcomer's forecasts rest on more readings than the cache's digests cover.
+        bands = RollingBands(windows, self.calibration, run, {} if is_new.any() else self._cache)
+        for staged, some, inputs, scaled in self._run(windows, origins, at_once):
+            status, unaided = status_of(staged, some, inputs), self._unaided(inputs, bands.is_apart)
+            banded = widened(bands.calibrated(some, scaled), status, staged, some, inputs, unaided)
+            if (unread := is_unread(staged)).any() or is_new.any():
+                is_silent = inputs.readings[..., : unread.shape[1]].isnan().all(dim=1, keepdim=True).numpy()
+                status = np.where(unread & is_silent, np.int8(Status.place), status)
+                status[(status < Status.doubtful) & is_new] = Status.new
+            yield some, inputs, scaled, banded, status
+
+    def _run(
+        self, windows: Windows, origins: np.ndarray, at_once: int
+    ) -> Iterator[tuple[Windows, np.ndarray, Inputs, np.ndarray]]:
+        """The windows of a stage, some of its origins, their inputs, and the scaled quantiles before calibration."""
+        for stage in stages_of(windows, origins):
+            model = self.with_newcomers(windows, stage)
+            staged = windows if model is self else windows.with_node_state(**vars(model.features.nodes))
+            for start in range(0, len(stage.origins), at_once):
+                some = stage.origins[start : start + at_once]
+                inputs = staged.batch(some).inputs
+                yield staged, some, inputs, model._quantiles(staged, some, inputs)
+
+    def _quantiles(self, windows: Windows, origins: np.ndarray, inputs: Inputs) -> np.ndarray:
         device = next(self.network.parameters()).device
-        sizes = sizes_of(self.schema, self.features)
-        values = (sizes.history + sizes.horizon) * sizes.variables * sizes.quantiles
-        at_once = max(min(_NODE_WINDOWS_AT_ONCE, _VALUES_AT_ONCE // values) // sizes.nodes, 1)
-        for start in range(0, len(origins), at_once):
-            some = origins[start : start + at_once]
-            inputs = windows.batch(some).inputs
-            with torch.inference_mode(), torch.autocast(device.type, enabled=False):
-                scaled = self.network(Inputs(*(part.to(device) for part in inputs))).quantiles.cpu().numpy()
-            if not np.isfinite(scaled).all():
-                raise ForecastError("The network's forecast is not finite. Look for absurd readings, or train again.")
-            scaled = _in_order(scaled)
-            apply_headroom(scaled, self.calibration.by_headroom, windows)
-            if (blend := self.calibration.blend).any():
-                shift = blend_shift(blend, scaled[..., self.schema.quantiles.index(0.5)], windows, some, inputs)
-                scaled += (shift * (status_of(windows, some, inputs) == Status.ok))[..., None]  # as on validation
-            yield some, inputs, scaled
+        with torch.inference_mode(), torch.autocast(device.type, enabled=False):
+            scaled = self.network(Inputs(*(part.to(device) for part in inputs))).quantiles.cpu().numpy()
+        if not np.isfinite(scaled).all():
+            raise ForecastError("The network's forecast is not finite. Look for absurd readings, or train again.")
+        scaled = _in_order(scaled)
+        apply_headroom(scaled, self.calibration.by_headroom, windows)
+        if (blend := self.calibration.blend).any():
+            shift = blend_shift(blend, scaled[..., self.schema.quantiles.index(0.5)], windows, origins, inputs)
+            scaled += (shift * (status_of(windows, origins, inputs) == Status.ok))[..., None]  # as on validation
+        return scaled
 
     def _unaided(self, inputs: Inputs, is_apart: bool) -> np.ndarray:
         """Which targets lack readings in a way that the network has not learnt to do without.

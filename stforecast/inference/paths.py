@@ -10,11 +10,8 @@ import pandas as pd
 from stforecast.config.durations import count_steps, format_duration
 from stforecast.config.question import Question
 from stforecast.data.names import match_name
-from stforecast.data.tabular.places import read_node_table
-from stforecast.data.tabular.sheets import read_sheet
 from stforecast.errors import InputError, listing, suggestion
 from stforecast.evaluation.probabilistic import CRPS_VALUES, chance
-from stforecast.features.groups import groups_of
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.inference.distribution import Distribution
@@ -35,7 +32,7 @@ class Paths:
     def __init__(self, windows: Windows, distribution: Distribution, question: Question) -> None:
         self._windows, self._distribution, self.question, schema = windows, distribution, question, windows.schema
         if distribution.copula is None:
-            raise InputError("This model is of format 1, which kept no errors to draw paths from. Train it again.")
+            raise InputError("This model of format 1 kept no errors to draw paths from. Run 'stforecast update' on it.")
         self._is_angle = windows.features.scaler.is_angle[: len(schema.targets)]
         angles = listing(np.array(schema.targets)[self._is_angle])
         if self._is_angle.all() and replace(question, samples=None):
@@ -128,20 +125,19 @@ def _grouped(schema: Schema, question: Question) -> tuple[Schema, list[np.ndarra
     """The schema of the groups that `--by` asks for, the nodes of each, and any notice."""
     if question.by is None:
         return schema, [], []
-    columns = schema.groups
-    if question.nodes is not None:
-        columns = groups_of(read_node_table(read_sheet(question.nodes, "nodes"), schema.nodes).facts)
+    columns, sensors = schema.groups, len(schema.nodes) - schema.added_places
     if question.by.casefold() == ALL:
-        values: tuple[str | None, ...] = (ALL,) * len(schema.nodes)
+        values: tuple[str | None, ...] = (ALL,) * sensors
     elif column := match_name(question.by, list(columns)):
-        values = columns[column]
+        values = columns[column][:sensors]
     else:
         raise InputError(
             f"--by {question.by!r}: the node table has no such column in which nodes share a value. "
             f"{suggestion(question.by, [ALL, *columns])} Another table can be given with --nodes."
         )
     group_of, names = pd.factorize(np.array(values, object), sort=True)
-    left_out = listing(np.array(schema.nodes)[group_of < 0])
+    left_out = listing(np.array(schema.nodes[:sensors])[group_of < 0])
     notices = [f"--by {question.by!r}: left out {left_out}, which have no value there."] * bool(left_out)
+    notices += ["--by adds up sensors, so the places are left out."] * bool(schema.added_places)
     groups = [nodes for group, nodes in pd.Series(group_of).groupby(group_of).indices.items() if group >= 0]
     return schema.model_copy(update={"nodes": tuple(names), "grid": None, "places": ()}), groups, notices

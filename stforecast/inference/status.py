@@ -21,6 +21,8 @@ class Status(IntEnum):
     out_of_range = 4  # the readings lie outside those of the training period
     doubtful = 5  # the latest reading may be a gap mark
     constant = 6  # the sensor repeats one value, and may be stuck
+    new = 7  # the model has not learnt this sensor, or not where it is now
+    place = 8  # there is no sensor, and the forecast is interpolated
 
 
 def status_of(windows: Windows, origins: np.ndarray, inputs: Inputs) -> np.ndarray:

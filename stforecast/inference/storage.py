@@ -20,6 +20,7 @@ from stforecast.data.moments import Moments
 from stforecast.errors import InputError
 from stforecast.features.calendar import Calendar
 from stforecast.features.fitted import Features
+from stforecast.features.kriging import Kriging
 from stforecast.features.node_state import NodeState
 from stforecast.features.scaling import Scaler
 from stforecast.features.schema import Schema
@@ -61,7 +62,8 @@ def write(folder: Location, model: SavedModel) -> None:
         "usual": vars(nodes.usual),
         "graph": {"edges": nodes.graph.edges, "weights": nodes.graph.weights},
         "leaders": nodes.leaders._asdict(),
-        "calibration": {name: part for name, part in vars(model.calibration).items() if name != "fitted_steps"},
+        "calibration": {name: part for name, part in vars(model.calibration).items() if isinstance(part, np.ndarray)},
+        "kriging": model.calibration.kriging._asdict() if model.calibration.kriging else {},
         "distribution": model.distribution.arrays(),
     }
     arrays = {f"{group}.{name}": array for group, named in groups.items() for name, array in named.items()}
@@ -153,7 +155,8 @@ def _unpacked(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Sav
     )
     features = Features(Scaler(**groups["scaler"]), Calendar.model_validate(manifest["calendar"]), nodes)
     weights = {name: torch.from_numpy(array) for name, array in groups["network"].items()}
-    calibration = replace(Calibration.neutral(schema, schema.seen_steps), **groups["calibration"])
+    kriging = Kriging(**groups["kriging"]) if "kriging" in groups else None
+    calibration = replace(Calibration.neutral(schema, schema.seen_steps), **groups["calibration"], kriging=kriging)
     distribution = Distribution.normal(schema.quantiles, len(schema.targets))
     if "distribution" in groups:
         distribution = Distribution.of_arrays(groups["distribution"], len(schema.targets))

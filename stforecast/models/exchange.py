@@ -10,7 +10,7 @@ from stforecast.graphs.leaders import Leaders
 
 _SHARPNESS = (2.0, 8.0)  # powers of the correlations: each predictor has a head for all, and one for the strongest
 _WEAKEST = 0.01
-_PACE = 5  # lone parameters have far to go at a learning rate that suits a network
+PACE = 5  # lone parameters have far to go at a learning rate that suits a network
 _MOST_DENSE_NODES = 256
 
 Aggregate = Callable[[Tensor], Tensor]  # [member, channel, row] → [member, head × channel, row]
@@ -31,7 +31,7 @@ class LeaderExchange(nn.Module):
 
     def forward(self) -> Aggregate:
         """What takes the weighted means over each node's leaders."""
-        weights = self.prior.add(self.shifts, alpha=_PACE).softmax(dim=-1)
+        weights = self.prior.add(self.shifts, alpha=PACE).softmax(dim=-1)
         members, nodes, heads, _ = weights.shape
         if nodes > _MOST_DENSE_NODES:
             return partial(_gathered, weights, self.leaders)

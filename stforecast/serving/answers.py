@@ -12,28 +12,29 @@ import pyarrow as pa
 from pydantic_core import from_json, to_json
 
 from stforecast.config.durations import format_duration
-from stforecast.config.overrides import amend_reading
 from stforecast.config.question import Asked, Question
 from stforecast.data.limits import Limits
 from stforecast.data.panel import Panel
+from stforecast.data.sources import Source
 from stforecast.errors import InputError, listing
 from stforecast.inference.answering import plain_table, reading_for
 from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.network import Network
 
 _SOURCE = "the request"
 _EXAMPLE = '{"readings": [{"time": "2024-03-31T08:05", "node": "A", "speed": 61.5}, ...]}'
 _MOST_CELLS, _MOST_COLUMNS = 20_000_000, 10_000
 _MOST_SAMPLED_ROWS = 500_000
-OPTIONS = ("at", "over", "as", "by", "above", "below", "mean", "samples")  # not `nodes`, which would be a path
+OPTIONS = ("at", "over", "as", "by", "above", "below", "mean", "samples")  # never a table's path
 
 
 class Answerer:
     """For one thread at a time."""
 
-    def __init__(self, forecaster: Forecaster, settings: Mapping[str, Any]) -> None:
-        """`settings` change how readings are read, as for `predict`."""
-        schema = forecaster.schema
-        self._reading = amend_reading(schema.reading, settings)  # a typo is told now, and not to every client
+    def __init__(self, forecaster: Forecaster, settings: Mapping[str, Any], *tables: Source | None) -> None:
+        """`settings` and the `tables` of nodes, edges and places are those of `predict`."""
+        schema, self._network = forecaster.schema, Network(forecaster, settings, *tables)
+        self._network.check()  # a fault is told now, and not to every client
         self._forecaster, self._settings = forecaster, dict(settings)
         # A few scattered rows can stand for a huge array, so the limit on the body's size is not enough.
         each_step = len(schema.nodes) * len(schema.variables)
@@ -56,10 +57,11 @@ class Answerer:
         """The body is JSON if it starts like JSON, and otherwise a text table, whatever its header claims."""
         panel, options = self._read(body)
         at, question = _question({**query, **options})
-        schema = self._forecaster.schema
+        forecaster, panel = self._network.matched(panel, self._limits)
+        schema = forecaster.schema
         if (question.samples or 0) * schema.horizon * len(schema.nodes) * len(schema.targets) > _MOST_SAMPLED_ROWS:
             raise InputError(f"An answer has at most {_MOST_SAMPLED_ROWS:,} rows of samples. Ask for fewer.")
-        forecast = self._forecaster.forecast_at(panel, at, "at", question)
+        forecast = forecaster.forecast_at(panel, at, "at", question)
         table = plain_table(forecast)
         names, columns = list(table), [_plain(cells) for _, cells in table.items()]
         rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
@@ -69,15 +71,14 @@ class Answerer:
 
     def _read(self, body: bytes) -> tuple[Panel, dict[str, Any]]:
         """The readings in a body, and the options beside them."""
-        schema = self._forecaster.schema
         if body.removeprefix(BOM_UTF8).lstrip()[:1] in (b"{", b"["):
             table, options = _parse_json(body, self._limits)
             settings = {**reading_for(table), **self._settings, "data.decimal": None}  # not the training files' mark
-            return schema.read(table, amend_reading(schema.reading, settings), self._limits, _SOURCE), options
+            return self._network.read_as_given(table, self._limits, _SOURCE, settings), options
         with TemporaryDirectory(prefix="stforecast-") as scratch:
             file = Path(scratch, "value.csv")
             file.write_bytes(body)
-            return schema.read(file, self._reading, self._limits, _SOURCE), {}
+            return self._network.read_as_given(file, self._limits, _SOURCE), {}
 
 
 def _plain(cells: pd.Series) -> list[Any]:

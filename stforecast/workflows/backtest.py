@@ -18,6 +18,7 @@ from stforecast.errors import InputError, listing, log_notices
 from stforecast.features.windows import Windows
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.network import Network
 from stforecast.inference.paths import Paths
 from stforecast.inference.scoreboard import AnswerScoreboard, Scoreboard
 from stforecast.workflows.predict import load
@@ -36,11 +37,17 @@ def backtest(
     start: object = None,
     stride: str | int = 1,
     settings: Mapping[str, Any] | None = None,
+    *,
+    nodes: Source | None = None,
+    edges: Source | None = None,
+    places: Source | None = None,
     **asked: Unpack[Asked],
 ) -> BacktestResult:
     """Forecasts and scores from rolling origins: from `start` on, or else all that the model has not seen."""
-    question, forecaster = Question.of(asked), load(model)
-    rolling = Backtest(forecaster, forecaster.read(data, settings), start, stride, question)
+    question = Question.of(asked)
+    forecaster, panel = Network(load(model), settings, nodes, edges, places).read(data)
+    log_notices(panel.notices)
+    rolling = Backtest(forecaster, panel, start, stride, question)
     frames = [forecast.to_frame() for forecast in rolling.forecasts()]
     return BacktestResult(pd.concat(frames, ignore_index=True), rolling.scores())
 
@@ -62,7 +69,7 @@ class Backtest:
                 "Their forecasts are written, but left out of the scores.",
                 *(in_sample, len(self._origins), schema.clock.label(schema.seen_steps - 1)),
             )
-        log_notices(self._windows.silence_notices(self._origins))
+        log_notices(forecaster.sensor_windows(self._windows).silence_notices(self._origins))
         self._board = Scoreboard(self._windows, forecaster.distribution)
         self._answers: tuple[Paths, AnswerScoreboard] | None = None
         if question:
@@ -95,9 +102,9 @@ class Backtest:
         schema = self._forecaster.schema
         if schema.reading.dated or self._windows.first_step < schema.seen_steps:
             return
-        if (is_absent := panel.counts()[:, 0] == 0).any():
+        if len(absent := np.flatnonzero(panel.counts()[: schema.trained_nodes, 0] == 0)):
             raise InputError(
-                f"{panel.source}: without times, and without {listing(np.array(schema.nodes)[is_absent])}, the steps "
+                f"{panel.source}: without times, and without {listing(np.array(schema.nodes)[absent])}, the steps "
                 "that the model was trained on cannot be recognised. Give the first origin to score with --start."
             )
         log.warning("%s: by their readings, the model has seen none of these steps, so all are scored.", panel.source)

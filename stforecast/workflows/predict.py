@@ -51,7 +51,11 @@ def predict(
     data: Source | Sequence[Source],
     at: object = None,
     settings: Mapping[str, Any] | None = None,
+    *,
+    nodes: Source | None = None,
+    edges: Source | None = None,
+    places: Source | None = None,
     **asked: Unpack[Asked],
 ) -> "xr.Dataset":
-    """`load(model).predict(data, at, settings, **asked)`."""
-    return load(model).predict(data, at, settings, **asked)
+    """`load(model).predict(data, ...)`."""
+    return load(model).predict(data, at, settings, nodes=nodes, edges=edges, places=places, **asked)

@@ -66,10 +66,11 @@ def test_order_and_letter_case_of_fresh_data_do_not_matter(model, readings):
 
 def test_an_absent_node_is_forecast_from_its_neighbours_and_a_new_one_is_named(model, readings, caplog):
     forecast = model.predict(readings.replace({"node": {"B": "D"}}))
-    assert "no forecast for 'D'" in caplog.text
+    assert "those of the others: 'D'" in caplog.text
     assert "forecast from neighbours and usual values: 'B'" in caplog.text
     without = readings[readings.node != "B"]
-    assert forecast.equals(model.predict(without))
+    assert list(forecast.node) == ["A", "B", "C", "D"]
+    forecast = model.predict(without)
     warmer = model.predict(without.assign(temp=without.temp + 5))
     assert not warmer.temp.sel(node="B").equals(forecast.temp.sel(node="B"))
 

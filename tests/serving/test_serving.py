@@ -86,10 +86,11 @@ def test_the_server_says_that_it_is_up_and_what_it_needs(port):
     assert about["learnt_until"] == "2024-03-03T18:35:00"  # step 799 of 1,000
 
 
-def test_an_absent_sensor_is_forecast_and_an_unknown_one_is_named(port, recent):
+def test_an_absent_sensor_is_forecast_and_an_unknown_one_is_new(port, recent):
     status, answer = ask(port, recent.replace({"node": {"B": "<script>"}}).to_dict("records"))
-    assert (status, {row["node"] for row in answer["forecasts"]}) == (200, {"A", "B", "C"})
-    assert "the request: no forecast for '<script>'" in answer["notices"][0]
+    assert (status, {row["node"] for row in answer["forecasts"]}) == (200, {"A", "B", "C", "<script>"})
+    assert {row["node"] for row in answer["forecasts"] if row["status"] == "new"} == {"<script>"}
+    assert "'<script>'" in answer["notices"][0]
     assert "absent" in answer["notices"][1] and "'B'" in answer["notices"][1]
 
 
@@ -168,7 +169,8 @@ def test_odd_cells_give_a_forecast_or_a_refusal(model, recent, changes, at, as_c
         answer = Answerer(model, {}).answer(body.encode(errors="surrogatepass"), {})
     except (InputError, ForecastError):
         return
-    assert len(json.loads(answer, parse_constant=pytest.fail)["forecasts"]) == 3 * 3 * 2
+    forecasts = json.loads(answer, parse_constant=pytest.fail)["forecasts"]
+    assert sum(row["node"] in ("A", "B", "C") for row in forecasts) == 3 * 3 * 2
 
 
 def test_a_taken_port_and_a_bad_setting_are_refused_at_the_start(run, model):

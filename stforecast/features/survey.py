@@ -1,0 +1,161 @@
+"""The Survey: tables of the network as it is now, and how that differs from the network that a model knows."""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from stforecast.data.names import match_ids
+from stforecast.data.panel import Coordinates, Panel
+from stforecast.data.sensor_data import without_null_island
+from stforecast.data.sources import Source
+from stforecast.data.tabular.edges import read_edges
+from stforecast.data.tabular.places import read_node_table, read_places
+from stforecast.data.tabular.sheets import read_sheet
+from stforecast.data.tabular.tables import Sheet
+from stforecast.errors import InputError, listing
+from stforecast.features.groups import groups_of
+from stforecast.features.schema import Schema
+from stforecast.geometry import cartesian, spacing_of
+from stforecast.graphs.builders import joined_by_place, listed_graph
+from stforecast.graphs.graph import Graph
+
+MOST_NEW_SENSORS, MOST_PLACES = 2_000, 10_000
+
+_MOVE = 0.1  # of the sensors' spacing. Less is taken for rounding, and changes little
+
+
+class Changes(NamedTuple):
+    """A network whose first nodes are those of a model."""
+
+    schema: Schema
+    graph: Graph
+    moved: np.ndarray  # positions
+    facts: pd.DataFrame  # a row for each node
+    notices: list[str]
+
+
+class Survey(NamedTuple):
+    """What --nodes, --edges and --places give."""
+
+    nodes: Sheet | None = None
+    edges: Sheet | None = None
+    places: Sheet | None = None
+
+    @classmethod
+    def read(cls, nodes: Source | None, edges: Source | None, places: Source | None, encoding: str | None) -> Self:
+        given = zip((nodes, edges, places), cls._fields, strict=True)
+        return cls(*(None if source is None else read_sheet(source, part, encoding) for source, part in given))
+
+    def of_sensors(self, schema: Schema, graph: Graph, panel: Panel, new: np.ndarray) -> Changes:
+        """The sensors as they are now: the model's own, and then the `new` ones among the fresh panel's."""
+        known, nodes = len(schema.nodes), schema.nodes + tuple(panel.nodes[at] for at in new)
+        if len(new) > MOST_NEW_SENSORS:
+            raise InputError(
+                f"{panel.source}: {len(new):,} new sensors are more than the limit of {MOST_NEW_SENSORS:,}. "
+                "Check the spelling of the ids, or train a model of this network."
+            )
+        before = np.vstack([schema.points, np.full((len(new), 2), np.nan)])
+        points, geographic, own = before.copy(), schema.geographic, panel.of_nodes(new)
+        if schema.places and own.coordinates and own.coordinates.geographic == geographic:
+            points[known:] = own.coordinates.points
+        facts = (pd.DataFrame() if own.facts is None else own.facts.set_axis(range(known, len(nodes)))).reindex(
+            range(len(nodes))
+        )
+        groups = {name: values + (None,) * len(new) for name, values in schema.groups.items()}
+        moved, order = np.arange(0), list[str]()
+        if self.nodes:
+            table = read_node_table(self.nodes, nodes)
+            facts, groups = table.facts.combine_first(facts), groups | groups_of(table.facts)
+            order = [nodes[at] for at in table.order] if (table.order >= 0).all() else order
+            if table.coordinates and not schema.grid:
+                geographic = _require_alike(table.name, table.coordinates, schema)
+                given = without_null_island(replace(own, nodes=nodes, coordinates=table.coordinates)).coordinates
+                assert given is not None
+                moved = _moved(table.name, before, given.points, geographic)
+                is_taken = np.isnan(before).any(axis=1) & ~np.isnan(given.points).any(axis=1)
+                is_taken[moved] = True
+                points[is_taken] = given.points[is_taken]
+
+        fresh = np.union1d(moved, np.flatnonzero(~np.isin(range(len(nodes)), graph.edges) & np.isnan(before[:, 0])))
+        old, graph = graph, self._graph(schema, graph, nodes, order, moved)
+        relinked = np.setxor1d(*(len(nodes) * own.edges[0] + own.edges[1] for own in (old, graph)))
+        relinked = np.setdiff1d(relinked[relinked % len(nodes) < known] // len(nodes), range(known, len(nodes)))
+        if len(graph.weights) and not schema.grid:
+            unlinked, count = np.setdiff1d(fresh, graph.edges), schema.graph.neighbours
+            graph = joined_by_place(graph, cartesian(points, geographic), unlinked, count)
+        changed = {"nodes": nodes, "groups": groups, "trained_nodes": schema.trained_nodes or known}
+        if not schema.grid:
+            changed |= {"places": _as_places(points), "geographic": geographic}
+        notices = {
+            "new, so forecast from their own readings and those of the others": range(known, len(nodes)),
+            "moved, so forecast as new": moved,
+            "linked otherwise than in training": relinked if self.edges else (),
+        }
+        told = [
+            f"Sensors that are {how}: {listing(nodes[at] for at in some)}."
+            for how, some in notices.items()
+            if len(some)
+        ]
+        return Changes(schema.model_copy(update=changed), graph, moved, facts, told)
+
+    def of_places(self, schema: Schema, graph: Graph) -> Changes:
+        """The schema's sensors, and then the places. One that is a sensor of the same name is left to the sensor."""
+        assert self.places is not None
+        name, (ids, given), sensors = self.places.name, read_places(self.places), schema.points
+        if len(ids) > MOST_PLACES:
+            raise InputError(f"{name}: {len(ids):,} places are more than the limit of {MOST_PLACES:,}. Give fewer.")
+        geographic = _require_alike(name, given, schema)
+        same, points = match_ids(ids, schema.nodes), cartesian(sensors, geographic)
+        apart = np.linalg.norm(cartesian(given.points, geographic) - points[same], axis=1)
+        if len(clashes := np.array(ids)[(same >= 0) & ~(apart <= _MOVE * spacing_of(points))]):
+            raise InputError(f"{name}: {listing(clashes)} is also the id of a sensor elsewhere. Rename the place.")
+        nodes, count = schema.nodes + tuple(np.array(ids)[same < 0].tolist()), int((same < 0).sum())
+        changed = {
+            "nodes": nodes,
+            "places": _as_places(np.vstack([sensors, given.points[same < 0]])),
+            "geographic": geographic,
+            "grid": None,
+            "trained_nodes": schema.trained_nodes or len(schema.nodes),
+            "added_places": count,
+        }
+        facts = pd.DataFrame(index=range(len(nodes)))
+        return Changes(schema.model_copy(update=changed), replace(graph, nodes=nodes), np.arange(0), facts, [])
+
+    def _graph(self, schema: Schema, old: Graph, nodes: tuple[str, ...], order: list[str], moved: np.ndarray) -> Graph:
+        """The listed links, read as in training, or else the old ones less those of the sensors that have moved."""
+        if not (self.edges and len(old.weights)):
+            kept = ~np.isin(old.edges, moved).any(axis=0)
+            return replace(old, nodes=nodes, edges=old.edges[:, kept], weights=old.weights[kept])
+        options = schema.graph
+        listed = read_edges(self.edges, nodes, order, None, options.edge_values)
+        graph = listed_graph(nodes, *listed, options.neighbours, options.threshold).symmetrised()
+        return replace(graph, lambda_max=old.lambda_max)
+
+
+def _require_alike(source: str, given: Coordinates, schema: Schema) -> bool:
+    """Whether the coordinates are degrees. They must be of the same kind as the model's, if it has any."""
+    if not np.isnan(schema.points).all() and given.geographic != schema.is_in_degrees:
+        kinds = ("x and y", "latitude and longitude")
+        raise InputError(
+            f"{source}: it has {kinds[given.geographic]}, but the model has {kinds[not given.geographic]}. Give those."
+        )
+    return given.geographic
+
+
+def _moved(source: str, before: np.ndarray, now: np.ndarray, geographic: bool) -> np.ndarray:
+    before, now = cartesian(before, geographic), cartesian(now, geographic)
+    distances = np.linalg.norm(now - before, axis=1)
+    moved = np.flatnonzero(distances > (_MOVE * spacing_of(before) or np.inf))
+    if len(moved) > max(np.isfinite(distances).sum() / 2, 1):
+        raise InputError(
+            f"{source}: {len(moved)} of the model's sensors are elsewhere than in training. Check that the two "
+            "coordinates are not swapped or in another unit. If they are right, train a new model."
+        )
+    return moved
+
+
+def _as_places(points: np.ndarray) -> tuple[tuple[float | None, ...], ...]:
+    """Points as a Schema holds them."""
+    return () if np.isnan(points).all() else tuple(map(tuple, np.where(np.isnan(points), None, points).tolist()))  # type: ignore[call-overload]

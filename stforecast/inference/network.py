@@ -1,0 +1,107 @@
+"""The Network: the sensors and the places that a model is asked about, which need not be those of its training."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stforecast.config.overrides import amend_reading
+from stforecast.data.limits import DEFAULT_LIMITS, Limits
+from stforecast.data.panel import Panel
+from stforecast.data.sources import Source
+from stforecast.errors import InputError
+from stforecast.features.survey import Survey
+from stforecast.inference.extension import extended
+from stforecast.inference.places import place_notices, require_kriging
+from stforecast.interop.signals import from_signal, has_times, is_signal
+
+if TYPE_CHECKING:
+    from stforecast.inference.forecaster import Forecaster
+
+
+class Network:
+    """Reads fresh data, and gives the model for its sensors. `settings` change how it is read."""
+
+    def __init__(
+        self,
+        forecaster: "Forecaster",
+        settings: Mapping[str, Any] | None = None,
+        nodes: Source | None = None,
+        edges: Source | None = None,
+        places: Source | None = None,
+    ) -> None:
+        self._trained, self._settings = forecaster, dict(settings or {})
+        encoding = amend_reading(forecaster.schema.reading, self._settings).encoding
+        self._survey = Survey.read(nodes, edges, places, encoding)
+        if self._survey.places:
+            require_kriging(forecaster.calibration.kriging)
+        self._latest: tuple[bytes, Forecaster, np.ndarray, list[str]] | None = None
+
+    def check(self) -> None:
+        """Raise now what is wrong with the tables whatever the readings."""
+        schema = self._trained.schema
+        if any(self._survey):
+            no_readings = np.empty((0, len(schema.nodes), 0), np.float32)
+            self._extended(Panel(no_readings, schema.clock, schema.nodes, ()), np.arange(0))
+
+    def read(self, data: Source | Sequence[Source]) -> tuple["Forecaster", Panel]:
+        return self.matched(self.read_as_given(data))
+
+    def read_as_given(
+        self,
+        data: Source | Sequence[Source],
+        limits: Limits = DEFAULT_LIMITS,
+        name: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> Panel:
+        """The data with its own nodes. Any `settings` stand in for the network's."""
+        schema = self._trained.schema
+        if is_signal(data):
+            if schema.reading.dated and not has_times(data):
+                raise InputError(
+                    "The model needs times, which this signal lacks. Use from_signal(signal, start, step)."
+                )
+            data = from_signal(data).readings
+        return schema.read_as_given(data, amend_reading(schema.reading, settings or self._settings), limits, name)
+
+    def matched(self, panel: Panel, limits: Limits = DEFAULT_LIMITS) -> tuple["Forecaster", Panel]:
+        """The model with the panel's new sensors and with the places, and the panel aligned with that."""
+        schema = self._trained.schema
+        new = np.arange(0) if schema.grid else schema.strangers(panel)
+        if not (len(new) or any(self._survey)):
+            return self._trained, schema.checked(panel)
+        own = panel.period(range(1)).of_nodes(new)
+        key = repr((own.nodes, own.coordinates and own.coordinates.points.tolist(), own.facts)).encode()
+        if not self._latest or self._latest[0] != key:  # a server gets the same sensors again and again
+            self._latest = key, *self._extended(panel.period(range(1)), new)
+        _, forecaster, moved, notices = self._latest
+        limits.check_shape(panel.source, len(panel), len(forecaster.schema.nodes), len(schema.variables))
+        panel = forecaster.schema.checked(panel)
+        if len(moved) and schema.reading.dated:  # what the model has learnt was at the old place
+            panel = panel.without_readings(range(schema.seen_steps - schema.first_step(panel)), moved)
+        return forecaster, replace(panel, notices=(*panel.notices, *notices))
+
+    def _extended(self, panel: Panel, new: np.ndarray) -> tuple["Forecaster", np.ndarray, list[str]]:
+        """The model of the network, the sensors that have moved, and what to tell."""
+        model, survey = self._trained, self._survey
+        changes = survey.of_sensors(model.schema, model.graph, panel, new)
+        parts = extended(model.parts, changes)
+        try:
+            model, notices = model.of(parts, model.backbone), changes.notices
+        except InputError:
+            if not len(new):
+                raise
+            model, moved, notices = self._extended(panel, new[:0])
+            return (
+                model,
+                moved,
+                [f"{model.schema.model.name} has weights for each node, so it takes no more.", *notices],
+            )
+        if survey.places:
+            schema, features, calibration, distribution, _ = extended(
+                parts, survey.of_places(model.schema, model.graph)
+            )
+            model = type(model)(schema, features, calibration, distribution, model.network, sensors=model)
+            notices += place_notices(schema, require_kriging(calibration.kriging))
+        return model, changes.moved, notices
