@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from stforecast.config.paths import user_path
+from stforecast.config.paths import Location, location
 from stforecast.config.question import Asked, Question
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source

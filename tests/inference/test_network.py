@@ -79,7 +79,7 @@ def test_the_tables_of_training_change_nothing(trained):
 
 
 def test_coordinates_of_another_kind_or_order_are_refused(trained):
-    with pytest.raises(InputError, match="elsewhere than in training.*swapped"):
+    with pytest.raises(InputError, match=r"elsewhere than in training.*swapped"):
         trained.predict(KNOWN, nodes=TABLE.rename(columns={"x": "y", "y": "x"}))
     with pytest.raises(InputError, match="has latitude and longitude, but the model has x and y"):
         trained.predict(KNOWN, places=pd.DataFrame({"name": ["a"], "lat": [50.0], "lon": [4.0]}))
@@ -107,7 +107,7 @@ def test_places_follow_the_slope_and_leave_the_sensors_as_they_are(trained, capl
     assert (wide.east - wide.west).mean() == pytest.approx(0.2 * 20, abs=0.3)
     own = table.forecasts[table.forecasts.node == "west"]
     truth = pd.Series(temperature([5], seed=3)[:, 0], TIMES)[own.time].to_numpy()
-    assert 0.85 < ((own["q0.05"] <= truth) & (truth <= own["q0.95"])).mean()
+    assert ((own["q0.05"] <= truth) & (truth <= own["q0.95"])).mean() > 0.85
 
 
 def test_places_have_chances_and_no_part_in_a_sum(trained):
