@@ -16,6 +16,7 @@ from stforecast.config.overrides import RUN_CONFIG, resolve, to_yaml
 from stforecast.config.settings import Settings
 from stforecast.errors import InputError
 from stforecast.inference.storage import ARRAYS, MANIFEST
+from stforecast.remote.credentials import without_stand_ins
 from stforecast.workflows.identity import identify, terms_of
 
 CONFIG, METRICS, MODEL, CHECKPOINTS = RUN_CONFIG, "metrics.json", "model", "checkpoints"
@@ -99,9 +100,13 @@ def held(folder: Path) -> Iterator[None]:
 def _latest_unfinished(settings: Settings) -> Path | None:
     for config in sorted(_RUNS.glob(f"*/{CONFIG}"), key=lambda path: -path.stat().st_mtime):
         with suppress(InputError):
-            if not (config.parent / _DONE).exists() and resolve(config).data.files == settings.data.files:
+            if not (config.parent / _DONE).exists() and _sources(resolve(config)) == _sources(settings):
                 return config.parent
     return None
+
+
+def _sources(settings: Settings) -> list[str]:
+    return list(map(without_stand_ins, settings.data.files))
 
 
 def new_folder(label: str) -> Path:
