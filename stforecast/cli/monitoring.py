@@ -1,12 +1,12 @@
 """The `monitor` command."""
 
 import json
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
 from stforecast.cli.options import Assignments, BackbonePath, Data, Model
+from stforecast.config.paths import location
 from stforecast.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,13 +21,15 @@ def monitor(
     data: Data,
     start: Annotated[str | None, Option(help="The first time to judge. Default: the first unseen one.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
-    out: Annotated[Path | None, Option(help="A .csv or .parquet file for the errors by sensor and week.")] = None,
+    out: Annotated[
+        Any, Option(parser=location, metavar="FILE", help="A .csv, .parquet or .xlsx of the errors by sensor and week.")
+    ] = None,
     backbone: BackbonePath = None,
     assignments: Assignments = None,
 ) -> None:
     """Look for broken sensors and an aged model. Exits with 3 on an alarm."""
-    if out and out.suffix.lower() not in (".csv", ".parquet"):
-        raise InputError(f"--out {out}: name a file that ends in .csv or .parquet.")
+    if out and out.suffix.lower() not in (".csv", ".parquet", ".xlsx"):
+        raise InputError(f"--out {out}: name a file that ends in .csv, .parquet or .xlsx.")
 
     from stforecast.config.overrides import parse_assignments
     from stforecast.data.sources import expand_sources
@@ -35,7 +37,7 @@ def monitor(
     from stforecast.inference.writers import check_output, write_tables
     from stforecast.workflows.monitor import monitor as judge
 
-    check_output(out, map(Path, expand_sources(data)), WEEKLY_COLUMNS)
+    check_output(out, expand_sources(data), WEEKLY_COLUMNS)
     result = judge(model, data, start, parse_assignments(assignments or []), backbone)
     print(json.dumps(result.summary(), indent=2) if as_json else _as_text(result))
     if out:

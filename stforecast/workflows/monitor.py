@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from stforecast.config.durations import format_duration
-from stforecast.config.paths import user_path
+from stforecast.config.paths import location
 from stforecast.data.sources import Source
 from stforecast.errors import InputError, listing
 from stforecast.features.windows import Windows
@@ -95,7 +95,7 @@ def _steps_to_judge(windows: Windows, learnt: int, start: object) -> range:
 def _validation_mae(model: object, forecaster: Forecaster) -> dict[str, float]:
     """Each target's MAE on validation, which a run records and a model's own folder does not."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        metrics = forecaster.metrics or json.loads((user_path(str(model)) / METRICS).read_bytes())
+        metrics = forecaster.metrics or json.loads((location(str(model)) / METRICS).read_bytes())
         return {target: float(own["model"]["mae"]) for target, own in metrics["splits"]["validation"].items()}
     log.info("The model comes without its run's scores, so its error is held only against the baselines'.")
     return {}
