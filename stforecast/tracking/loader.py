@@ -20,13 +20,14 @@ class TableModel:
 
         from stforecast.errors import InputError, log_notices
         from stforecast.inference.answering import plain_table, reading_for
+        from stforecast.inference.network import Network
 
         try:
-            panel = self._forecaster.read(model_input, reading_for(model_input))
-            forecast = self._forecaster.forecast_at(panel, (params or {}).get("at") or None, "at")
+            forecaster, panel = Network(self._forecaster, reading_for(model_input)).read(model_input)
+            forecast = forecaster.forecast_at(panel, (params or {}).get("at") or None, "at")
         except InputError as error:  # so that MLflow's server answers 400 with the cause
             raise MlflowException.invalid_parameter_value(str(error)) from error
-        log_notices(forecast.notices)
+        log_notices([*panel.notices, *forecast.notices])
         return plain_table(forecast)
 
     def get_raw_model(self) -> Any:
