@@ -11,8 +11,17 @@ from mlflow.exceptions import MlflowException
 
 from stforecast.atomic import atomic_write
 from stforecast.errors import InputError
-from stforecast.tracking.store import database_file, experiment_id, experiment_name, is_store, sqlite_uri, tracking_uri
-from stforecast.tracking.ui import saved_view
+from stforecast.tracking.relocation import follow_move
+from stforecast.tracking.store import (
+    ARTIFACTS,
+    database_file,
+    experiment_id,
+    experiment_name,
+    is_store,
+    sqlite_uri,
+    tracking_uri,
+)
+from stforecast.tracking.view import experiment_tags
 
 
 def connect() -> tuple[MlflowClient, str]:
@@ -25,6 +34,8 @@ def connect() -> tuple[MlflowClient, str]:
             if database and not is_store(database):
                 with atomic_write(database) as draft:  # one that was killed while its tables were made would never open
                     _create_tables(draft)
+            elif database:
+                follow_move(database)
             client = MlflowClient(uri)
             if given := experiment_id():
                 return client, client.get_experiment(given).experiment_id
@@ -34,9 +45,9 @@ def connect() -> tuple[MlflowClient, str]:
                 experiment = client.get_experiment_by_name(name)
             if experiment:
                 return client, experiment.experiment_id
-            artifacts = database.with_name("mlruns").as_uri() if database else None
+            artifacts = database.with_name(ARTIFACTS).as_uri() if database else None
             try:
-                return client, client.create_experiment(name, artifacts, saved_view())
+                return client, client.create_experiment(name, artifacts, experiment_tags())
             except MlflowException:  # on a server, another process may have been first
                 if experiment := client.get_experiment_by_name(name):
                     return client, experiment.experiment_id

@@ -14,6 +14,8 @@ from mlflow.models import Model
 from stforecast.errors import InputError
 from stforecast.features.schema import Schema
 from stforecast.tracking.client import reason_of
+from stforecast.tracking.labels import model_tags
+from stforecast.tracking.relocation import follow_move
 from stforecast.tracking.store import database_file, is_store, tracking_uri
 
 _NAME = "model"  # as in runs:/ID/model
@@ -41,7 +43,7 @@ def _upload(client: MlflowClient, run_id: str, folder: Path) -> str | None:
         logged = client.get_logged_model(run.outputs.model_outputs[0].model_id)
     else:
         try:
-            logged = client.create_logged_model(run.info.experiment_id, _NAME, run_id, params=run.data.params)
+            logged = client.create_logged_model(run.info.experiment_id, _NAME, run_id, model_tags(run), run.data.params)
         except MlflowException:  # a server before MLflow 3 keeps models among a run's files
             client.log_artifacts(run_id, str(folder), _NAME)
             return None
@@ -62,6 +64,8 @@ def download_model(uri: str, folder: Path) -> Path:
         raise InputError(
             f"{uri}: there is no MLflow store at {database}. Set MLFLOW_TRACKING_URI to the one with the model."
         )
+    if database:
+        follow_move(database)
     try:
         return Path(download_artifacts(uri, dst_path=str(folder), tracking_uri=store, registry_uri=_registry(store)))
     except Exception as error:  # each kind of store raises its own

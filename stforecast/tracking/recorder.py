@@ -16,6 +16,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunT
 
 from stforecast.features.schema import Schema
 from stforecast.tracking.client import connect, reason_of
+from stforecast.tracking.labels import create_named_run, mark_members, name_differences
 from stforecast.tracking.models import upload_model
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
@@ -68,6 +69,7 @@ class Run:
         self._call(
             lambda client, run: client.log_batch(run, params=[p for p in given if p.key not in self._parameters])
         )
+        self._call(name_differences)
 
     def log_metrics(self, metrics: Mapping[str, float | list[float]], step: int = 0) -> None:
         """Log numbers at `step`, and each list as a curve over the steps 1, 2, …"""
@@ -75,6 +77,10 @@ class Run:
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         self._call(lambda client, run: client.log_batch(run, tags=[RunTag(*pair) for pair in tags.items()]))
+
+    def mark_members(self, outcomes: Mapping[str, str]) -> None:
+        """Colour the child runs, and tag them with the outcomes, which are by the name of the run's folder."""
+        self._call(lambda client, run: mark_members(client, run, outcomes))
 
     def describe(self, markdown: str) -> None:
         """Set the text at the top of the run's page."""
@@ -153,7 +159,7 @@ class Run:
         found = client.search_runs([experiment], f"tags.{_KEY_TAG} = {key!r}") if self._may_exist else []
         self._may_exist = True
         if not found:
-            return client, client.create_run(experiment, tags=tags | {_KEY_TAG: key}, run_name=name).info.run_id
+            return client, create_named_run(client, experiment, name, tags | {_KEY_TAG: key})
         run_id = found[0].info.run_id
         client.update_run(run_id, "RUNNING")
         if "failure" in found[0].data.tags:

@@ -8,6 +8,8 @@ from urllib.parse import unquote
 
 from stforecast.errors import InputError
 
+ARTIFACTS = "mlruns"  # beside a SQLite store
+
 
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(Path("mlflow.db").absolute())

@@ -106,7 +106,7 @@ def run_comparison(
         with atomic_write(folder / MEMBERS) as draft:
             draft.write_text(json.dumps(endings, indent=2, default=str) + "\n")
         comparison = Comparison(read_comparison(folder)[0], failures, folder)
-        _record(run, comparison)
+        _record(run, comparison, plan)
     return comparison
 
 
@@ -139,7 +139,7 @@ def _score(campaign: Campaign, folder: Path) -> str:
     return f"MAE {number((metrics['test'] or metrics['validation'])['mae'], digits=4)} after {metrics['seconds']:.0f} s"
 
 
-def _record(run: "Run", comparison: Comparison) -> None:
+def _record(run: "Run", comparison: Comparison, plan: Plan) -> None:
     board, failures, folder = comparison
     write_tables([board.table.reset_index()], folder / LEADERBOARD)
     header, *rows = ([f"&emsp;{_as_markdown(cell)}" for cell in row] for row in board.text_rows())  # the UI pads none
@@ -148,6 +148,11 @@ def _record(run: "Run", comparison: Comparison) -> None:
     run.describe(f"{_as_markdown(' '.join([board.verdict(), *board.findings()]))}\n\n{table}")
     run.set_tags({"leader": board.table.index[0], "failed_members": str(len(failures))})
     run.log_metrics({f"mae/{name.replace('/', '_')}": mae for name, mae in board.table.mae.items()})
+    best, split = board.table.iloc[0], board.leader.split
+    scores = {f"{split}/{name}": best[name] for name in ("mae", "skill_vs_best", "coverage")}
+    run.log_metrics({"validation/mae": best.validation_mae} | scores)
+    leaders = [entry.folder_name for entry in (*plan.entries, *plan.rivals) if entry.label == best.name]
+    run.mark_members(dict.fromkeys(leaders, "best") | dict.fromkeys(failures, "failed"))
     run.log_path(folder / LEADERBOARD)
     with best_effort("The report"):
         from stforecast.reports.comparison import comparison_page  # Matplotlib is slow to load

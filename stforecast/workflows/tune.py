@@ -3,7 +3,7 @@
 import gc
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -99,20 +99,20 @@ def run_tuning(
             log.info("%d trials are finished already.", finished)
         for number in range(finished + 1, trials + 1):
             trial = _ask(study, number, campaign.settings, space)
-            own, folder = with_overrides(settings, trial.params), campaign.folder / f"trial-{number:03}"
+            own, folder = with_overrides(settings, trial.params), campaign.folder / _folder_name(number)
             job = Job(own, folder, tables, backbone, resume=True, parent=campaign.run.id, prefix=f"trial {number} · ")
             trial.set_user_attr("number", number)
             news = _try(study, trial, job, campaign)
             log.info("[%d/%d] %s: %s", number, trials, _spelled(trial.params), news)
-            _save(study, settings, campaign.folder)
+            if (so_far := _save(study, settings, campaign.folder)) and number < trials:
+                _record(campaign, so_far)
             gc.collect()  # a finished trainer is in cycles, and holds a copy of the data
         tuning = _save(study, settings, campaign.folder)
         if tuning is None:
             first = _ended(study)[0].user_attrs
             (campaign.folder / STUDY).unlink()  # so that the same command tries again, once the cause is mended
             raise (InputError if first["is_input"] else ForecastError)(f"No trial has finished. {first['cause']}")
-        campaign.run.retry()
-        campaign.run.describe(f"Trial {tuning.trials.index[0]} is the best: `{_spelled(tuning.best)}`.")
+        _record(campaign, tuning)
         campaign.run.log_metrics({"tune/best_loss": tuning.trials.loss.sort_index().cummin().ffill().tolist()})
         for name in (BEST, TRIALS):
             campaign.run.log_path(campaign.folder / name)
@@ -174,6 +174,7 @@ def _try(study: optuna.Study, trial: optuna.Trial, job: Job, campaign: Campaign)
     def train_and_validate(run: TrainingRun) -> Forecaster:
         forecaster = calibrate_save_score(run, run.fit(prune_if_behind), test=range(0), diagnostics=None)
         record_results(run.tracked, forecaster, run.folder.path, as_pyfunc=False)
+        run.tracked.log_metrics({"tune/loss": _loss(forecaster.metrics)})
         return forecaster
 
     try:
@@ -190,10 +191,29 @@ def _try(study: optuna.Study, trial: optuna.Trial, job: Job, campaign: Campaign)
         study.tell(trial, state=TrialState.FAIL)
         return f"FAILED. {error}"
     campaign.require_same_data(metrics)
-    loss, mae = min(scores[_SCORE] for scores in metrics["history"]), metrics["validation"]["mae"]
+    loss, mae = _loss(metrics), metrics["validation"]["mae"]
     trial.set_user_attr("mae", mae)
     study.tell(trial, loss)
     return f"loss {loss:.4g}, MAE {mae:.4g}" + " (the best so far)" * (study.best_trial.number == trial.number)
+
+
+def _loss(metrics: Mapping[str, Any]) -> float:
+    """What trials are ranked by: the loss of the weights that were kept. The curve's last point may be higher."""
+    return min(scores[_SCORE] for scores in metrics["history"])
+
+
+def _record(campaign: Campaign, tuning: Tuning) -> None:
+    """Show the state of the search in MLflow: the best trial's scores on the parent, and each trial's outcome."""
+    trials, run = tuning.trials, campaign.run
+    outcomes = trials.state[trials.state != "complete"].to_dict() | {trials.index[0]: "best"}
+    run.retry()
+    run.mark_members({_folder_name(number): outcome for number, outcome in outcomes.items()})
+    run.describe(f"Trial {trials.index[0]} is the best: `{_spelled(tuning.best)}`.")
+    run.log_metrics({"tune/loss": trials.loss.iloc[0], "validation/mae": trials.mae.iloc[0]})
+
+
+def _folder_name(number: Hashable) -> str:
+    return f"trial-{number:03}"
 
 
 def _save(study: optuna.Study, settings: Settings, folder: Path) -> Tuning | None:

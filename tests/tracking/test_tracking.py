@@ -5,9 +5,8 @@ import json
 import socket
 import subprocess
 import sys
-import time
-from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 from unittest.mock import Mock
 from urllib.request import urlopen
 
@@ -15,6 +14,7 @@ import mlflow
 import pandas as pd
 import psutil
 import pytest
+from browser import open_chromium
 from helpers import QUICK, quick_train
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
@@ -85,25 +85,73 @@ def test_a_run_names_its_data_set(model):
     assert json.loads(used.dataset.profile)["num_elements"] == 1000 * 3 * 3
 
 
-@pytest.fixture
-def server(tmp_path, model, monkeypatch):
-    """What `stforecast ui` starts is a tracking server too."""
+def test_runs_of_one_name_are_told_apart_and_so_are_their_models(readings, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "namesakes")
+    client, changes = MlflowClient(), [{}, {"model.hidden": 4}, {}]
+    runs = [client.get_run(quick_train(readings, BRIEF | own).metrics["mlflow_run_id"]) for own in changes]
+    names = [run.info.run_name for run in runs]
+    assert [name.partition(" · ")[0] for name in names] == [
+        f"gcrn2-gru seed 0{more}" for more in ("", " #2 hidden=4", " #3")
+    ]
+    assert [client.get_logged_model(run.outputs.model_outputs[0].model_id).tags["run"] for run in runs] == names
+
+
+def test_ui_serves_on_loopback_without_telemetry_and_tells_of_a_failure(run, model, store, monkeypatch):
+    started = []
+
+    def fail(command, env, **streams):
+        started.append((" ".join(command), env))
+        return start([sys.executable, "-c", "raise SystemExit('no room')"], **streams)
+
+    start = subprocess.Popen
+    monkeypatch.setattr("stforecast.tracking.ui._announce", lambda *_: None)
+    monkeypatch.setattr("socket.create_server", lambda address: io.StringIO())
+    monkeypatch.setattr("subprocess.Popen", fail)
+    status, _, err = run("ui")
+    assert status == 1 and "no room" in err
+    ((command, environment),) = started
+    assert f"--backend-store-uri sqlite:///{store / 'mlflow.db'} --host 127.0.0.1" in command
+    assert environment["MLFLOW_DISABLE_TELEMETRY"] == "true"
+
+
+@pytest.fixture(scope="module")
+def invitation(tmp_path_factory, model):
+    """The two lines that `stforecast ui` prints. It prints no more, and leaves no process behind."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "stforecast", "ui", "--port", str(port)]
-    process = psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+    process = psutil.Popen(command, cwd=tmp_path_factory.mktemp("ui"), stdout=PIPE, stderr=STDOUT, text=True)
     try:
-        invitation = process.stderr.readline()
-        while process.poll() is None:
-            with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health"):
-                break
-            time.sleep(0.1)
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
-        yield invitation
+        lines = [process.stdout.readline(), process.stdout.readline()]
+        urlopen(f"http://127.0.0.1:{port}/health").close()  # it answers at once
+        yield lines
     finally:
-        for member in [*process.children(recursive=True), process]:
-            member.kill()
-        process.communicate()
+        family = process.children(recursive=True)
+        process.terminate()
+        assert process.communicate()[0] == "" and not any(member.is_running() for member in family)
+
+
+@pytest.fixture
+def server(invitation, monkeypatch):
+    """What `stforecast ui` starts is a tracking server too."""
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", invitation[0].split()[-1].partition("/#")[0])
+    return invitation[0]
+
+
+def test_the_ui_opens_on_the_scores_and_keeps_them_as_the_printed_line_says(invitation):
+    if not (browser := open_chromium()):
+        pytest.skip("Chromium and its driver are not installed.")
+    with browser:
+        browser.implicitly_wait(120)
+        browser.set_window_size(2000, 900)
+        browser.get(invitation[0].split()[-1])
+        button = invitation[1].split("'")[1]
+        browser.find_element("xpath", f"//button[contains(., '{button}')]").click()
+        browser.refresh()
+        browser.find_element("partial link text", "seed 0").click()
+        browser.find_element("xpath", "//*[text() = 'Artifacts']")
+        browser.back()
+        assert browser.find_element("xpath", "//*[@role = 'columnheader'][contains(., 'test/mae')]").is_displayed()
 
 
 def test_a_tracking_server_takes_a_run_and_gives_its_model_back(server, readings, monkeypatch, capfd):

@@ -82,6 +82,11 @@ def test_members_are_child_runs_with_telling_names(comparison):
         f"{name} seed {seed} · temp +15min data" for name in ("gcn", "gcn:no-graph") for seed in (0, 1)
     ]
     assert parent.data.metrics["mae/gcn"] == comparison.leaderboard.mae["gcn"]
+    leader = comparison.leaderboard.index[0]
+    assert parent.data.metrics["test/mae"] == comparison.leaderboard.mae[leader]
+    outcomes = {child.info.run_name.partition(" ·")[0]: child.data.tags.get("outcome") for child in children}
+    assert {name for name, own in outcomes.items() if own == "best"} == {f"{leader} seed 0", f"{leader} seed 1"}
+    assert len({child.data.tags["mlflow.runColor"] for child in children}) == 4
     assert len({frozenset(child.data.metrics) for child in children}) == 1
     assert {"leaderboard.csv", "report.html"} <= {file.path for file in client.list_artifacts(parent.info.run_id)}
 

@@ -5,7 +5,7 @@ import time
 
 import pandas as pd
 import pytest
-from helpers import QUICK, QUICK_FLAGS
+from helpers import QUICK, QUICK_FLAGS, runs_of
 from mlflow import MlflowClient
 
 import stforecast
@@ -91,7 +91,20 @@ def test_a_trial_that_is_far_behind_is_stopped_early(data, tmp_path, monkeypatch
     experiment = client.get_experiment_by_name("stforecast").experiment_id
     (pruned,) = client.search_runs([experiment], f"tags.run_folder = '{tmp_path / 'trial-004'}'")
     assert [point.step for point in client.get_metric_history(pruned.info.run_id, "val/loss")] == [14]
-    assert (pruned.data.tags["pruned"], pruned.info.run_name[:7]) == ("true", "trial 4")
+    assert (pruned.data.tags["pruned"], pruned.data.tags["outcome"]) == ("true", "pruned")
+    assert pruned.info.run_name.startswith("trial 4")
+
+
+def test_mlflow_ranks_the_trials_as_the_search_does_when_the_winner_changes(data, tmp_path, monkeypatch):
+    rates = iter([1e-7, 0.01])
+    monkeypatch.setattr("optuna.samplers.TPESampler.sample_independent", lambda *_: next(rates))
+    monkeypatch.setattr("stforecast.workflows.tune._holds", lambda *_: False)
+    for count in (1, 2):
+        losses = tune(data, tmp_path, count, {"train.learning_rate": "1e-7..0.1"}).trials.loss
+    first, second, parent = (runs_of(tmp_path / name)[0].data for name in ("trial-001", "trial-002", ""))
+    assert [run.metrics["tune/loss"] for run in (first, second, parent)] == [losses[1], losses[2], losses.min()]
+    assert [run.tags.get("outcome") for run in (first, second)] == [None, "best"]
+    assert first.tags["mlflow.runColor"] != second.tags["mlflow.runColor"]
 
 
 @pytest.mark.parametrize(
