@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 from stforecast.cli.options import Assignments, BackbonePath, Data, Model
 from stforecast.config.paths import location
-from stforecast.errors import InputError
+from stforecast.errors import InputError, listing
 
 if TYPE_CHECKING:
     from stforecast.workflows.monitor import MonitorResult
@@ -58,6 +58,8 @@ def _as_text(result: "MonitorResult") -> str:
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if count > _ALARMS_SHOWN:
         lines.append(f"And {count - _ALARMS_SHOWN} more, which --json lists.")
+    if result.unknown_nodes:
+        lines.append(f"Not judged, until `stforecast update` has learnt them: {listing(result.unknown_nodes)}.")
     for target, scores in result.summary()["scores"].items():
         held = f", and the band held {scores['coverage']:.1%} of the readings" if "coverage" in scores else ""
         lines.append(f"The MAE for {target!r} is {scores['mae']:.4g}{held}.")

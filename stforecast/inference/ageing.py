@@ -19,6 +19,7 @@ WEEKLY_COLUMNS = ("week", "node", "variable", "count", "mae", "bias")
 
 _TERMS = ("weight", "absolute", "signed", "covered")
 _OVER_VALIDATION, _OVER_BASELINE, _OVER_MISSES = 2, 1.25, 2.5  # the factors that raise an alarm
+_DEVIATIONS = 3  # of the share of misses, which chance seldom passes
 _HORIZONS, _DAYS, _STEPS = 3, 2, 14  # the least that a model is judged on
 _FEWEST_ORIGINS = 8
 
@@ -75,14 +76,15 @@ class ErrorRecord:
             own = {key: sums[::-1, target].cumsum()[::-1] for key, sums in self._sound.items()}  # from each origin on
             count, errors = own["model", "weight"], own["model", "absolute"]
             best = np.min([own[other, "absolute"] for other in self.scores[name] if other != "model"], axis=0)
-            promises = [("error", errors, best, _OVER_BASELINE, "the MAE is {:.4g}, and the best baseline's {:.4g}")]
+            wording = "the MAE is {:.4g}, and the best baseline's {:.4g}"
+            promises: list[tuple] = [("error", errors, best, _OVER_BASELINE, wording)]
             if name in validation_mae and not mostly_zero(self._windows)[target]:  # whose MAE follows the rainfall
                 wording = "the MAE is {:.4g}, and was {:.4g} on validation"
                 promises.insert(0, ("error", errors, validation_mae[name] * count, _OVER_VALIDATION, wording))
             if len(schema.quantiles) > 1:
-                misses, due = count - own["model", "covered"], (1 - schema.quantiles[-1] + schema.quantiles[0]) * count
+                misses, due = count - own["model", "covered"], 1 - schema.quantiles[-1] + schema.quantiles[0]
                 wording = "the band missed {:.0%} of the readings, and should miss {:.0%}"
-                promises.append(("coverage", misses, due, _OVER_MISSES, wording))
+                promises.append(("coverage", misses, due * count, self._over_misses(due), wording))
             kinds = set()
             for kind, found, promised, factor, wording in promises:
                 excess = np.where(self._is_long, found - factor * promised, 0)
@@ -91,6 +93,12 @@ class ErrorRecord:
                     steps = slice(self._origins[first] + 1, self._origins[-1] + schema.horizon + 1)
                     evidence = wording.format(found[first] / count[first], promised[first] / count[first])
                     yield Fault(None, target, kind, steps, evidence)
+
+    def _over_misses(self, due: float) -> np.ndarray:
+        """The factor that raises an alarm, from each origin on. One turn of the weather makes all sensors miss."""
+        horizons = 1 + (self._origins[-1] - self._origins) / self._windows.schema.horizon
+        tries = np.minimum(horizons, np.arange(len(self._origins), 0, -1))
+        return np.maximum(_OVER_MISSES, 1 + _DEVIATIONS * np.sqrt((1 - due) / (due * tries)))
 
 
 def _choose_origins(windows: Windows, steps: range) -> np.ndarray:

@@ -9,6 +9,8 @@ from stforecast.inference.peers import middles
 # A window's excess is the logarithm of the factor by which its residuals have grown. These set its limit.
 _LEAST_EXCESS, _DEVIATIONS = np.log(1.4), 3.5
 _BRIEF = 0.3  # more in the shortest windows, where chance counts most
+# And more for each factor of e in the windows between it and the present: a long period gives chance many tries.
+_EACH_TRY = 0.1
 _WITHOUT_PAST = np.log(1.6)  # more for a sensor that may always have differed from the others
 _SMALL = 0.4  # a residual, in spreads, below which sizes count alike
 _UNEXPLAINED = 0.3  # the mean log size of the changes of white noise, which stands in for an unknown past
@@ -28,11 +30,13 @@ def _sizes(residuals: np.ndarray, learnt: int, shortest: int) -> tuple[np.ndarra
     return sizes, is_known
 
 
-def departures(residuals: np.ndarray, peers: np.ndarray, learnt: int, first: int, shortest: int) -> np.ndarray:
+def departures(
+    residuals: np.ndarray, peers: np.ndarray, learnt: int, first: int, shortest: int, spell: int
+) -> np.ndarray:
     """Whether each of the `residuals` [step, node] lies in a departure. Only the steps from `first` on are judged.
 
     Windows of `shortest` steps, of twice as many and so on are tried, so a fault may be brief and large, or small
-    and long.
+    and long. `spell` is how many steps it takes for chance to even out.
     """
     sizes, has_past = _sizes(residuals, learnt, shortest)
     sums, counts = (np.pad(part, ((1, 0), (0, 0))).cumsum(axis=0) for part in (np.nan_to_num(sizes), ~np.isnan(sizes)))
@@ -58,7 +62,8 @@ def departures(residuals: np.ndarray, peers: np.ndarray, learnt: int, first: int
             own = np.nansum(np.square(before), axis=0) / (~np.isnan(before)).sum(axis=0).clip(min=1)
             deviation = np.maximum(np.sqrt((own + deviation**2) / (1 + is_crowd)), deviation)
         limits = np.maximum(_LEAST_EXCESS + _WITHOUT_PAST * ~has_past, _DEVIATIONS * deviation)
-        limits += _BRIEF * np.sqrt(shortest / (counts[starts + length] - counts[starts]).clip(min=1))
+        chance = _BRIEF + _EACH_TRY * np.log((len(sizes) - starts[:, None]) / length)
+        limits += chance * np.sqrt(spell / (counts[starts + length] - counts[starts]).clip(min=1))
         for window, node in zip(*np.nonzero(found > limits), strict=True):
             strength = found[window, node] * length**0.5
             beyond.append((strength, node, starts[window], length, shared[window, node], limits[window, node]))

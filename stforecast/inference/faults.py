@@ -14,6 +14,7 @@ from stforecast.inference.departures import departures, runs_of
 from stforecast.inference.peers import Expectation, expectation_of
 
 _SHORTEST, _FEWEST_STEPS = pd.Timedelta(hours=12), 7
+_SPELL_OF_CHANGES = 12  # steps. A jam lasts for hours, but the changes within it are nearly independent
 _PEERS = 15, 5  # first so many that the broken are outvoted, and then the few best of the sound ones
 _LONGER_IF_MOSTLY_ZERO = 8  # a shower over one gauge is no fault
 _CLEAR_OF_ZERO = 0.5  # of a node's standard deviation
@@ -100,15 +101,17 @@ def _departures(windows: Windows, target: int, learnt: int, steps: range, expect
     """Departures of the residuals, and of their changes, which show noise more clearly."""
     readings, expected, spread, has_peers, peers = expectation
     is_angle = bool(windows.features.scaler.is_angle[target])
-    shortest = shortest_fault(windows) * (_LONGER_IF_MOSTLY_ZERO if mostly_zero(windows)[target] else 1)
+    longer = _LONGER_IF_MOSTLY_ZERO if mostly_zero(windows)[target] else 1
+    shortest = shortest_fault(windows) * longer
     rows = np.flatnonzero(~np.isnan(readings[: steps.stop]).all(axis=1))
     residuals, spread = shorter_way(readings[rows] - expected[rows], is_angle), spread[rows]
     changes = shorter_way(np.diff(residuals, axis=0, prepend=np.float32(np.nan)), is_angle)
     # Without peers, a level that wanders may be the weather's.
     may_be_weather = ~has_peers[rows] & (windows.features.nodes.usual.drifts[target] | is_angle)
     past, first = np.searchsorted(rows, [learnt, steps.start]).tolist()
-    is_departed = departures(np.where(may_be_weather, np.nan, residuals) / spread, peers, past, first, shortest)
-    is_departed |= departures(changes / spread, peers, past, first, shortest)
+    levels = np.where(may_be_weather, np.nan, residuals)
+    is_departed = departures(levels / spread, peers, past, first, shortest, shortest)
+    is_departed |= departures(changes / spread, peers, past, first, shortest, min(shortest, _SPELL_OF_CHANGES * longer))
     for node, run in runs_of(is_departed):
         if len(own := rows[run][~np.isnan(residuals[run, node])]) >= shortest / 2:
             kind, evidence = _diagnosis(readings[own, node].astype(float), expected[own, node].astype(float), is_angle)

@@ -13,11 +13,12 @@ import pandas as pd
 from stforecast.config.durations import format_duration
 from stforecast.config.paths import location
 from stforecast.data.sources import Source
-from stforecast.errors import InputError, listing
+from stforecast.errors import InputError, listing, log_notices
 from stforecast.features.windows import Windows
 from stforecast.inference.ageing import ErrorRecord
 from stforecast.inference.faults import Fault, sensor_faults, shortest_fault
 from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.network import Network
 from stforecast.tracking.runs import tracked_run
 from stforecast.workflows.predict import load
 from stforecast.workflows.run_folder import METRICS
@@ -33,6 +34,7 @@ class MonitorResult(NamedTuple):
     start: str  # the first and the last time that were judged, in ISO 8601
     end: str
     model_judged: bool  # it takes more readings than the sensors do
+    unknown_nodes: tuple[str, ...] = ()  # sensors in the data that the model has not learnt, which are not judged
 
     def summary(self) -> dict[str, Any]:
         """All but the weekly errors, as JSON takes it."""
@@ -41,7 +43,8 @@ class MonitorResult(NamedTuple):
             for target, own in self.scores.items()
             if own["model"]["count"]
         }
-        return {name: getattr(self, name) for name in ("start", "end", "model_judged", "alarms")} | {"scores": scores}
+        fields = ("start", "end", "model_judged", "alarms", "unknown_nodes")
+        return {name: getattr(self, name) for name in fields} | {"scores": scores}
 
 
 def monitor(
@@ -54,7 +57,7 @@ def monitor(
     """The alarms and the errors from `start` on, or else after the times that the model has learnt."""
     forecaster = load(model, backbone)
     schema = forecaster.schema
-    windows = Windows(forecaster.read(data, settings), schema, forecaster.features)
+    windows, unknown = _read(forecaster, data, settings)
     learnt = max(schema.seen_steps - windows.first_step, 0)
     steps = _steps_to_judge(windows, learnt, start)
     if len(schema.nodes) < 3:
@@ -74,9 +77,20 @@ def monitor(
     faults += record.faults(_validation_mae(model, forecaster))
     faults.sort(key=lambda fault: (fault.node is not None, fault.steps.start, fault.node))
     alarms, label = [_alarm(fault, windows) for fault in faults], windows.panel.clock.label
-    result = MonitorResult(alarms, record.weekly(), record.scores, label(steps[0]), label(steps[-1]), record.is_enough)
+    start, end = label(steps[0]), label(steps[-1])
+    result = MonitorResult(alarms, record.weekly(), record.scores, start, end, record.is_enough, unknown)
     _track(result, (forecaster.run_folder or "in memory") if model is forecaster else model)
     return result
+
+
+def _read(
+    forecaster: Forecaster, data: Source | Sequence[Source], settings: Mapping[str, Any] | None
+) -> tuple[Windows, tuple[str, ...]]:
+    """The readings of the model's own sensors, and the ids of the others."""
+    schema, given = forecaster.schema, Network(forecaster, settings).read_as_given(data)
+    panel = schema.checked(given)
+    log_notices(panel.notices)
+    return Windows(panel, schema, forecaster.features), tuple(given.nodes[node] for node in schema.strangers(given))
 
 
 def _steps_to_judge(windows: Windows, learnt: int, start: object) -> range:

@@ -1,6 +1,7 @@
 """`monitor`, on simulated sensors that share their weather."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,28 @@ def test_weather_that_all_share_is_the_models_trouble_and_no_sensors(trained, si
     assert named(result) == set()
     (alarm,) = (alarm for alarm in result.alarms if (alarm["variable"], alarm["kind"]) == ("temp", "error"))
     assert abs(pd.Timestamp(alarm["start"]) - TIMES[BREAK]) <= pd.Timedelta("12h")
+
+
+def test_a_band_that_falls_behind_the_errors_raises_the_coverage_alarm(trained):
+    values, count = simulated(), STEPS - BREAK
+    assert [alarm for alarm in stforecast.monitor(trained, table(values)).alarms if alarm["variable"] == "temp"] == []
+    values["temp"][BREAK:] += (np.geomspace(2, 2000, count) * np.random.default_rng(1).normal(size=count))[:, None]
+    alarms = stforecast.monitor(trained, table(values)).alarms
+    (alarm,) = (own for own in alarms if (own["variable"], own["kind"]) == ("temp", "coverage"))
+    assert alarm["node"] is None and abs(pd.Timestamp(alarm["start"]) - TIMES[BREAK]) <= pd.Timedelta("2D")
+    rows = stforecast.backtest(trained, table(values)).forecasts.query("variable == 'temp'")
+    rows = rows[rows.time >= alarm["start"]]
+    missed = 100 * (1 - rows.observed.between(rows["q0.05"], rows["q0.95"]).mean())
+    said, due = map(int, re.findall(r"(\d+)%", alarm["evidence"]))
+    assert said > 2.5 * due == 25 and said == pytest.approx(missed, abs=12)  # it forecasts from a fifth of the origins
+
+
+def test_a_sensor_that_the_model_does_not_know_is_mentioned_and_raises_no_alarm(trained, run):
+    rows = table(simulated(), STEPS - 24)
+    pd.concat([rows, rows[rows.node == "B"].assign(node="Z", temp=0.0)]).to_parquet("fresh.parquet")
+    status, printed, _ = run("monitor", trained.run_folder, "fresh.parquet")
+    assert status == 0 and "Not judged" in printed and "'Z'" in printed
+    assert json.loads(run("monitor", trained.run_folder, "fresh.parquet", "--json")[1])["unknown_nodes"] == ["Z"]
 
 
 def test_an_outage_of_all_sensors_is_one_alarm(trained):
@@ -163,6 +186,16 @@ def test_separate_departures_of_one_sensor_stay_apart():
     residuals[1100:1150, 3] += 10
     residuals[1900:, 3] += 10
     peers = (np.arange(8)[:, None] + np.arange(1, 6)) % 8
-    found = list(runs_of(departures(residuals, peers, 1000, 1000, 12)))
+    found = list(runs_of(departures(residuals, peers, 1000, 1000, 12, 12)))
     assert [node for node, _ in found] == [3, 3]
     assert np.allclose([(run.start, run.stop) for _, run in found], [(1100, 1150), (1900, 2000)], atol=4)
+
+
+def test_a_long_period_gives_chance_no_more_alarms_and_the_present_is_judged_as_keenly():
+    random, peers = np.random.default_rng(0), (np.arange(40)[:, None] + np.arange(1, 6)) % 40
+    weekly_scale = np.exp(random.normal(0, 0.4, (600, 40))).repeat(7, axis=0)  # calm and unsettled spells
+    residuals = random.normal(0, 1, weekly_scale.shape) * weekly_scale
+    residuals[-14:, 0] += 6
+    for first in (len(residuals) - 28, 700):
+        is_departed = departures(residuals, peers, 700, first, 7, 7)
+        assert is_departed[-14:, 0].all() and is_departed[:, 1:].any(axis=0).sum() <= 1
