@@ -102,6 +102,12 @@ def source_key(place: Location) -> str:
     return hashlib.pbkdf2_hmac("sha256", where.encode(errors="surrogateescape"), b"stforecast", rounds).hex()[:16]
 
 
+def is_polars(source: object) -> bool:
+    """Whether it is a Polars frame, eager or lazy. Only those who have one have imported Polars."""
+    polars = sys.modules.get("polars")
+    return polars is not None and isinstance(source, polars.DataFrame | polars.LazyFrame)
+
+
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     """Turn a library's complaint about a damaged file into a message. Decoders raise every kind of error for one."""
@@ -158,10 +164,9 @@ def _kind_by_content(path: Path) -> str | None:
         return _SIGNATURES.get(file.read(4))
 
 
-def _object(source: object, name: str | None, part: str) -> Item:
-    is_polars = (polars := sys.modules.get("polars")) and isinstance(source, polars.DataFrame | polars.LazyFrame)
-    if is_polars:
-        source = source.lazy().collect().to_pandas()  # type: ignore[attr-defined]
+def _object(source: Any, name: str | None, part: str) -> Item:
+    if is_polars(source):
+        source = source.lazy().collect().to_pandas()
     kind = "frame" if isinstance(source, pd.DataFrame) else type(source).__module__.partition(".")[0]
     if kind not in ("frame", "xarray"):
         raise InputError(f"The {part} must be a path, a DataFrame or an xarray object, not {type(source).__name__}.")

@@ -48,8 +48,9 @@ def write_workbook(frames: Iterable[pd.DataFrame], file: IO[bytes], name: str) -
 def is_own_workbook(file: IO[bytes], leading: Sequence[str]) -> bool:
     """Whether we wrote it, with these leading columns, and nobody has saved their own work in it since."""
     with zipfile.ZipFile(file) as book, book.open("docProps/core.xml") as properties:
-        is_untouched = "xl/sharedStrings.xml" not in book.namelist()  # which spreadsheets add when they save
-        return is_untouched and (_MARK + ",".join(leading)).encode() in properties.read(1 << 16)
+        about = properties.read(1 << 16).decode()
+    dates = re.findall(r"<dcterms:(?:created|modified)\b[^>]*>([^<]*)", about)
+    return _MARK + ",".join(leading) in about and len(dates) == 2 and dates[0] == dates[1]
 
 
 def _without_zones(table: pd.DataFrame) -> pd.DataFrame:
