@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from stforecast.config.overrides import amend_reading
 from stforecast.config.paths import Location, location
 from stforecast.config.question import Asked, Question
 from stforecast.data.panel import Panel
@@ -24,6 +25,7 @@ from stforecast.inference import storage
 from stforecast.inference.assembly import new_network, sizes_of
 from stforecast.inference.blending import blend_shift
 from stforecast.inference.calibration import Calibration
+from stforecast.inference.description import describe
 from stforecast.inference.distribution import Distribution
 from stforecast.inference.extension import inherited
 from stforecast.inference.forecast import Forecast
@@ -40,6 +42,7 @@ from stforecast.models.backbones import BackboneFactory
 from stforecast.models.batch import Inputs
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
 _NODE_WINDOWS_AT_ONCE, _VALUES_AT_ONCE = 4096, 1 << 22
@@ -133,11 +136,32 @@ class Forecaster:
         from stforecast.inference.cf_dataset import to_dataset  # the command line does without xarray
 
         question = Question.of(asked)
-        forecaster, panel = Network(self, settings, nodes, edges, places).read(data)
-        log_notices(panel.notices)
-        forecast = forecaster.forecast_at(panel, at, question=question)
-        log_notices(forecast.notices)
-        return to_dataset(forecast)
+        return to_dataset(_latest(Network(self, settings, nodes, edges, places), data, at, question))
+
+    def predict_frame(
+        self,
+        data: Source | Sequence[Source],
+        at: object = None,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        nodes: Source | None = None,
+        edges: Source | None = None,
+        places: Source | None = None,
+        **asked: Unpack[Asked],
+    ) -> "pd.DataFrame":
+        """The forecast of `predict` as the command's table, with ids and times of the types that `data` has.
+
+        It therefore merges with `data`, and is a Polars frame if that is one.
+        """
+        from stforecast.inference.frames import typed_like  # loads Zarr
+
+        question = Question.of(asked)
+        table = _latest(Network(self, settings, nodes, edges, places), data, at, question).to_frame()
+        reading = amend_reading(self.schema.reading, settings or {})
+        return typed_like(table, data, [nodes] if question.by else [data, places], reading)
+
+    def __repr__(self) -> str:
+        return describe(self.schema, self.metrics, self.run_folder)
 
     def read(self, data: Source | Sequence[Source], settings: Mapping[str, Any] | None = None) -> Panel:
         """Fresh data of the model's own nodes, read as in training but for `settings` like {"data.timezone": "UTC"}."""
@@ -225,6 +249,15 @@ class Forecaster:
         if not self.schema.model.adapts:
             return is_missing[:, -1:]
         return is_missing.all(axis=1 if is_apart else (1, 2), keepdims=True)
+
+
+def _latest(network: Network, data: Source | Sequence[Source], at: object, question: Question) -> Forecast:
+    """The forecast from one origin, whose notices are logged."""
+    forecaster, panel = network.read(data)
+    log_notices(panel.notices)
+    forecast = forecaster.forecast_at(panel, at, question=question)
+    log_notices(forecast.notices)
+    return forecast
 
 
 def _in_order(quantiles: np.ndarray) -> np.ndarray:
