@@ -3,15 +3,16 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from stforecast.config.paths import Location
 from stforecast.data.names import is_flag
 from stforecast.data.sources import Item
 from stforecast.errors import InputError
+from stforecast.remote.zarr_store import zarr_store
 
 _JUST_BEYOND = 0.1  # of a variable's range
 _READ_AHEAD = 1 << 16
@@ -50,15 +51,15 @@ def check_zarr(item: Item, dataset: xr.Dataset) -> None:
     """Refuse a store that lost a chunk. Zarr omits chunks of fill values, so this shows only if that is no reading."""
     import zarr
 
-    group: Any = zarr.open_group(item.content, mode="r")
-    for folder in item.content.glob("[!._]*/"):
+    group: Any = zarr.open_group(zarr_store(item.content), mode="r")
+    for folder in (entry for entry in item.content.iterdir() if entry.name[0] not in "._" and entry.is_dir()):
         if folder.name not in group and not any((folder / name).exists() for name in _ZARR_METADATA):
             raise InputError(f"{item.name}: {folder.name!r} has lost its metadata. Copy the store again.")
     for key, variable in dataset.variables.items():
         array, stored, absent = group[key], [], []
         is_blosc = not array.shards and "blosc" in repr(array.compressors[-1:]).lower()
         for name, cells in _chunks(array).items():
-            path = Path(item.content, array.path, name)
+            path = item.content / array.path / name
             if not path.exists():
                 absent.append(name)
                 continue
@@ -96,6 +97,6 @@ def _chunks(array: Any) -> dict[str, tuple[slice, ...]]:
     }
 
 
-def _is_cut(blosc_chunk: Path) -> bool:
+def _is_cut(blosc_chunk: Location) -> bool:
     with blosc_chunk.open("rb") as file:
         return int.from_bytes(file.read(_BLOSC_LENGTH.stop)[_BLOSC_LENGTH], "little") != blosc_chunk.stat().st_size

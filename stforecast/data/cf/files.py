@@ -15,6 +15,7 @@ from stforecast.data.panel import time_blocks
 from stforecast.data.records import precision_for
 from stforecast.data.sources import Item, reading
 from stforecast.errors import InputError, python_command
+from stforecast.remote.zarr_store import zarr_store
 
 # What netCDF leaves in a cell that was never written, for the types that may be packed.
 _UNWRITTEN = {"int16": -32767, "uint16": 65535, "int32": -2147483647, "float32": 9.96921e36, "float64": 9.96921e36}
@@ -36,7 +37,7 @@ def open_datasets(item: Item) -> Iterator[list[xr.Dataset]]:
             engine = "zarr" if item.kind == "zarr" else "netcdf4"
             options: dict[str, Any] = {"cache": False, "decode_times": False, "decode_timedelta": False}
             options["mask_and_scale"] = item.kind != "zarr"
-            datasets = [stack.enter_context(xr.open_dataset(item.content.absolute(), engine=engine, **options))]
+            datasets = [stack.enter_context(xr.open_dataset(zarr_store(item.content), engine=engine, **options))]
             if item.kind == "zarr":
                 item.limits.check_cells(item.name, sum(field.size for field in datasets[0].data_vars.values()))
                 datasets = [_unpacked_zarr(datasets[0])]

@@ -2,7 +2,9 @@
 
 import warnings
 import zipfile
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -75,7 +77,13 @@ def _is_nested(fields: pd.Series) -> bool:
 
 
 def _read_parquet(item: Item) -> Sheet:
-    with pyarrow.parquet.ParquetFile(item.content, pre_buffer=False, page_checksum_verification=True) as file:
+    with (
+        nullcontext(item.content) if isinstance(item.content, Path) else item.content.open("rb") as source,
+        # One request for each of a remote file's columns would take long.
+        pyarrow.parquet.ParquetFile(
+            source, pre_buffer=source is not item.content, page_checksum_verification=True
+        ) as file,
+    ):
         rows, names = file.metadata.num_rows, file.schema_arrow.names
         item.limits.check_cells(item.name, rows * len(names))
         floats = [field.name for field in file.schema_arrow if pa.types.is_floating(field.type)]
