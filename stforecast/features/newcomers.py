@@ -18,8 +18,9 @@ from stforecast.graphs.graph import Graph
 RECORD_STEPS = 4096  # the latest, which a newcomer's state is fitted to
 
 _PEERS = 12  # by correlation, and as many by nearness
-_RIDGE = 10  # in readings: the pull towards the nearest sensors
-_HALF_TRUST_SCALE, _HALF_TRUST_TIME, _HALF_TRUST_SLOT, _HALF_TRUST_RANGE = 8, 2, 2, 10  # in readings
+_RIDGE = 20  # in readings: the pull towards the nearest sensors
+_HALF_TRUST_TIME, _HALF_TRUST_SLOT, _HALF_TRUST_RANGE = 2, 2, 10  # in readings
+_HALF_TRUST_SCALE = 1  # the peers' sum of squares, in their variances: a quiet night shows no scale, however long
 _BORROWED_COUNT = 1e-3  # of a slot that the known sensors have had
 
 
@@ -123,7 +124,7 @@ def _regressed(own: np.ndarray, others: np.ndarray, centre: np.ndarray, scale: n
         """The node's spread over its peers' in the same steps, in which the season and the weather cancel."""
         if not (y.any() and (beside := shares @ spreads[peers])):
             return typical
-        return float(typical * (np.linalg.norm(y) / beside / typical) ** (count**2 / (count**2 + _HALF_TRUST_SCALE**2)))
+        return float(typical * (np.linalg.norm(y) / beside / typical) ** (beside**2 / (beside**2 + _HALF_TRUST_SCALE)))
 
     pull = np.sqrt(_RIDGE) * np.eye(len(peers))
     weights, _ = nnls(np.vstack([standard[:, peers], pull]), np.r_[y / (gain := scale_beside(prior)), pull @ prior])

@@ -16,8 +16,6 @@ from stforecast.graphs.leaders import Leaders
 from stforecast.inference.storage import SavedModel
 from stforecast.models.exchange import PACE
 
-NEW_BAND = 1.1  # a newcomer's factor, until its own errors show another
-
 _EMBEDDING = "embedding.nodes.embedding"
 _LEADERS, _PRIOR, _SHIFTS = (f"embedding.nodes.exchange.{name}" for name in ("leaders", "prior", "shifts"))
 _UNHEARD = -30.0  # a leader's logit
@@ -53,7 +51,7 @@ def extended(model: SavedModel, changes: Changes) -> SavedModel:
         leaders=Leaders(rows(state.leaders.nodes, blank[:, None]), rows(state.leaders.strengths, 0)),
     )
     own = model.calibration
-    calibration = replace(own, by_node=rows(own.by_node, NEW_BAND), blend=rows(own.blend, 0, 1))
+    calibration = replace(own, by_node=rows(own.by_node, 1), blend=rows(own.blend, 0, 1))
 
     distribution = model.distribution
     if copula := distribution.copula:  # errors go with those of the nearest sensor, or else with the network's

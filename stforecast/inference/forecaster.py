@@ -37,7 +37,7 @@ from stforecast.inference.places import Interpolator, with_places
 from stforecast.inference.rolling import Forecasts, RollingBands, SumsCache
 from stforecast.inference.stages import Stage, stages_of
 from stforecast.inference.status import Status, status_of
-from stforecast.inference.widening import widened
+from stforecast.inference.widening import widen_newcomers, widened
 from stforecast.models.backbones import BackboneFactory
 from stforecast.models.batch import Inputs
 
@@ -225,7 +225,10 @@ class Forecaster:
             for start in range(0, len(stage.origins), at_once):
                 some = stage.origins[start : start + at_once]
                 inputs = staged.batch(some).inputs
-                yield staged, some, inputs, model._quantiles(staged, some, inputs)
+                scaled = model._quantiles(staged, some, inputs)
+                if model is not self:
+                    widen_newcomers(scaled, stage.newcomers, staged, some, inputs)
+                yield staged, some, inputs, scaled
 
     def _quantiles(self, windows: Windows, origins: np.ndarray, inputs: Inputs) -> np.ndarray:
         device = next(self.network.parameters()).device

@@ -10,6 +10,9 @@ from stforecast.features.windows import Windows
 from stforecast.inference.status import Status
 from stforecast.models.batch import Inputs
 
+_FIRST_DOUBT = 0.5  # how much wider a band is after one reading
+_LEAST_SWING_DOUBT = 0.3  # a standard deviation of the logarithm
+
 
 def widened(
     quantiles: np.ndarray,
@@ -41,6 +44,27 @@ def widened(
     quantiles[..., 0] = np.fmin.reduce([quantiles[..., 0], *possible]) if levels[0] < 0.5 else median
     quantiles[..., -1] = np.fmax.reduce([quantiles[..., -1], *possible]) if levels[-1] > 0.5 else median
     return quantiles
+
+
+def widen_newcomers(
+    quantiles: np.ndarray, newcomers: np.ndarray, windows: Windows, origins: np.ndarray, inputs: Inputs
+) -> None:
+    """Widen the scaled quantiles of the `newcomers` in place, by what their short records leave open.
+
+    At a time of day that one has not had, its swing may differ from the forecast's as the sensors' swings differ.
+    """
+    schema, state, slots = windows.schema, windows.features.nodes, windows.features.calendar.slots
+    targets, own = len(schema.targets), quantiles[:, :, newcomers]
+    counts = np.floor(state.usual.counts[:, newcomers, :targets]).reshape(-1, slots, *own.shape[2:4]).sum(axis=0)
+    is_unseen = counts[windows.slots[windows.steps(origins)[:, schema.history :]] % slots] == 0
+    usual = inputs.usual.numpy()[:, schema.history - 1 :, 0, newcomers]
+    swings = windows.features.scaler.shorter_way(usual[:, 1:] - usual[:, :1]) * is_unseen
+    doubts = np.hypot(np.log(state.scale[:, :targets]).std(axis=0), _LEAST_SWING_DOUBT)
+    deviations = np.array([NormalDist().inv_cdf(level) for level in schema.quantiles])
+    median = own[..., [schema.quantiles.index(0.5)]]
+    distances = (own - median) * (1 + _FIRST_DOUBT / np.sqrt(counts.sum(axis=0).clip(min=1)))[..., None]
+    further = abs(swings)[..., None] * np.expm1(doubts[:, None] * abs(deviations))
+    quantiles[:, :, newcomers] = median + np.sign(deviations) * np.hypot(distances, further)
 
 
 def _with_usual_range(
