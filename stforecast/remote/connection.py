@@ -45,7 +45,7 @@ class Outage:
             self._began, self._has_failed = now, True
         if now - self._began >= (patience := _patience()):
             raise StoreError(
-                f"{self._address}: the store has not answered for {now - self._began:.0f} s ({reason}). "
+                f"{self._address}: the store has not answered ({reason}), after retries for {patience:g} s. "
                 f"Check the address and the network. {_PATIENCE} sets how long to wait."
             ) from None
         if now - Outage._noticed > patience:
@@ -129,6 +129,10 @@ def _options(address: str, protocol: str) -> dict[str, Any]:
         raise InputError(f"{address}: {protocol}:// needs one more package: {mend}") from None
     own = fsspec.config.apply_config(driver, {})
     if protocol in ("s3", "s3a"):  # three layers of retries would multiply
+        if re.search(r"s3a?://hidden-\w+@", address):
+            raise InputError(
+                f"{address}: S3 takes no key in an address. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
         return {"config_kwargs": {"retries": {"total_max_attempts": 1}} | own.get("config_kwargs", {})}
     if protocol in ("http", "https"):
         from aiohttp import ClientTimeout

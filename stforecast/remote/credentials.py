@@ -49,7 +49,7 @@ def scrubbed(text: str, address: str) -> str:
     """A library's message without the secrets of this address, whole or in parts."""
     known = _known()
     for secret in (known.get(found[-8:], "") for found in _STAND_IN.findall(address)):
-        parts = {secret, *re.split(r"[:/@]|&?[\w.-]+=", secret)}
+        parts = {secret, secret.partition("/")[0], *re.split(r"[:/@]|&?[\w.-]+=", secret)}
         for part in sorted({*parts, *map(unquote, parts)}, key=len, reverse=True):
             text = text.replace(part, "hidden") if len(part) >= _SHORTEST_SECRET else text
     return text
