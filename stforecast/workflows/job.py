@@ -18,3 +18,4 @@ class Job(NamedTuple):
     resume: bool = False
     parent: str | None = None  # the id of the MLflow run that this one is nested in
     prefix: str = ""  # of its name there
+    fills: bool = False  # whether it learns to fill gaps, and not to forecast

@@ -1,6 +1,7 @@
 """The folder that keeps a run. One that exists is never overwritten, though its own run may be resumed."""
 
 import hashlib
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -21,7 +22,7 @@ from stforecast.workflows.identity import identify, terms_of
 
 CONFIG, METRICS, MODEL, CHECKPOINTS = RUN_CONFIG, "metrics.json", "model", "checkpoints"
 _LOCK, _IDENTITY, _DONE = ".lock", "run.json", ".done"
-_RUNS = Path("runs")
+_RUNS, _FILL = Path("runs"), "fill"
 
 
 class RunFolder(NamedTuple):
@@ -45,7 +46,7 @@ def mark_done(folder: Path) -> None:
 def _seal(folder: Path) -> bytes:
     seal = hashlib.sha256()
     for part in (_IDENTITY, METRICS, f"{MODEL}/{MANIFEST}", f"{MODEL}/{ARRAYS}"):
-        with (folder / part).open("rb") as file:
+        with suppress(FileNotFoundError), (folder / part).open("rb") as file:  # a fill saves no model
             seal.update(hashlib.file_digest(file, "sha256").digest())
     return seal.hexdigest().encode()
 
@@ -68,9 +69,15 @@ def refuse_if_taken(out: Path | None, resume: bool) -> None:
 
 
 @contextmanager
-def claim(out: Path | None, settings: Settings, digests: Mapping[str, str], resume: bool) -> Iterator[RunFolder]:
-    """Hold the folder against other processes. `digests` stand for the content of each part of the data."""
-    folder = (out or (resume and _latest_unfinished(settings)) or new_folder(settings.model.name)).absolute()
+def claim(
+    out: Path | None, settings: Settings, digests: Mapping[str, str], resume: bool, fills: bool = False
+) -> Iterator[RunFolder]:
+    """Hold the folder against other processes. `digests` stand for the content of each part of the data.
+
+    A run that `fills` gaps never carries on with one that trains a forecaster, nor the reverse.
+    """
+    label = _FILL if fills else settings.model.name
+    folder = (out or (resume and _latest_unfinished(settings, fills)) or new_folder(label)).absolute()
     with held(folder):
         refuse_if_taken(folder, resume)
         key, is_new = identify(folder / _IDENTITY, terms_of(settings), digests)
@@ -97,8 +104,10 @@ def held(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _latest_unfinished(settings: Settings) -> Path | None:
+def _latest_unfinished(settings: Settings, fills: bool) -> Path | None:
     for config in sorted(_RUNS.glob(f"*/{CONFIG}"), key=lambda path: -path.stat().st_mtime):
+        if fills != bool(re.fullmatch(rf"\d+-\d+-{_FILL}(-\d+)?", config.parent.name)):
+            continue
         with suppress(InputError):
             if not (config.parent / _DONE).exists() and _sources(resolve(config)) == _sources(settings):
                 return config.parent

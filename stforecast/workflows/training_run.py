@@ -125,7 +125,7 @@ def run_problem(
         samplers, job = share(group, samplers), job._replace(settings=settings)
         with (
             torch.random.fork_rng(devices=[group.device] if group.device.type == "cuda" else []),
-            run_folder.claim(job.out, settings, digests, job.resume) as folder,
+            run_folder.claim(job.out, settings, digests, job.resume, job.fills) as folder,
         ):
             if (result := finished(folder.path)) is not None:
                 group.broadcast(None)  # in place of the task that `follow` waits for

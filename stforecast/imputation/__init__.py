@@ -1,0 +1,1 @@
+"""Imputation: values and bands for the gaps in a record, learnt from the record itself."""

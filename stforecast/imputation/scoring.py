@@ -1,0 +1,106 @@
+"""What the held-out readings show for each length of gap: the best method, its error, and the width of a true band."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from stforecast.angles import shorter_way
+from stforecast.imputation.coding import Coding
+
+METHODS = ("network", "regression", "neighbours", "interpolation")
+
+_SHORTEST = np.array([1, 2, 4, 12, 48, 192, 768])  # of each class of gap, in steps
+_ENOUGH_GAPS = 20  # readings in one gap err together, so it is gaps that count as evidence
+_LEAST_FACTOR = 0.25
+_LEAST_REACH = 1e-12
+
+
+class Candidates(NamedTuple):
+    """Each method's values for some places in gaps, and the network's band round its own."""
+
+    values: np.ndarray  # [method, value]
+    reaches: np.ndarray  # [2, value]: below and above
+    lengths: np.ndarray  # of their gaps
+    limits: np.ndarray  # [2, value]: the least and the most that is possible
+
+    @property
+    def classes(self) -> np.ndarray:
+        return np.searchsorted(_SHORTEST, self.lengths, side="right") - 1
+
+
+class Trial(NamedTuple):
+    """The candidates for hidden readings."""
+
+    candidates: Candidates
+    truth: np.ndarray
+    is_first: np.ndarray  # in its gap
+
+    @classmethod
+    def joined(cls, trials: Sequence[Self]) -> Self:
+        candidates, truth, is_first = zip(*trials, strict=True)
+        parts = (np.concatenate(own, axis=-1) for own in zip(*candidates, strict=True))
+        return cls(Candidates(*parts), np.concatenate(truth), np.concatenate(is_first))
+
+
+class Policy(NamedTuple):
+    """How each class of gap is filled."""
+
+    coding: Coding
+    methods: np.ndarray  # [class]: positions in METHODS
+    factors: np.ndarray  # [2, class]: of the band's reach below and above
+
+    @classmethod
+    def fit(cls, coding: Coding, trial: Trial, levels: tuple[float, float]) -> Self:
+        """A class with few gaps follows all classes together. The factors are split conformal quantiles."""
+        classes, errors = trial.candidates.classes, _errors(coding, trial.candidates.values, trial.truth)
+        members = [classes == own for own in range(len(_SHORTEST))]
+        gaps, overall = np.array([trial.is_first[own].sum() for own in members]), abs(errors).sum(axis=1).argmin()
+        best = [abs(errors[:, own]).sum(axis=1).argmin() for own in members]
+        methods = np.where(gaps >= _ENOUGH_GAPS, best, overall)
+        missed = errors[methods[classes], np.arange(len(classes))]
+        scores = np.stack([missed, -missed]) / trial.candidates.reaches.clip(min=_LEAST_REACH)
+
+        def log_factors(own: np.ndarray) -> np.ndarray:
+            sides = zip(scores[:, own], (1 - levels[0], levels[1]), strict=True)
+            return np.log(
+                [max(np.quantile(*side, method="higher"), _LEAST_FACTOR) if own.any() else 1 for side in sides]
+            )
+
+        trust, pooled = gaps / (gaps + _ENOUGH_GAPS), log_factors(classes >= 0)[:, None]
+        return cls(coding, methods, np.exp(pooled + trust * (np.transpose(list(map(log_factors, members))) - pooled)))
+
+    def apply(self, candidates: Candidates) -> np.ndarray:
+        """The band's lower edge, the value and the upper edge, [3, value]."""
+        classes = candidates.classes
+        values = candidates.values[self.methods[classes], np.arange(len(classes))]
+        return self.coding.banded(values, candidates.reaches * self.factors[:, classes], candidates.limits)
+
+    def scores(self, trial: Trial, real: Candidates) -> pd.DataFrame:
+        """A row for each class of gap that is hidden or `real`, and a last one for all."""
+        lower, values, upper = self.apply(trial.candidates)
+        errors = _errors(self.coding, np.vstack([values, trial.candidates.values]), trial.truth)
+        is_held = (-errors[0] >= lower - values) & (-errors[0] <= upper - values)
+        by_value = {"mae": abs(errors[0]), "coverage": is_held, "width": upper - lower}
+        by_value |= {f"mae_{name}": abs(own) for name, own in zip(METHODS, errors[1:], strict=True)}
+        classes, real_classes = trial.candidates.classes, real.classes
+        longest = max(trial.candidates.lengths.max(initial=1), real.lengths.max(initial=1))
+        rows = []
+        for own in np.union1d(classes, real_classes):
+            first, last = _SHORTEST[own], min([*(_SHORTEST[own + 1 :] - 1), longest])
+            labels = (f"{first}-{last}" if last > first else str(first), first, last, (real_classes == own).sum())
+            rows.append(_row(labels, METHODS[self.methods[own]], classes == own, by_value))
+        used = {row["method"] for row in rows}
+        labels = ("all", 1, longest, len(real_classes))
+        return pd.DataFrame([*rows, _row(labels, "mixed" if len(used) != 1 else used.pop(), classes >= 0, by_value)])
+
+
+def _row(labels: tuple[object, ...], method: str, chosen: np.ndarray, by_value: Mapping[str, np.ndarray]) -> dict:
+    means = {name: own[chosen].mean(dtype=float) if chosen.any() else np.nan for name, own in by_value.items()}
+    named = dict(zip(("gap", "shortest", "longest", "filled"), labels, strict=True))
+    return named | {"hidden": chosen.sum(), "method": method} | means
+
+
+def _errors(coding: Coding, values: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    return shorter_way(values - truth, coding.variable.kind == "angle")
