@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from stforecast.inference.forecaster import Forecaster as Forecaster
     from stforecast.workflows.backtest import backtest as backtest
     from stforecast.workflows.compare import compare as compare
+    from stforecast.workflows.fill import fill as fill
     from stforecast.workflows.inspect import inspect as inspect
     from stforecast.workflows.monitor import monitor as monitor
     from stforecast.workflows.predict import load as load
@@ -22,6 +23,7 @@ _HOMES = {
     "Forecaster": "inference.forecaster",
     "backtest": "workflows.backtest",
     "compare": "workflows.compare",
+    "fill": "workflows.fill",
     "inspect": "workflows.inspect",
     "load": "workflows.predict",
     "monitor": "workflows.monitor",

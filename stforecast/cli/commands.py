@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from stforecast.cli.campaigns import compare, tune
+from stforecast.cli.filling import fill
 from stforecast.cli.hints import resume_hint
 from stforecast.cli.job import JobOptions
 from stforecast.cli.monitoring import monitor
@@ -154,6 +155,7 @@ def backtest(
     print_scores("Backtest", rolling.scores(), forecaster.schema, data, sys.stdout if out else sys.stderr)
 
 
+app.command()(fill)
 app.command()(monitor)
 app.command()(compare)
 app.command()(tune)
