@@ -151,7 +151,8 @@ def _record(run: "Run", comparison: Comparison, plan: Plan) -> None:
     best, split = board.table.iloc[0], board.leader.split
     scores = {f"{split}/{name}": best[name] for name in ("mae", "skill_vs_best", "coverage")}
     run.log_metrics({"validation/mae": best.validation_mae} | scores)
-    leaders = [entry.folder_name for entry in (*plan.entries, *plan.rivals) if entry.label == best.name]
+    leaders = [entry.folder_name for entry in plan.entries if entry.label == best.name]
+    leaders += [rival.folder_name for rival in plan.rivals if rival.label == best.name]
     run.mark_members(dict.fromkeys(leaders, "best") | dict.fromkeys(failures, "failed"))
     run.log_path(folder / LEADERBOARD)
     with best_effort("The report"):
