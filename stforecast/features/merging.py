@@ -13,7 +13,7 @@ import pandas as pd
 from stforecast.features.calendar import Calendar
 from stforecast.features.usual import SlotStatistics, UsualValues
 
-_LEAST_SEASON_STEPS = 0.05  # of the fresh steps: holds back the seasons of a node that had no readings
+_LEAST_RECORD = 0.25  # of the longest. A node with a shorter one has borrowed its seasons, which count for that much
 
 
 class EarlierUsual(NamedTuple):
@@ -46,6 +46,7 @@ class MergedStatistics:
 
     def __init__(self, earlier: EarlierUsual, at_hand: SlotStatistics) -> None:
         self._earlier, self._at_hand = earlier, at_hand
+        self._is_refitted = earlier.is_refitted & at_hand.counts.any(axis=0)
         self.counts = earlier.weights[:, 0] + at_hand.counts
 
     def means(self, left_out: range = range(0)) -> np.ndarray:
@@ -67,7 +68,7 @@ class MergedStatistics:
         totals, weights = totals + earlier.totals[part], weights + earlier.weights[part]
         merged = np.divide(totals, weights, out=_from_mean(earlier.table[part]), where=weights > 0)
         merged[:, 1:] += merged[:, :1]
-        return np.where(earlier.is_refitted[slots, None], own, merged)
+        return np.where(self._is_refitted[slots, None], own, merged)
 
 
 def with_seasons_of(
@@ -82,7 +83,8 @@ def with_seasons_of(
         return usual
     year = calendar.season_terms(pd.date_range("2001", "2002", freq=max(step, pd.Timedelta(hours=1))))
     flat, count = anomalies.reshape(len(anomalies), -1), terms.shape[1]
-    old_counts = usual.counts.sum(axis=0).ravel().clip(min=_LEAST_SEASON_STEPS * len(flat) + 1)
+    old_counts = usual.counts.sum(axis=0).ravel()
+    old_counts = old_counts.clip(min=_LEAST_RECORD * old_counts.max())
     products = (terms[:, :, None] * terms[:, None]).reshape(len(terms), -1)
     grams = (~np.isnan(flat).T @ products).reshape(-1, count, count)
     grams += old_counts[:, None, None] * np.square(year).mean(axis=0) * np.eye(count) + 1e-6 * np.eye(count)

@@ -22,7 +22,7 @@ class NodeState:
     """Each node's statistics and links, with the sums and the encoders that take in more readings or more nodes.
 
     What a network learns of single nodes is in `models.nodes.NodeParameters`. A state from format 1 has no sums and
-    no encoders, and has to be fitted afresh before it takes in more.
+    no encoders, and stand-ins for its extremes.
     """
 
     moments: Moments
@@ -53,27 +53,37 @@ class NodeState:
         links = Graph.without_edges(panel.nodes), Leaders.none(nodes)
         return cls(moments, *_standardised(moments, scaler), frozen, usual, encoders, statics, *links)
 
-    def merged(self, later: Self, scaler: Scaler) -> Self:
-        """This state with that of `later` readings of the same nodes."""
-        moments = self.moments.merged(later.moments)
-        centre, scale = _standardised(moments, scaler)
-        return replace(self, moments=moments, centre=centre, scale=scale, usual=self.usual.merged(later.usual))
+    @property
+    def is_unread(self) -> np.ndarray:
+        """Whether the state has had no reading of a [node, variable]."""
+        return np.isnan(self.moments.lowest)
 
-    def extended(self, new: Self, graph: Graph, scaler: Scaler) -> Self:
-        """This state with `new` nodes after its own, which stay as they are. The `graph` is of them all."""
-        moments = Moments(*map(np.concatenate, zip(self.moments, new.moments, strict=True)))
-        centre, scale = (part[len(self.scale) :] for part in _standardised(moments, scaler))
-        return replace(
-            self,
-            moments=moments,
-            centre=np.concatenate([self.centre, centre]),
-            scale=np.concatenate([self.scale, scale]),
-            frozen=FrozenRule(*map(np.concatenate, zip(self.frozen, new.frozen, strict=True))),
-            usual=self.usual.extended(new.usual),
-            statics=np.concatenate([self.statics, new.statics]),
-            graph=graph,
-            leaders=self.leaders.extended(len(new.scale)),
+    def moments_with(self, panel: Panel, learnt: int, is_whole: bool) -> Moments:
+        """The moments with those of a flagged panel, whose first `learnt` steps they have had already.
+
+        Stand-ins from format 1 give way only if the panel `is_whole`: a week's extremes are not those of the record.
+        """
+        before, fresh = (
+            panel.period(steps).moments(Flag.FROZEN) for steps in (range(learnt), range(learnt, len(panel)))
         )
+        own, both = self.moments, before.merged(fresh)
+        is_refitted = self.is_unread | ((own.counts == 0) & (before.counts > 0) & is_whole)
+        has_stand_ins = (own.counts == 0) & ~self.is_unread
+        merged = Moments(*(np.where(has_stand_ins, *parts) for parts in zip(own, own.merged(fresh), strict=True)))
+        merged = merged._replace(lowest=np.fmin(own.lowest, both.lowest), highest=np.fmax(own.highest, both.highest))
+        return Moments(*(np.where(is_refitted, *parts) for parts in zip(both, merged, strict=True)))
+
+    def merged(self, panel: Panel, learnt: int, is_whole: bool, scaler: Scaler, rescales: bool) -> Self:
+        """This state with `moments_with` the panel, and if it `rescales` with their centre and scale.
+
+        Otherwise only a series that had no reading gets those. The network of format 1 had a centre of another kind.
+        """
+        moments = self.moments_with(panel, learnt, is_whole)
+        centre, scale = (
+            np.where((self.is_unread | rescales) & (moments.counts > 0), new, old)
+            for new, old in zip(_standardised(moments, scaler), (self.centre, self.scale), strict=True)
+        )
+        return replace(self, moments=moments, centre=centre, scale=scale)
 
 
 def _standardised(moments: Moments, scaler: Scaler) -> tuple[np.ndarray, np.ndarray]:

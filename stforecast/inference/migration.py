@@ -5,6 +5,9 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
+
+from stforecast.features.calendar import Calendar
 
 Arrays = dict[str, np.ndarray]
 
@@ -31,9 +34,16 @@ def from_format_1(manifest: dict[str, Any], arrays: Arrays) -> tuple[dict[str, A
         arrays[name] = (arrays["scaler.mean"] + side * _RANGE * arrays["scaler.spread"]) * arrays["nodes.scale"]
     # A slot without readings was given its mean in place of each quantile.
     is_empty = (table[:, 1:] == table[:, :1]).all(axis=1)
-    arrays["usual.counts"] = ~is_empty * np.float32(manifest["schema"]["seen_steps"] / len(table))
+    arrays["usual.counts"] = ~is_empty * _steps_by_slot(manifest)[:, None, None]
     graph = {"lambda_max": manifest["lambda_max"], "kernel_width": None}
     return manifest | {"graph": graph, "encoders": [], "schema": _described(manifest["schema"], arrays)}, arrays
+
+
+def _steps_by_slot(manifest: dict[str, Any]) -> np.ndarray:
+    """The seen steps in each slot, which stand in for its count of readings."""
+    calendar = Calendar.model_validate(manifest["calendar"] | {"holidays": None})
+    days = np.bincount(calendar.slots_of(pd.date_range("2001", periods=7)) // calendar.slots)  # of each kind in a week
+    return np.repeat(days / 7 * manifest["schema"]["seen_steps"] / calendar.slots, calendar.slots).astype(np.float32)
 
 
 def _described(schema: dict[str, Any], arrays: Arrays) -> dict[str, Any]:

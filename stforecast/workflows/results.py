@@ -1,6 +1,7 @@
 """A run's results: from the trainer's last state to a calibrated, saved and scored Forecaster."""
 
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -28,11 +29,17 @@ from stforecast.workflows.training_run import TrainingRun
 _Fitter = Calibrator | BlendFitter | DistributionFitter
 
 
-def calibrate_save_score(run: TrainingRun, state: State, test: range, diagnostics: Diagnostics | None) -> Forecaster:
+def calibrate_save_score(
+    run: TrainingRun,
+    state: State,
+    test: range,
+    diagnostics: Diagnostics | None,
+    revised: Callable[[storage.SavedModel], storage.SavedModel] = lambda model: model,
+) -> Forecaster:
     """The run's model, with its scores on the validation period and on the `test` period, unless that is empty.
 
     The bands are calibrated with the chosen weights, which have not learnt the validation period. The final model is
-    on disk before the test period is looked at.
+    `revised`, and on disk, before the test period is looked at.
     """
     dataset, schema, splits = run.dataset, run.dataset.windows.schema, run.dataset.splits
 
@@ -54,7 +61,8 @@ def calibrate_save_score(run: TrainingRun, state: State, test: range, diagnostic
 
     chosen = {name.removeprefix("network."): weight for name, weight in state.best_weights.items()}
     normal = Distribution.normal(schema.quantiles, len(schema.targets))
-    uncalibrated, calibrator = Calibration.neutral(schema, splits.train.stop), Calibrator(dataset.windows)
+    uncalibrated = Calibration.neutral(schema, schema.seen_steps - len(splits.validation))
+    calibrator = Calibrator(dataset.windows)
     model = storage.SavedModel(schema, dataset.windows.features, uncalibrated, normal, chosen)
     origins = dataset.origins(splits.validation)
     blender, shaper = BlendFitter(dataset.windows, origins), DistributionFitter(dataset.windows, origins)
@@ -67,7 +75,7 @@ def calibrate_save_score(run: TrainingRun, state: State, test: range, diagnostic
 
     if run.samplers.closing:  # the usual values that the closing steps went with
         dataset = dataset.with_node_state(usual=run.samplers.closing.folds.usual)
-    calibration = replace(calibrator.calibration(uncalibrated), fitted_steps=splits.validation.stop)
+    calibration = replace(calibrator.calibration(uncalibrated), fitted_steps=schema.seen_steps)
     if run.job.settings.forecast.blend and schema.model.name not in BASELINES:
         calibration = replace(calibration, blend=blender.weights())
     model = storage.SavedModel(schema, dataset.windows.features, calibration, normal, run.network.state_dict())
@@ -77,7 +85,7 @@ def calibrate_save_score(run: TrainingRun, state: State, test: range, diagnostic
         with run.signals.at_once():
             for forecast in on_device(model).forecast(dataset.windows, longer.origins):
                 longer.add(forecast)
-    model = model._replace(distribution=shaper.distribution(longer))
+    model = revised(model._replace(distribution=shaper.distribution(longer)))
     _save(model, run.folder.path / MODEL)
     if test:
         by_split["test"] = score(model, test)

@@ -55,6 +55,13 @@ def record_terms(run: "Run", terms: Mapping[str, Any], settings: Settings, datas
     run.log_dataset(data_name(settings), dataset.fingerprint, settings.data.files[0], profile | span)
 
 
+def record_run(run: "Run", forecaster: Forecaster, folder: Path, diagnostics: Diagnostics, as_pyfunc: bool) -> None:
+    """Record the results, and then the report. A user's backbone cannot go `as_pyfunc`, since its code is not ours."""
+    record_results(run, forecaster, folder, as_pyfunc)
+    with best_effort("The report"):
+        record_report(run, forecaster, folder, diagnostics)
+
+
 def record_results(run: "Run", forecaster: Forecaster, folder: Path, as_pyfunc: bool) -> None:
     """Write the scores, and send them and the model to MLflow. A resumed run may come here a second time."""
     with atomic_write(folder / METRICS) as draft:
@@ -89,10 +96,20 @@ def record_report(run: "Run", forecaster: Forecaster, folder: Path, diagnostics:
     from stforecast.reports.run import run_page  # Altair is slow to load
 
     nodes = forecaster.features.nodes
+    schema = on_the_runs_clock(schema, forecaster.metrics)
     record = RunRecord(resolve(folder / CONFIG), schema, nodes.graph, forecaster.metrics, evidence, nodes.leaders)
     page = run_page(record, schema.targets[0])
     record_page(run, page, folder)
     run.describe(f"{page.verdict} The artifact `{REPORT}` has the rest.")
+
+
+def on_the_runs_clock(schema: Schema, metrics: Mapping[str, Any]) -> Schema:
+    """The schema with a clock that starts with the run's readings, as its evidence does. An update's may start late."""
+    if not (first := metrics.get("update", {}).get("first_step")):
+        return schema
+    return schema.model_copy(
+        update={"start": schema.clock.time(first).isoformat(), "seen_steps": schema.seen_steps - first}
+    )
 
 
 def companions_of_evidence(folder: Path) -> list[Path]:
@@ -119,6 +136,8 @@ def _tracked(metrics: Mapping[str, Any]) -> dict[str, float | list[float]]:
         by_model = targets[metrics["target"]]
         names[f"{split}/skill"] = skill(by_model["model"]["mae"], by_model["persistence"]["mae"])
         names[f"{split}/skill_vs_best"] = skill_vs_best(by_model)
+    if update := metrics.get("update"):
+        names["validation/old_model/mae"] = update["old_mae"][metrics["target"]]
     return names | {"cost/parameters": metrics["parameters"], "cost/seconds": metrics["seconds"]}
 
 

@@ -2,7 +2,8 @@
 
 import logging
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from typing import Any
 
@@ -17,7 +18,7 @@ from stforecast.models.backbones import BackboneFactory
 from stforecast.reports.evidence import Diagnostics
 from stforecast.workflows.job import Job
 from stforecast.workflows.results import calibrate_save_score
-from stforecast.workflows.run_record import best_effort, record_report, record_results
+from stforecast.workflows.run_record import record_run
 from stforecast.workflows.training_run import TrainingRun, run_job
 
 log = logging.getLogger(__name__)
@@ -53,11 +54,18 @@ def train(
     flags |= settings_from_flags(model=name, seed=seed, devices=devices)
     config = config or (config_to_resume(out) if resume and data is None else None)
     resolved, tables = resolve_call(flags, config, settings)
-    try:
+    with explaining_stops("train"):
         return run_training(Job(resolved, user_path(out) if out else None, tables, backbone, resume))
+
+
+@contextmanager
+def explaining_stops(function: str) -> Iterator[None]:
+    """Tell a caller in Python how to carry on after a signal, and turn Ctrl-C back into a KeyboardInterrupt."""
+    try:
+        yield
     except Stopped as stop:
         if stop.folder:
-            log.warning("Stopped. To carry on, call train again with out=%r and resume=True.", str(stop.folder))
+            log.warning("Stopped. To carry on, call %s again with out=%r and resume=True.", function, str(stop.folder))
         if stop.status == 128 + signal.SIGINT:
             raise KeyboardInterrupt from None
         raise
@@ -70,7 +78,5 @@ def run_training(job: Job) -> Forecaster:
 def _train_and_test(run: TrainingRun) -> Forecaster:
     state, diagnostics = run.fit(), Diagnostics(run.dataset)
     forecaster = calibrate_save_score(run, state, run.dataset.splits.test, diagnostics)
-    record_results(run.tracked, forecaster, run.folder.path, as_pyfunc=not run.job.backbone)  # whose code is not ours
-    with best_effort("The report"):
-        record_report(run.tracked, forecaster, run.folder.path, diagnostics)
+    record_run(run.tracked, forecaster, run.folder.path, diagnostics, as_pyfunc=not run.job.backbone)
     return forecaster

@@ -1,0 +1,85 @@
+"""The admission of new and moved sensors to a model, which an update then trains like the others."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from stforecast.data.moments import Moments
+from stforecast.data.panel import Flag, Panel
+from stforecast.errors import listing
+from stforecast.features.continuation import Periods
+from stforecast.features.fitted import Features
+from stforecast.features.schema import Schema
+from stforecast.features.windows import Windows
+from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.stages import Stage
+from stforecast.inference.storage import SavedModel
+
+log = logging.getLogger(__name__)
+
+_CYCLES = 2  # days or horizons of readings, without which a sensor stays new
+_BORROWED_SHARE = 0.1  # of the longest record: what the state that a sensor has borrowed counts for
+
+
+def admit(extended: Forecaster, trained: Forecaster, periods: Periods) -> tuple[SavedModel, Periods, np.ndarray]:
+    """The model that an update starts from, its periods, and the nodes that it admits.
+
+    `extended` is the `trained` model with rows for its newcomers. One whose record is too short is left out of the
+    periods: it stays new, and so is fitted again at each forecast.
+    """
+    schema, panel, targets = extended.schema, periods.panel, len(extended.schema.targets)
+    is_new, stop = _is_new(extended), periods.splits.train.stop
+    after = _with_moves(periods.schema_after(schema), trained, is_new)
+    if not is_new.any():
+        return extended.parts._replace(schema=after), periods, np.arange(0)
+
+    least = max(_CYCLES * max(schema.horizon, extended.features.calendar.slots), schema.history + schema.horizon)
+    is_ready = is_new & (panel.period(range(stop)).counts(Flag.FROZEN)[:, :targets].max(axis=1) >= least)
+    admitted, waiting = np.flatnonzero(is_ready), np.flatnonzero(is_new & ~is_ready & panel.counts().any(axis=1))
+    if len(admitted):
+        log.info("The model takes in %s.", listing(schema.nodes[at] for at in admitted))
+    if len(waiting):
+        names = listing(schema.nodes[at] for at in waiting)
+        log.warning("Still new, with under %d readings before the validation period: %s.", least, names)
+        panel = panel.without_readings(range(len(panel)), waiting)
+    model = extended.with_newcomers(Windows(panel, schema, extended.features), Stage(np.arange(0), admitted, stop - 1))
+    features = _with_weight(model.features, admitted, panel.period(range(periods.learnt)))
+    start = model.parts._replace(schema=_with_offsets(after, panel, admitted), features=features)
+    return start, periods._replace(panel=panel), admitted
+
+
+def _is_new(model: Forecaster) -> np.ndarray:
+    """Whether the model has had no reading of any of a node's targets."""
+    return np.asarray(model.features.nodes.is_unread[:, : len(model.schema.targets)].all(axis=1))
+
+
+def _with_moves(schema: Schema, trained: Forecaster, is_new: np.ndarray) -> Schema:
+    """The schema, which knows since when the sensors that have moved are where they are."""
+    was_read = ~_is_new(trained)
+    moved = np.flatnonzero(was_read & is_new[: len(was_read)] & schema.reading.dated)
+    moved_at = schema.moved_at | {schema.nodes[at]: trained.schema.seen_steps for at in moved}
+    return schema.model_copy(update={"moved_at": moved_at})
+
+
+def _with_offsets(schema: Schema, panel: Panel, admitted: np.ndarray) -> Schema:
+    """The schema with the offsets that these readings were encoded with, which later files would give otherwise."""
+    descriptions = dict(schema.descriptions)
+    for name, variable in schema.descriptions.items():
+        if variable.offsets is not None:
+            offsets = variable.offsets_of(panel.series(name), schema.nodes)
+            own = {schema.nodes[at]: float(offsets[at]) for at in admitted if not np.isnan(offsets[at])}
+            descriptions[name] = variable.model_copy(update={"offsets": variable.offsets | own})
+    return schema.model_copy(update={"descriptions": descriptions})
+
+
+def _with_weight(features: Features, admitted: np.ndarray, learnt: Panel) -> Features:
+    """The features with sums behind the borrowed state, so that it gives way as the sensors' own readings add up."""
+    nodes, scaler, counts = features.nodes, features.scaler, features.nodes.usual.counts.copy()
+    counts[:, admitted] += (counts[:, admitted] > 0) * np.maximum(_BORROWED_SHARE * counts.max(axis=1)[:, None], 1)
+    is_borrowed = np.isin(range(len(nodes.scale)), admitted)[:, None] & ~nodes.is_unread
+    many = learnt.counts(Flag.FROZEN) + int(_BORROWED_SHARE * nodes.usual.counts.sum(axis=0).max()) + 1
+    sums = many, many * (nodes.centre * scaler.spread + scaler.mean), many * np.square(nodes.scale * scaler.spread)
+    merged = (np.where(is_borrowed, *parts) for parts in zip(sums, nodes.moments, strict=False))
+    moments = Moments(*merged, *nodes.moments[len(sums) :])
+    return features.with_node_state(moments=moments, usual=replace(nodes.usual, counts=counts))
