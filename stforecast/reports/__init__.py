@@ -1,1 +1,1 @@
-"""Reports and figures. No other package imports Matplotlib, and `evidence` and `wording` do without it."""
+"""Pages and pictures. Only `charts` imports Altair; `evidence`, `files`, `leaderboard` and `wording` do without it."""

@@ -1,7 +1,6 @@
 """What a report needs beyond the scores. It is gathered while they are, and kept so that the data is not needed."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -10,24 +9,25 @@ import numpy as np
 
 from stforecast.atomic import atomic_write
 from stforecast.config.settings import Settings
-from stforecast.data.clock import DAY
-from stforecast.data.panel import Flag
+from stforecast.data.panel import Flag, Panel, time_blocks
 from stforecast.errors import InputError
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.schema import Schema
+from stforecast.features.windows import Windows
 from stforecast.graphs.graph import Graph
 from stforecast.graphs.leaders import Leaders
 from stforecast.inference.forecast import Forecast
+from stforecast.reports.tracks import Tracks, band_and_median, by_worth, fitting_nodes, plan_tracks
 
-_MOST_POINTS = 400
-_MOST_KEPT_CELLS = 5_000_000
-_PRESENCE_BINS = (240, 120)  # of time, and of nodes
+UNKNOWN = -2  # a last reading that format 1 did not record
+_PRESENCE_BINS = (120, 40)  # of time, and of nodes
+_WORST_KEPT = 50
 
 
 class Evidence(NamedTuple):
-    """Details of the test period or, without one, of the validation period. Steps are on the schema's clock."""
+    """Details of a scored period: a run's test period, or else its validation period, or a backtest's."""
 
-    split_stops: np.ndarray  # [train, validation, test]
+    split_stops: np.ndarray  # [train, validation, test]. All steps count from the start of the data
     origins: np.ndarray
     origin_error: np.ndarray  # [origin, target]: absolute errors, summed
     origin_weight: np.ndarray  # [origin, target]: readings, which on a grid count by their cell's area
@@ -36,14 +36,25 @@ class Evidence(NamedTuple):
     baselines: np.ndarray  # [target]: the name of the strongest
     node_baseline: np.ndarray  # [node, target]: its MAE
     node_coverage: np.ndarray
-    shown_nodes: np.ndarray  # [best / typical / worst, target]
-    shown_steps: np.ndarray  # [point]: the times of some late forecasts at the longest lead
-    shown_forecast: np.ndarray  # [point, best / typical / worst, target, quantile]
-    shown_truth: np.ndarray  # [point, best / typical / worst, target]
-    field: np.ndarray  # [truth / median, node, target] at the last of the shown steps
+    leads: np.ndarray  # those that the next two and the tracks have
+    lead_mae: np.ndarray  # [lead, node, target]
+    lead_field: np.ndarray  # [lead, node, target]: the medians for one step
+    field_step: np.ndarray
+    read_field: np.ndarray  # [node, target]: the readings at that step
+    track_nodes: np.ndarray  # this and the next four are Tracks
+    track_steps: np.ndarray
+    track_readings: np.ndarray
+    track_forecast_steps: np.ndarray
+    track_forecasts: np.ndarray
+    track_frozen: np.ndarray  # [step, kept, target]
     observed: np.ndarray  # [node, variable]: readings in the whole data
     frozen: np.ndarray  # [node, variable]
+    last_read: np.ndarray  # [node, target]: the step of the last reading, or -1
     presence: np.ndarray  # [time bin, node bin, target]: the share of readings that are there and not frozen
+
+    @property
+    def tracks(self) -> Tracks:
+        return Tracks(*(getattr(self, f"track_{name}") for name in Tracks._fields))
 
     def save(self, path: Path, companions: Sequence[Path]) -> None:
         """Write the arrays with digests of the run's other files, so that no report mixes two runs."""
@@ -56,9 +67,8 @@ class Evidence(NamedTuple):
         try:
             with np.load(path) as file:
                 arrays = dict(file)
-            if "node_persistence" in arrays:  # format 1
-                arrays["node_baseline"] = errors = arrays["node_persistence"]
-                arrays["baselines"] = np.full(errors.shape[1], "persistence")
+            if "shown_nodes" in arrays:
+                arrays = _of_format_1(arrays) | arrays
             evidence, digests = cls(*(arrays[name] for name in cls._fields)), arrays["companions"]
         except Exception:  # NumPy and zipfile have many kinds of error for a damaged file
             raise InputError(f"{path}: the file is missing or damaged. {mend}") from None
@@ -66,6 +76,39 @@ class Evidence(NamedTuple):
             if not companion.is_file() or _digest(companion) != digest:
                 raise InputError(f"{companion}: the file is missing, or is not the one that {path.name} had. {mend}")
         return evidence
+
+
+def _of_format_1(old: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """What format 1 kept otherwise: three nodes of each target at the longest lead, and no baseline but persistence."""
+    shown, steps, forecasts, mae = old["shown_nodes"], old["shown_steps"], old["shown_forecast"], old["node_mae"]
+    nodes, targets, quantiles = np.unique(shown), np.arange(mae.shape[1]), forecasts.shape[-1]
+    readings = np.full((len(steps), len(nodes), len(targets)), np.nan)
+    kept = np.full((1, *readings.shape, quantiles), np.nan)
+    readings[:, np.searchsorted(nodes, shown), targets] = old["shown_truth"]
+    kept[0][:, np.searchsorted(nodes, shown), targets] = forecasts
+    # The field is the median at the last of these steps, which tells which quantile that is.
+    misses = np.nansum(abs(forecasts[-1] - old["field"][1, shown, targets][..., None]), axis=(0, 1))
+    return {
+        "baselines": np.full(len(targets), "persistence"),
+        "node_baseline": old.get("node_persistence"),
+        "leads": steps[-1:] - old["origins"][-1:],
+        "lead_mae": np.full((1, *mae.shape), np.nan),
+        "lead_field": old["field"][1:],
+        "field_step": steps[-1],
+        "read_field": old["field"][0],
+        "track_nodes": nodes,
+        "track_steps": steps,
+        "track_readings": readings,
+        "track_forecast_steps": steps[None],
+        "track_forecasts": kept[..., [0, _median_among(misses), -1]],
+        "track_frozen": np.zeros(readings.shape, bool),
+        "last_read": np.full(mae.shape, UNKNOWN),
+    }
+
+
+def _median_among(misses: np.ndarray) -> int:
+    """The quantile that is nearest to the median. Of equal ones, as in dry weather, the most central."""
+    return int(np.lexsort([abs(np.arange(len(misses)) - (len(misses) - 1) / 2), misses])[0])
 
 
 def _digest(path: Path) -> str:
@@ -92,79 +135,113 @@ class RunRecord(NamedTuple):
         return self.metrics["splits"][self.split][self.metrics["target"]]
 
 
-class Diagnostics:
-    """Gathers the Evidence while the headline period is scored, so that no forecast has to be made twice."""
+class Gatherer:
+    """Gathers the Evidence while forecasts are scored, so that none has to be made twice.
 
-    def __init__(self, dataset: WindowDataset) -> None:
-        self._dataset, schema = dataset, dataset.windows.schema
-        self.period = dataset.splits.test or dataset.splits.validation
-        self._origins = dataset.origins(self.period)
+    Its memory grows with the nodes and with the origins, but not with their product.
+    """
+
+    def __init__(self, windows: Windows, origins: np.ndarray, stops: Sequence[int], keep_first: bool = False) -> None:
+        """The tracks are of the last of the `origins`, or of the first."""
+        self._windows, self._origins, self._stops, schema = windows, origins, stops, windows.schema
         self._areas = schema.grid.areas(schema.nodes) if schema.grid else np.ones(len(schema.nodes))
-        self._by_node: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((len(schema.nodes), len(schema.targets))))
-        self._by_origin: dict[str, list[np.ndarray]] = defaultdict(list)
-        # Which sensors to show is known only at the end, so a few origins are kept for all of them.
-        span = max(4 * DAY // schema.clock.step, 10 * schema.horizon, 100)
-        late = self._origins[self._origins > self._origins[-1] - span]
-        cells = len(schema.nodes) * len(schema.targets) * len(schema.quantiles)
-        points = int(np.clip(_MOST_KEPT_CELLS // cells, 10, _MOST_POINTS))
-        self._shown = late[::-1][:: -(-len(late) // points)][::-1]
+        self._by_node: dict[str, np.ndarray] = {}
+        self._by_origin = np.zeros((2, len(origins), len(schema.targets)))  # errors, and weights
+        wanted = origins if keep_first else origins[::-1]
+        series = len(schema.nodes) * len(schema.targets)
+        self._leads, count = plan_tracks(wanted, schema.horizon, series, bool(schema.grid))
+        self._shown = np.sort(wanted[:count])
         self._kept: list[np.ndarray] = []
+        self._by_lead = np.zeros((2, len(self._leads), len(schema.nodes), len(schema.targets)))
+        # The last step that every kept lead may have a forecast for.
+        self._field_step, self._field = self._shown[-1] + self._leads[0], np.full_like(self._by_lead[0], np.nan)
 
     def add(self, forecast: Forecast, terms: Mapping[str, Mapping[str, np.ndarray]]) -> None:
         """Take in a forecast. `terms` are what `Scores.add` made of each reading, for the model and each baseline."""
-        own = terms["model"]
-        for name in own.keys() & {"absolute", "weight", "covered"}:
-            over_leads = own[name].sum(axis=1)
-            self._by_node[name] += over_leads.sum(axis=0)
-            self._by_origin[name].append(self._areas @ over_leads)
-        for name in terms.keys() - {"model"}:
-            self._by_node[name] += terms[name]["absolute"].sum(axis=(0, 1))
-        self._kept.append(forecast.values[np.isin(forecast.origins, self._shown), -1])
+        own, leads, rows = terms["model"], self._leads - 1, np.searchsorted(self._origins, forecast.origins)
+        summed = {name: own[name] for name in own.keys() & {"absolute", "weight", "covered"}}
+        for name, term in (summed | {name: terms[name]["absolute"] for name in terms.keys() - {"model"}}).items():
+            self._by_node[name] = self._by_node.get(name, 0) + term.sum(axis=(0, 1), dtype=float)
+        for index, name in enumerate(("absolute", "weight")):
+            self._by_origin[index, rows] = self._areas @ own[name].sum(axis=1)
+            self._by_lead[index] += own[name].sum(axis=0)[leads]
+        values, quantiles = forecast.values, forecast.schema.quantiles
+        self._kept.append(band_and_median(values[np.isin(forecast.origins, self._shown)][:, leads], quantiles))
+        row, lead = np.nonzero(forecast.steps[:, leads] == self._field_step)
+        self._field[lead] = values[row, leads[lead], ..., quantiles.index(0.5)]
 
     def evidence(self, baselines: Sequence[str]) -> Evidence:
         """The evidence, with the errors of each target's strongest baseline, which `baselines` names."""
-        windows, count = self._dataset.windows, self._by_node["weight"]
-        schema, panel = windows.schema, windows.panel
+        windows, count, leads, shown = self._windows, self._by_node["weight"], self._leads, self._shown
         with np.errstate(invalid="ignore"):
-            mae, coverage = (self._by_node[name] / count for name in ("absolute", "covered"))
+            mae, coverage = (self._by_node.get(name, np.nan) / count for name in ("absolute", "covered"))
             baseline = np.column_stack([self._by_node[name][:, at] for at, name in enumerate(baselines)]) / count
-        steps, kept, targets = self._shown + schema.horizon, np.concatenate(self._kept), np.arange(len(schema.targets))
-        truth = windows.decoder.readings(windows.truth(steps), steps)
-        nodes = np.column_stack([_best_typical_worst(mae[:, index], truth[:, :, index]) for index in targets])
-        observed = panel.counts()
-        scored = np.concatenate([~np.isnan(block) for block in panel.of_variables(schema.targets).blocks(Flag.FROZEN)])
+            lead_mae = np.divide(*self._by_lead)
+        steps = np.arange(shown[0] + leads[0], shown[-1] + leads[-1] + 1)
+        examples = [node for errors in mae.T for node in best_typical_worst(errors).values()]
+        wanted = by_worth(np.append(examples, np.argsort(-mae[:, 0])[:_WORST_KEPT]), len(mae))
+        nodes = fitting_nodes(wanted, mae.shape[1], len(steps) + 3 * len(leads) * len(shown), 2 * len(leads))
+        readings, is_frozen = read_tracks(windows, steps, nodes)
         return Evidence(
-            split_stops=np.array([period.stop for period in self._dataset.splits]),
-            origins=self._origins,
-            origin_error=np.concatenate(self._by_origin["absolute"]),
-            origin_weight=np.concatenate(self._by_origin["weight"]),
+            np.array(self._stops),
+            self._origins,
+            *self._by_origin,
             node_count=count.astype(int),
             node_mae=mae,
             baselines=np.array(baselines),
             node_baseline=baseline,
             node_coverage=coverage,
-            shown_nodes=nodes,
-            shown_steps=steps,
-            shown_forecast=kept[:, nodes, targets],
-            shown_truth=truth[:, nodes, targets],
-            field=np.stack([truth[-1], kept[-1, :, :, schema.quantiles.index(0.5)]]),
-            observed=observed,
-            frozen=observed - panel.counts(without=Flag.FROZEN),
-            presence=_binned(scored),
-        )
+            leads=leads,
+            lead_mae=lead_mae,
+            lead_field=self._field,
+            field_step=self._field_step,
+            read_field=windows.decoder.observed(np.array([self._field_step]))[0],
+            track_nodes=nodes,
+            track_steps=steps,
+            track_readings=readings,
+            track_forecast_steps=shown + leads[:, None],
+            track_forecasts=np.concatenate([part[:, :, nodes] for part in self._kept]).swapaxes(0, 1),
+            track_frozen=is_frozen,
+            **_survey(windows.panel, mae.shape[1]),
+        )  # type: ignore[misc]
 
 
-def _best_typical_worst(mae: np.ndarray, shown_truth: np.ndarray) -> np.ndarray:
-    """The best, the median and the worst of the nodes that have enough readings to draw."""
-    readings = (~np.isnan(shown_truth)).sum(axis=0)
-    fit = np.flatnonzero(readings >= readings.max() / 2)
-    ranked = fit[np.argsort(mae[fit], kind="stable")]
-    return ranked[[0, len(ranked) // 2, -1]]
+class Diagnostics(Gatherer):
+    """The Gatherer of a run's headline period."""
+
+    def __init__(self, dataset: WindowDataset) -> None:
+        self.period = dataset.splits.test or dataset.splits.validation
+        super().__init__(dataset.windows, dataset.origins(self.period), [period.stop for period in dataset.splits])
 
 
-def _binned(flags: np.ndarray) -> np.ndarray:
-    shares = flags
-    for axis, most in enumerate(_PRESENCE_BINS):
-        parts = np.array_split(shares, min(most, shares.shape[axis]), axis)
-        shares = np.stack([part.mean(axis, dtype=np.float32) for part in parts], axis)
-    return shares
+def best_typical_worst(mae: np.ndarray) -> dict[str, int]:
+    """The nodes with the lowest, the median and the highest error, of those that have one."""
+    ranked = np.argsort(mae, kind="stable")[: np.count_nonzero(~np.isnan(mae))].tolist()
+    return {"Best": ranked[0], "Typical": ranked[len(ranked) // 2], "Worst": ranked[-1]} if ranked else {}
+
+
+def read_tracks(windows: Windows, steps: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The targets' readings [step, node, target], and which of them are frozen."""
+    readings, is_frozen, panel, targets = [], [], windows.panel, len(windows.schema.targets)
+    for block in time_blocks((len(steps), *panel.shape[1:])):
+        readings.append(windows.decoder.observed(some := steps[block])[:, nodes])
+        is_frozen.append((np.isnan(windows.truth(some)) & ~np.isnan(panel.read(some)[..., :targets]))[:, nodes])
+    return np.concatenate(readings), np.concatenate(is_frozen)
+
+
+def _survey(panel: Panel, targets: int) -> dict[str, np.ndarray]:
+    """The Evidence's account of the whole data, from one pass over it."""
+    steps, nodes, _ = panel.shape
+    observed, sound = np.zeros((2, *panel.shape[1:]), int)
+    last = np.full((nodes, targets), -1)
+    time_bins, node_bins = min(steps, _PRESENCE_BINS[0]), min(nodes, _PRESENCE_BINS[1])
+    starts, there = np.arange(node_bins) * nodes // node_bins, np.zeros((time_bins, node_bins, targets))
+    bins = np.arange(steps) * time_bins // steps
+    for block in time_blocks(panel.shape):
+        is_read, is_sound = (~np.isnan(panel.read(block, without)) for without in (Flag.NONE, Flag.FROZEN))
+        observed, sound = observed + is_read.sum(axis=0), sound + is_sound.sum(axis=0)
+        np.add.at(there, bins[block], np.add.reduceat(is_sound[..., :targets], starts, axis=1, dtype=np.int32))
+        backwards = is_read[::-1, :, :targets]
+        last = np.where(backwards.any(axis=0), block.start + len(is_read) - 1 - backwards.argmax(axis=0), last)
+    sizes = np.outer(np.bincount(bins), np.diff(starts, append=nodes))[..., None]
+    return {"observed": observed, "frozen": observed - sound, "last_read": last, "presence": there / sizes}

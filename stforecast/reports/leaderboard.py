@@ -46,25 +46,25 @@ class Leaderboard(NamedTuple):
         return {name: runs for name, runs in trained.items() if runs}
 
     def verdict(self) -> str:
-        """Which model is best, whether its lead is more than noise, and whether a sampled rival does better."""
+        """Which model is best, whether its margin is more than noise, and whether a sampled rival does better."""
         table = self.table
         first, others = next(table.itertuples()), table[~table.sampled].iloc[1:]
         among = f" on all {first.origins:,} origins" * bool(table.sampled.any())
         gain = beside_baseline(first.skill_vs_best, best_baseline(self.leader.scores))
-        lead, tied = f"{first.Index} has the lowest error{among}, {gain}", list(others.index[others.standing == TIED])
+        text, tied = f"{first.Index} has the lowest error{among}, {gain}", list(others.index[others.standing == TIED])
         if (others.standing == UNKNOWN).any():
-            lead += ". The period is too short to tell whether its lead is real"
+            text += ". The period is too short to tell whether its margin is real"
         elif len(tied) > _MOST_NAMED:
             named = "every other model" if len(tied) == len(table) - 1 else f"{len(tied)} of the {len(others)} others"
-            lead += f", but its lead over {named} is within noise"
+            text += f", but its margin over {named} is within noise"
         elif tied:
-            lead += f", but its lead over {_joined(tied)} is within noise"
+            text += f", but its margin over {_joined(tied)} is within noise"
         elif len(others):
-            lead += f", and its lead{' there' * bool(among)} is more than noise"
+            text += f", and its margin{' there' * bool(among)} is more than noise"
         for wording, standings in (("clearly lower", [AHEAD]), ("lower, though not clearly,", [TIED, UNKNOWN])):
             if better := list(table.index[(table.gap < 0) & table.sampled & table.standing.isin(standings)]):
-                lead += f". The error is {wording} for {_joined(better)}, on fewer origins"
-        return f"{lead}."
+                text += f". The error is {wording} for {_joined(better)}, on fewer origins"
+        return f"{text}."
 
     def findings(self) -> list[str]:
         """Further sentences: the sampled rivals, what the graph is worth, and reasons to doubt the ranking."""

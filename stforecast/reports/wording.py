@@ -1,12 +1,16 @@
 """Names and numbers as people read them."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stforecast.config.durations import format_duration
 from stforecast.config.settings import Settings
+from stforecast.data.clock import Clock
 from stforecast.features.schema import Schema
 
 _CLEAR_BIAS, _CLEAR_SHORTFALL = 0.05, 0.1
@@ -20,9 +24,19 @@ def printable(name: str, longest: int = 60) -> str:
 
 def number(value: float, like: float | None = None, digits: int = 3) -> str:
     """A number with the decimals that give `like` so many significant digits, so that a column lines up."""
-    size = abs(value if like is None else like)
-    decimals = max(digits - 1 - math.floor(math.log10(size)), 0) if 0 < size < math.inf else digits - 1
-    return f"{value:,.{decimals}f}" if math.isfinite(value) else "–"
+    return f"{value:,.{decimals_of(value if like is None else like, digits)}f}" if math.isfinite(value) else "–"
+
+
+def decimals_of(like: float, digits: int = 3) -> int:
+    return max(digits - 1 - math.floor(math.log10(abs(like))), 0) if 0 < abs(like) < math.inf else digits - 1
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(map(printable, names[:most])) + ", …" * (len(names) > most)
 
 
 def percent(share: float, signed: bool = False) -> str:
@@ -43,6 +57,11 @@ def data_name(settings: Settings) -> str:
     return printable(Path(first).name.removeprefix("sample:")) + f" and {len(others)} more" * bool(others)
 
 
+def file_name(source: str) -> str:
+    """What messages call some data, without its folders, since a page is forwarded."""
+    return printable(re.sub(r"^.*[/\\]", "", source).removeprefix("sample:"))
+
+
 def unit_of(schema: Schema, variable: str) -> str:
     """A variable's unit with a leading space, or else nothing."""
     return f" {printable(schema.units[variable])}" if variable in schema.units else ""
@@ -60,12 +79,16 @@ def ahead(schema: Schema, lead: int) -> str:
     return format_duration(lead * schema.clock.step)
 
 
-def time_label(schema: Schema, step: int) -> str:
-    """A step's time, as precise as the clock's step needs."""
+def time_labels(schema: Schema, clock: Clock, steps: Sequence[int] | np.ndarray) -> list[str]:
+    """The steps' times, as precise as the clock's step needs."""
     if not schema.reading.dated:
-        return f"step {step}"
-    label = schema.clock.label(step).replace("T", " ")
-    return label[:10] if schema.clock.step.days else label[: 19 if schema.clock.step.seconds % 60 else 16]
+        return [f"step {step}" for step in steps]
+    length = 10 if clock.step.days else 19 if clock.step.seconds % 60 else 16
+    return [date.isoformat().replace("T", " ")[:length] for date in clock.dates(np.array(steps, int))]
+
+
+def time_span(schema: Schema, clock: Clock, first: int, last: int) -> str:
+    return " to ".join(time_labels(schema, clock, [first, last]))
 
 
 def node_noun(schema: Schema) -> str:

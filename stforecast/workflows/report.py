@@ -1,5 +1,6 @@
 """Draw the report of a finished run or comparison from its folder alone."""
 
+import logging
 from collections import defaultdict
 from os import PathLike
 from pathlib import Path
@@ -7,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
-from stforecast.atomic import check_replaceable
 from stforecast.config.comparison import RIVAL_PREFIX, entry_name, model_label, rival_name
 from stforecast.config.overrides import resolve
 from stforecast.config.paths import user_path
@@ -15,6 +15,7 @@ from stforecast.data.names import require_names
 from stforecast.errors import InputError
 from stforecast.inference import storage
 from stforecast.reports.evidence import Evidence, RunRecord
+from stforecast.reports.files import check_page
 from stforecast.reports.leaderboard import Leaderboard, Record, rank
 from stforecast.reports.rival_record import RIVAL, RivalRecord
 from stforecast.workflows.identity import terms_of
@@ -25,6 +26,8 @@ from stforecast.workflows.run_record import EVIDENCE, REPORT, companions_of_evid
 if TYPE_CHECKING:
     from stforecast.reports.pages import Page
 
+log = logging.getLogger(__name__)
+
 MEMBERS = "members.json"  # of a comparison: each member's folder, with null or the cause of its failure
 _MEMBERS = TypeAdapter(dict[str, str | None])
 _OF_ONE_ENTRY = ("model.name", "train.seed", "graph.kind")
@@ -33,20 +36,25 @@ _OF_ONE_ENTRY = ("model.name", "train.seed", "graph.kind")
 def report(
     folder: str | PathLike[str] | None = None, *, target: str | None = None, out: str | PathLike[str] | None = None
 ) -> Path:
-    """Write the report of a run or a comparison, by default the latest under `runs/`, and return its path."""
+    """Write the report of a run or a comparison, by default the latest under `runs/`, and return its path.
+
+    A page has every target, and opens on `target`. A picture has that one alone.
+    """
     source = user_path(folder) if folder else _latest()
     path = user_path(out) if out else source / REPORT
-    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
-        raise InputError(f"--out {out}: name a file that ends in .html.")
-    if out:
-        check_replaceable(path, "report", lambda page: b"<footer>Made by stforecast." in page.read_bytes())
-    _page(source, target).save(path)
+    check_page(path if out else None, "report", "--out")
+    page = report_page(source, target)
+    is_replaced = target and not out and path.exists()
+    page.write(path)
+    if is_replaced:
+        log.warning("%s was written again. It has every target, and now opens on %r.", path, target)
     return path
 
 
 def read_run(folder: Path) -> RunRecord:
     evidence, parts = Evidence.load(folder / EVIDENCE, companions_of_evidence(folder)), storage.read(folder / MODEL)
-    return RunRecord(resolve(folder / CONFIG), parts.schema, parts.features.nodes.graph, read_metrics(folder), evidence)
+    nodes = parts.features.nodes
+    return RunRecord(resolve(folder / CONFIG), parts.schema, nodes.graph, read_metrics(folder), evidence, nodes.leaders)
 
 
 def read_comparison(folder: Path) -> tuple[Leaderboard, dict[str, str]]:
@@ -88,8 +96,8 @@ def _had_same_terms(*records: Record) -> bool:
     return all(terms(record) == terms(records[0]) for record in records)
 
 
-def _page(folder: Path, target: str | None) -> "Page":
-    from stforecast.reports.comparison import comparison_page  # Matplotlib is slow to load
+def report_page(folder: Path, target: str | None = None) -> "Page":
+    from stforecast.reports.comparison import comparison_page  # Altair is slow to load
     from stforecast.reports.run import run_page
 
     if (folder / MEMBERS).is_file():

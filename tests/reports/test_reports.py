@@ -1,135 +1,182 @@
-import json
-import re
 import shutil
+import tracemalloc
 from xml.etree import ElementTree
 
+import altair as alt
 import numpy as np
-import pandas as pd
 import pytest
-import xarray as xr
-from browser import open_chromium
-from helpers import long_table, quick_train, weather
+from helpers import dataset_of, long_table, quick_train, weather
 from mlflow import MlflowClient
+from PIL import Image
 
 import stforecast
+from stforecast.reports import pages, tracks
+from stforecast.reports.charts import spec_of
+from stforecast.reports.evidence import _survey
+from stforecast.reports.explorer import Measure, _colours
 from stforecast.reports.run import run_page
+from stforecast.reports.scored import band_finding, verdict
 from stforecast.workflows.report import read_run
 
-NAMES = ("<script>alert(1)</script>", '"><img src=x>', "$a_$ {{ 7 * 7 }} 站")
-TARGET = "<b>temp"
 BRIEF = {"train.steps": 2}
-
-
-@pytest.fixture(scope="module")
-def odd(store):
-    """Trained as by default, with a report, on names that look like markup."""
-    table = weather(NAMES).rename(columns={"temp": TARGET})
-    table.loc[(table.node == NAMES[1]) & (table.index < 900), TARGET] = np.nan
-    nodes = pd.DataFrame({"id": NAMES, "latitude": [51, 51.2, 51.1], "longitude": [179.9, -179.9, 179.7]})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("STFORECAST_REPORT")
-        return quick_train(table, nodes=nodes, target=TARGET), table
 
 
 def texts_in(svg):
     return ["".join(text.itertext()) for text in ElementTree.fromstring(svg).iterfind(".//{*}text")]
 
 
-def test_the_report_opens_offline_and_names_stay_text(odd, tmp_path):
-    if not (browser := open_chromium()):
-        pytest.skip("needs chromium and chromedriver")
-    page = shutil.copy(odd[0].run_folder / "report.html", tmp_path / "alone.html")
-    with browser:
-        browser.set_network_conditions(offline=True, latency=0, throughput=0)
-        browser.get(page.as_uri())
-        events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
-        asked = [event["params"] for event in events if event["method"] == "Network.requestWillBeSent"]
-        urls = [each["request"]["url"] for each in asked if each["documentURL"] == page.as_uri()]
-        assert [url for url in urls if not url.startswith("data:")] == [page.as_uri()]
-        assert browser.get_log("browser") == []
-
-        def each(selector, field):
-            return [found.get_property(field) for found in browser.find_elements("css selector", selector)]
-
-        assert sorted(each("#sensors td:first-child", "textContent")) == sorted(NAMES)
-        assert each("h1", "textContent") == [f"Forecast of {TARGET}, up to 15min ahead"]
-        assert each("script", "tagName") == []
-        assert [width > 500 for width in each("img", "naturalWidth")] == [True] * 6
+@pytest.mark.parametrize(
+    "name",
+    [
+        "series time",
+        "series number",
+        "lines named",
+        "lines time",
+        "intervals",
+        "gaps time",
+        "places dots",
+        "places cells",
+    ],
+)
+def test_each_chart_is_valid_vega_lite(name):
+    alt.LayerChart.validate(spec_of(name))
 
 
-def test_the_evidence_is_that_of_a_backtest(odd):
-    model, table = odd
-    evidence, clock = read_run(model.run_folder).evidence, model.schema.clock
-    forecasts, _ = stforecast.backtest(model, table, start=clock.label(int(evidence.origins[0])))
-    wide = table.pivot(index="time", columns="node", values=TARGET)[list(model.schema.nodes)].to_numpy()
-    medians = forecasts.forecast.to_numpy().reshape(-1, 3, len(NAMES))  # [origin, lead, node]
+def test_the_evidence_is_that_of_a_backtest(model, readings):
+    evidence, nodes = read_run(model.run_folder).evidence, list(model.schema.nodes)
+    forecasts = stforecast.backtest(model, readings).forecasts.query("variable == 'temp'")
+    wide = readings.pivot(index="time", columns="node", values="temp")[nodes].to_numpy()
+    medians = forecasts.forecast.to_numpy().reshape(-1, 3, len(nodes))  # [origin, lead, node]
     errors = abs(medians - wide[evidence.origins[:, None] + [1, 2, 3]])
-    by_node = errors.mean(axis=(0, 1))
-    assert evidence.node_mae[:, 0] == pytest.approx(by_node, rel=1e-4)
+    assert evidence.node_mae[:, 0] == pytest.approx(errors.mean(axis=(0, 1)), rel=1e-4)
+    assert evidence.lead_mae[..., 0] == pytest.approx(errors.mean(axis=0), rel=1e-4)
     assert evidence.origin_error[:, 0] == pytest.approx(errors.sum(axis=(1, 2)), rel=1e-3)
-    shown = evidence.shown_nodes[:, 0]
-    assert list(shown) == list(np.argsort(by_node))
-    assert evidence.shown_truth[:, :, 0] == pytest.approx(wide[evidence.shown_steps][:, shown], rel=1e-5)
-    rows = evidence.shown_steps - 3 - evidence.origins[0]
-    assert evidence.shown_forecast[:, :, 0, 1] == pytest.approx(medians[rows, -1][:, shown], abs=1e-4)
+    assert evidence.track_readings[..., 0] == pytest.approx(wide[evidence.track_steps], rel=1e-5)
+    assert evidence.track_forecasts[..., 0, 1] == pytest.approx(medians.swapaxes(0, 1), abs=1e-4)
 
 
-def test_the_faults_of_the_data_are_named_and_no_folder_is(odd):
-    html = (odd[0].run_folder / "report.html").read_text()
-    assert re.search(r"readings missing: 1 sensor \(&#34;&gt;&lt;img src=x&gt;\)", html)
-    assert "<td>2,700</td><td>10.0%</td>" in html
-    assert str(odd[0].run_folder.parent) not in html
+def test_the_data_is_surveyed_a_block_at_a_time(monkeypatch):
+    values = np.random.default_rng(0).normal(size=(12_000, 80))
+    values[9000:, 3] = values[:6000, :2] = np.nan
+    panel = dataset_of(long_table([f"n{node:02}" for node in range(80)], x=values)).windows.panel
+    monkeypatch.setattr("stforecast.data.panel._READINGS_AT_ONCE", 8000)
+    tracemalloc.start()
+    found, (_, peak) = _survey(panel, 1), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < values.size  # less than a byte for each reading
+    assert found["last_read"][:5, 0].tolist() == [11_999, 11_999, 11_999, 8999, 11_999]
+    assert found["observed"][:4, 0].tolist() == [6000, 6000, 12_000, 9000]
+    assert found["presence"][[0, -1], :3, 0].tolist() == [[0, 1, 1], [1, 0.5, 1]]
+
+
+@pytest.mark.parametrize(("nodes", "targets"), [(1, 1), (28, 4), (2000, 1), (2000, 12), (8600, 1)])
+@pytest.mark.parametrize(("horizon", "stride"), [(1, 1), (12, 1), (288, 1), (24, 24)])
+def test_the_tracks_fit_in_a_page_whatever_the_shape(nodes, targets, horizon, stride):
+    origins = np.arange(100_000)[::-stride]
+    leads, count = tracks.plan_tracks(origins, horizon, nodes * targets, is_grid=False)
+    track = (count - 1) * stride + horizon + 3 * len(leads) * count
+    kept = tracks.fitting_nodes(tracks.by_worth(np.array([nodes - 1]), nodes), targets, track, 2 * len(leads))
+    assert targets * (len(kept) * track + nodes * tracks.per_series(2 * len(leads))) <= tracks.MOST_VALUES
+    assert leads[-1] == horizon and count >= 48 and kept[-1] == nodes - 1
+
+
+def test_a_page_says_what_it_left_out_and_keeps_the_worst(monkeypatch):
+    monkeypatch.setattr(tracks, "MOST_VALUES", 2200)
+    model = quick_train(weather("ABCDEFGHIJKL"), BRIEF, target="temp")
+    record = read_run(model.run_folder)
+    html, evidence = run_page(record, "temp").html, record.evidence
+    assert evidence.node_mae[:, 0].argmax() in evidence.track_nodes
+    for part in ("48 of the 198 origins", "1 of the 3 leads", f"{len(evidence.track_nodes)} of the 12 sensors"):
+        assert part in html
+    assert str(model.run_folder.parent) not in html
 
 
 @pytest.mark.parametrize(
-    ("mae", "seasonal", "verdict"),
+    ("values", "names"),
+    [([*np.linspace(0, 10, 101)], ["0", "10"]), ([*np.linspace(0, 10, 101), 500], ["0.0", "≥ 9.9"])],
+)
+def test_a_colour_scale_that_ends_early_says_so(values, names):
+    found = _colours(Measure("MAE", "error", np.array(values)))["limitNames"]
+    assert found[::2] == names
+
+
+@pytest.mark.parametrize(
+    ("mae", "seasonal", "text"),
     [
         (3, 9, "beats every simple rule: its error is 25% lower than that of repeating the last reading"),
         (3, 2, "does worse than taking the usual mean (seasonal): its error is 50% higher"),
         (3.99, 9, "about as good as repeating the last reading"),
     ],
 )
-def test_the_verdict_is_against_the_stronger_baseline(model, monkeypatch, mae, seasonal, verdict):
-    monkeypatch.setattr("stforecast.reports.run.rendered", lambda _: b"")
-    record = read_run(model.run_folder)
-    for name, error in {"model": mae, "persistence": 4, "seasonal": seasonal, "usual-median": 9}.items():
-        record.scores[name]["mae"] = error
-    assert verdict in run_page(record, "temp").verdict
+def test_the_verdict_is_against_the_stronger_baseline(mae, seasonal, text):
+    errors = {"model": mae, "persistence": 4, "seasonal": seasonal, "usual-median": 9}
+    assert text in verdict({name: {"mae": error, "count": 1} for name, error in errors.items()}).text
 
 
-def test_report_draws_any_target_again_from_the_folder_alone(model, run, tmp_path):
+@pytest.mark.parametrize(("held", "tone"), [(0.89, "good"), (0.85, "fair"), (0.95, "fair"), (0.7, "poor")])
+def test_a_band_has_a_verdict_of_its_own(model, held, tone):
+    assert band_finding(model.schema, {"count": 1, "coverage": held}).tone == tone
+
+
+def test_report_is_drawn_from_the_folder_alone_and_says_when_it_opens_elsewhere(model, run, tmp_path):
     shutil.copytree(model.run_folder, tmp_path / "runs" / "moved")
-    status, out, _ = run("report", "--target", "rain")
+    assert run("report") == (0, "runs/moved/report.html\n", "")
+    status, out, err = run("report", "--target", "rain")
     html = (tmp_path / out.strip()).read_text()
-    assert (status, out) == (0, "runs/moved/report.html\n")
-    assert "Forecast of rain" in html and html.count("<img") == 5
+    assert (status, out) == (0, "runs/moved/report.html\n") and "now opens on 'rain'" in err
+    assert "<title>Forecast of rain" in html and "<h1>Forecast of temp" in html
 
 
-def test_a_grid_is_drawn_as_fields(run, tmp_path):
-    axes = {"time": pd.date_range("2024-01-01", periods=200, freq="h"), "lat": [52.0, 51, 50], "lon": [3.0, 4, 5, 6]}
-    values = np.random.default_rng(0).normal(size=(200, 3, 4))
-    values[:, 0, 0] = np.nan
-    xr.DataArray(values, axes, name="sst").to_netcdf("grid.nc")
-    model = quick_train("grid.nc", BRIEF)
-    page = run_page(read_run(model.run_folder), "sst")
-    assert {"Readings at 2024-01-09 07:00", "As forecast 3h earlier"} <= set(texts_in(page.figures["map"]))
-    assert run("predict", model.run_folder, "grid.nc", "--plot", "coming.svg")[0] == 0
-    assert {"In 1h", "In 3h"} <= set(texts_in((tmp_path / "coming.svg").read_bytes()))
+def test_a_picture_has_the_figures_of_the_page_and_names_as_text(tmp_path):
+    names = ["<script>x</script>", 'url(#a) id="b" & 站']
+    model = quick_train(weather(names), BRIEF, target="temp")
+    svg, png, pdf = (stforecast.report(model.run_folder, out=tmp_path / f"r.{end}") for end in ("svg", "png", "pdf"))
+    texts = texts_in(svg.read_bytes())
+    assert {"Mean absolute error by lead", "90% band", "Readings inside the band, by lead"} <= set(texts)
+    assert all(any(f", {name}: temp" in text for text in texts) for name in names)
+    assert b"<script" not in svg.read_bytes() and pdf.read_bytes().startswith(b"%PDF")
+    with Image.open(png) as image:
+        assert image.width == 1500 and image.text == {"Software": "stforecast:report"}
 
 
-def test_a_lone_constant_sensor_without_bands_or_a_test_period_has_a_report():
+def test_a_lone_constant_sensor_without_bands_or_a_test_period_has_a_report(tmp_path):
     settings = BRIEF | {"forecast.quantiles": [0.5], "split.test": 0}
     model = quick_train(long_table("A", x=np.ones((200, 1))), settings, horizon=1)
-    page = run_page(read_run(model.run_folder), "x")
-    assert page.figures.keys() == {"forecasts", "error_by_lead", "learning"}
-    assert "There is no test period" in page.html and ">nan" not in page.html
+    page = model.plot()
+    assert "There is no test period" in page.html and ">nan" not in page.html and 'id="map"' not in page.html
+    page.save(tmp_path / "page.svg")
+    assert not any("band" in text for text in texts_in((tmp_path / "page.svg").read_bytes()))
 
 
 def test_predict_draws_the_nodes_asked_for_and_still_prints_the_table(model, run, tmp_path):
     status, out, _ = run("predict", model.run_folder, "my data.csv", "--plot", "coming.svg", "--plot-node", "B")
-    texts = texts_in((tmp_path / "coming.svg").read_bytes())
+    texts = [text.partition(",")[0] for text in texts_in((tmp_path / "coming.svg").read_bytes())]  # less any status
     assert (status, out) == run("predict", model.run_folder, "my data.csv")[:2]
-    assert {"Forecast from 2024-03-04 11:15:00", "B", "temp", "rain", "90% band"} <= set(texts) and "A" not in texts
+    assert {"Forecast from 2024-03-04 11:15", "B: temp", "B: rain", "90% band"} <= set(texts) and "A: temp" not in texts
+
+
+def test_a_page_replaces_only_one_of_its_own_kind(model, run):
+    stforecast.report(model.run_folder, out="report.html")
+    status, _, err = run("predict", model.run_folder, "my data.csv", "--plot", "report.html")
+    assert status == 2 and "is not an earlier forecast" in err
+
+
+def test_a_plot_of_the_first_release_is_replaced(model, run, tmp_path):
+    (tmp_path / "old.svg").write_text(
+        f'<svg viewBox="0 0 720 {72 * (1.2 + 2 * 2.1):.1f}"><title>Matplotlib v3.10</title></svg>'
+    )
+    assert run("predict", model.run_folder, "my data.csv", "--plot", "old.svg")[0] == 0
+
+
+def test_the_libraries_are_bundled_once_and_a_damaged_copy_is_not_used(monkeypatch, tmp_path):
+    bundles = iter(["first", "second"])
+    monkeypatch.setattr(pages, "user_cache_path", lambda _: tmp_path)
+    monkeypatch.setattr(pages.vl_convert, "javascript_bundle", lambda: next(bundles))
+    load = pages._libraries.__wrapped__
+    assert [load(), load()] == ["first", "first"]
+    (copy,) = tmp_path.iterdir()
+    copy.write_text(copy.read_text()[1:])
+    assert load() == "second"
 
 
 @pytest.mark.parametrize(
