@@ -23,12 +23,14 @@ from stforecast.cli.options import (
     Nodes,
     OutFile,
     Places,
+    PlotFile,
     QuestionOptions,
     Targets,
     with_options,
 )
 from stforecast.cli.recipes import reproduce
 from stforecast.errors import InputError, log_notices
+from stforecast.reports.files import check_page
 
 if TYPE_CHECKING:
     from stforecast.config.paths import Location
@@ -100,7 +102,7 @@ def predict(
     at: Annotated[str | None, Option(help="The origin, in ISO 8601. Default: the end of the readings.")] = None,
     out: OutFile = None,
     samples: Annotated[int | None, Option(help="Give so many sample paths in place of the median.")] = None,
-    plot: Annotated[Path | None, Option(help="Also draw the forecast, in a .png, .svg or .pdf file.")] = None,
+    plot: PlotFile = None,
     plot_node: Annotated[list[str] | None, Option(help="A node to draw. Repeatable. Default: a spread.")] = None,
     nodes: Nodes = None,
     edges: Edges = None,
@@ -109,8 +111,9 @@ def predict(
     assignments: Assignments = None,
 ) -> None:
     """Forecast the next steps from the latest readings."""
-    if (plot or plot_node) and not (plot and plot.suffix.lower() in (".png", ".svg", ".pdf") and not plot.is_dir()):
-        raise InputError("--plot needs a file that ends in .png, .svg or .pdf, like --plot forecast.png.")
+    if plot_node and not plot:
+        raise InputError("--plot-node needs --plot, like --plot forecast.html.")
+    check_page(plot, "forecast")
     question = options.question(samples)
     if plot and question.aggregates:
         raise InputError("--plot draws single steps and nodes. Leave out --over and --by, or --plot.")
@@ -121,9 +124,9 @@ def predict(
     forecast = forecaster.forecast_at(panel, at, question=question)
     log_notices(forecast.notices)
     if plot:
-        from stforecast.reports.forecast_plot import plot_forecast
+        from stforecast.workflows.plot import page_of
 
-        plot_forecast(forecast, panel, plot_node or [], plot)
+        page_of(forecaster, forecast, panel, plot_node or []).write(plot)
     write_forecasts([forecast], out, rolling=False)
 
 
@@ -136,6 +139,7 @@ def backtest(
     start: Annotated[str | None, Option(help="The first origin, in ISO 8601. Default: the first unseen one.")] = None,
     stride: Annotated[str, Option(help="The time between origins: 1h, or a number of steps.")] = "1",
     out: OutFile = None,
+    plot: PlotFile = None,
     nodes: Nodes = None,
     edges: Edges = None,
     places: Places = None,
@@ -144,15 +148,18 @@ def backtest(
 ) -> None:
     """Forecast from rolling origins, and score the forecasts."""
     question = options.question()
+    check_page(plot, "backtest")
 
     from stforecast.cli.summaries import print_scores
     from stforecast.inference.writers import write_forecasts
     from stforecast.workflows.backtest import Backtest
 
     forecaster, panel = _load_and_read(model, backbone, data, out, assignments, nodes, edges, places)
-    rolling = Backtest(forecaster, panel, start, stride, question)
+    rolling = Backtest(forecaster, panel, start, stride, question, with_page=bool(plot))
     write_forecasts(rolling.forecasts(), out, rolling=True)
     print_scores("Backtest", rolling.scores(), forecaster.schema, data, sys.stdout if out else sys.stderr)
+    if plot:
+        rolling.page().write(plot)
 
 
 app.command()(fill)
@@ -167,8 +174,8 @@ def report(
     folder: Annotated[
         Path | None, Argument(metavar="[FOLDER]", help="Of a run or a comparison. Default: the latest under runs/.")
     ] = None,
-    target: Annotated[str | None, Option(help="The variable to draw. Default: the first target.")] = None,
-    out: Annotated[Path | None, Option(help="An .html file. Default: report.html in the folder.")] = None,
+    target: Annotated[str | None, Option(help="The variable to open on. Default: the first target.")] = None,
+    out: Annotated[Path | None, Option(help="An .html, .png, .svg or .pdf file. Default: report.html.")] = None,
 ) -> None:
     """Draw the report of a run or a comparison again."""
     from stforecast.workflows.report import report as draw

@@ -27,6 +27,9 @@ OutFile = Annotated[  # a Path, an Address or None
     Any,
     Option(parser=location, metavar="FILE", help="A .csv, .parquet, .xlsx, .nc or .zarr file. Default: print CSV."),
 ]
+PlotFile = Annotated[
+    Any, Option(parser=location, metavar="FILE", help="Also draw it: an .html page, or a .png, .svg or .pdf picture.")
+]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
 Seed = Annotated[int | None, Option(help="Seeds the weights and the order of samples.")]
 BackbonePath = Annotated[

@@ -45,6 +45,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+    from stforecast.reports.pages import Page
+
 _NODE_WINDOWS_AT_ONCE, _VALUES_AT_ONCE = 4096, 1 << 22
 
 
@@ -60,7 +62,7 @@ class Forecaster:
     calibration: Calibration
     distribution: Distribution
     network: nn.Module
-    run_folder: Path | None = None  # where `train` has returned it, like `metrics`
+    run_folder: Path | None = None  # where `train` has returned it, like `metrics`, or `load` has opened a run
     metrics: Mapping[str, Any] = field(default_factory=dict)
     backbone: BackboneFactory | None = None  # the user's own, with which the network is built for more nodes
     sensors: "Forecaster | None" = None  # the model without its places, where `Network` has added some
@@ -162,6 +164,15 @@ class Forecaster:
 
     def __repr__(self) -> str:
         return describe(self.schema, self.metrics, self.run_folder)
+
+    def plot(self, data: Source | Sequence[Source] | None = None, at: object = None, **options: Any) -> "Page":
+        """The page of the forecast from `data`, or without data the run's report. A notebook shows it.
+
+        It takes the options of `predict`, and the `node` to open on.
+        """
+        from stforecast.workflows.plot import plot  # Altair is slow to load
+
+        return plot(self, data, at, **options)
 
     def read(self, data: Source | Sequence[Source], settings: Mapping[str, Any] | None = None) -> Panel:
         """Fresh data of the model's own nodes, read as in training but for `settings` like {"data.timezone": "UTC"}."""

@@ -4,12 +4,13 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
 
 from stforecast.config.durations import count_steps
+from stforecast.config.paths import location
 from stforecast.config.question import Asked, Question
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
@@ -21,7 +22,12 @@ from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.network import Network
 from stforecast.inference.paths import Paths
 from stforecast.inference.scoreboard import AnswerScoreboard, Scoreboard
+from stforecast.reports.evidence import Gatherer
+from stforecast.reports.files import check_page
 from stforecast.workflows.predict import load
+
+if TYPE_CHECKING:
+    from stforecast.reports.pages import Page
 
 log = logging.getLogger(__name__)
 
@@ -41,14 +47,18 @@ def backtest(
     nodes: Source | None = None,
     edges: Source | None = None,
     places: Source | None = None,
+    plot: str | PathLike[str] | None = None,
     **asked: Unpack[Asked],
 ) -> BacktestResult:
     """Forecasts and scores from rolling origins: from `start` on, or else all that the model has not seen."""
-    question = Question.of(asked)
+    question, page = Question.of(asked), location(plot) if plot else None
+    check_page(page, "backtest")
     forecaster, panel = Network(load(model), settings, nodes, edges, places).read(data)
     log_notices(panel.notices)
-    rolling = Backtest(forecaster, panel, start, stride, question)
+    rolling = Backtest(forecaster, panel, start, stride, question, with_page=bool(page))
     frames = [forecast.to_frame() for forecast in rolling.forecasts()]
+    if page:
+        rolling.page().write(page)
     return BacktestResult(pd.concat(frames, ignore_index=True), rolling.scores())
 
 
@@ -56,7 +66,13 @@ class Backtest:
     """A backtest that streams. Its scores add up as `forecasts` is consumed, so it never has to fit in memory."""
 
     def __init__(
-        self, forecaster: Forecaster, panel: Panel, start: object, stride: str | int, question: Question | None = None
+        self,
+        forecaster: Forecaster,
+        panel: Panel,
+        start: object,
+        stride: str | int,
+        question: Question | None = None,
+        with_page: bool = False,
     ) -> None:
         self._forecaster, schema = forecaster, forecaster.schema
         self._windows = Windows(panel, schema, forecaster.features)
@@ -71,6 +87,9 @@ class Backtest:
             )
         log_notices(forecaster.sensor_windows(self._windows).silence_notices(self._origins))
         self._board = Scoreboard(self._windows, forecaster.distribution)
+        self._gatherer = None
+        if with_page:  # which shows the times from `start` on, or else the latest
+            self._gatherer = Gatherer(self._windows, self._origins, [len(panel)], keep_first=start is not None)
         self._answers: tuple[Paths, AnswerScoreboard] | None = None
         if question:
             if question.samples:
@@ -83,7 +102,9 @@ class Backtest:
         for forecast in self._forecaster.forecast(self._windows, self._origins):
             truth = self._windows.truth(forecast.steps)
             truth[self._were_seen(forecast.origins)] = np.nan
-            self._board.add(forecast, truth)
+            terms = self._board.add(forecast, truth)
+            if self._gatherer:
+                self._gatherer.add(forecast, terms)
             observed = self._windows.decoder.observed(steps := forecast.steps)
             if self._answers:
                 paths, board = self._answers
@@ -96,6 +117,13 @@ class Backtest:
         if self._answers:
             self._answers[1].amend(summary)
         return summary
+
+    def page(self) -> "Page":
+        """The page of a backtest that was made `with_page`, once all its forecasts have been taken."""
+        from stforecast.reports.run import backtest_page  # Altair is slow to load
+
+        assert self._gatherer
+        return backtest_page(self._windows, self._gatherer, self.scores(), int(self._were_seen(self._origins).sum()))
 
     def _require_known_place(self, panel: Panel) -> None:
         """Refuse undated data that lacks a node. Steps that the model has seen are known by all nodes' readings."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,7 +16,7 @@ from stforecast.errors import InputError
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.storage import ARRAYS, MANIFEST
 from stforecast.models.backbones import BackboneFactory
-from stforecast.workflows.run_folder import MODEL
+from stforecast.workflows.run_folder import METRICS, MODEL
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -31,7 +32,8 @@ def load(model: str | PathLike[str] | Forecaster, backbone: str | BackboneFactor
 
         with TemporaryDirectory() as scratch:
             return _load_folder(download_model(str(model), Path(scratch)), model, backbone)
-    return _load_folder(location(model), model, backbone)
+    forecaster = _load_folder(path := location(model), model, backbone)
+    return replace(forecaster, run_folder=path) if isinstance(path, Path) and (path / METRICS).is_file() else forecaster
 
 
 def _load_folder(path: Location, model: object, backbone: BackboneFactory | None) -> Forecaster:

@@ -83,4 +83,4 @@ def test_predict_loads_no_trainer_tracker_or_plotter(model, run):
     notices = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in notices.splitlines()}
     assert "torch" in imported
-    assert not imported & {"mlflow", "pytorch_lightning", "matplotlib", "xarray", "optuna", "fastapi"}
+    assert not imported & {"mlflow", "pytorch_lightning", "altair", "xarray", "optuna", "fastapi"}
