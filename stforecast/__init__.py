@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stforecast.workflows.report import report as report
     from stforecast.workflows.train import train as train
     from stforecast.workflows.tune import tune as tune
+    from stforecast.workflows.update import update as update
 
 # Imported on first use, so that the command line answers before torch has loaded.
 _HOMES = {
@@ -31,6 +32,7 @@ _HOMES = {
     "report": "workflows.report",
     "train": "workflows.train",
     "tune": "workflows.tune",
+    "update": "workflows.update",
 }
 __all__ = ["ForecastError", "InputError", *_HOMES]
 

@@ -29,6 +29,7 @@ from stforecast.cli.options import (
     with_options,
 )
 from stforecast.cli.recipes import reproduce
+from stforecast.cli.updating import update
 from stforecast.errors import InputError, log_notices
 from stforecast.reports.files import check_page
 
@@ -164,6 +165,7 @@ def backtest(
 
 app.command()(fill)
 app.command()(monitor)
+app.command()(update)
 app.command()(compare)
 app.command()(tune)
 app.command()(reproduce)

@@ -51,6 +51,7 @@ class Schema(BaseModel):
     model: ModelSettings
     graph: GraphSettings = GraphSettings()
     seed: int
+    moved_at: dict[str, int] = {}  # for a sensor that an update has found elsewhere: the step since which it is there
     # These two are of a model that has been extended for one forecast.
     trained_nodes: int | None = None  # the first of the nodes
     added_places: int = 0  # the last of them
@@ -136,6 +137,9 @@ class Schema(BaseModel):
     def checked(self, panel: Panel) -> Panel:
         """The aligned panel, if it has what a forecast needs."""
         panel = self.align(panel)
+        for step in set(self.moved_at.values()):  # earlier readings are of another place
+            moved = np.array([self.nodes.index(node) for node, own in self.moved_at.items() if own == step])
+            panel = panel.without_readings(range(step - self.first_step(panel)), moved)
         # The network does without a dead channel, but not without all that it forecasts, nor what lies ahead.
         empty = set(np.array(self.variables)[~panel.counts().any(axis=0)])
         needed = self.targets * empty.issuperset(self.targets) + self.future_inputs

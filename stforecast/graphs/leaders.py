@@ -24,11 +24,6 @@ class Leaders(NamedTuple):
     def none(cls, nodes: int) -> "Leaders":
         return cls(np.zeros((nodes, 0), np.int64), np.zeros((nodes, 2, 0), np.float32))
 
-    def extended(self, count: int) -> "Leaders":
-        """With `count` more nodes, each of which follows only itself."""
-        own = np.arange(len(self.nodes), len(self.nodes) + count)[:, None].repeat(self.nodes.shape[1], axis=1)
-        return Leaders(np.concatenate([self.nodes, own]), np.pad(self.strengths, ((0, count), (0, 0), (0, 0))))
-
     def beat_chance(self, independent_origins: float) -> bool:
         """Whether the typical node's best t statistic is above the largest that its candidates would give by luck."""
         best, candidates = self.strengths.max(axis=(1, 2), initial=0), min(len(self.nodes), _ALL_PAIRS_UP_TO)
