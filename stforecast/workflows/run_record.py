@@ -117,7 +117,7 @@ def companions_of_evidence(folder: Path) -> list[Path]:
 
 
 def record_page(run: "Run", page: "Page", folder: Path) -> None:
-    page.save(folder / REPORT)
+    page.write(folder / REPORT)
     run.log_path(folder / REPORT)
 
 
