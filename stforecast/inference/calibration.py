@@ -13,6 +13,7 @@ from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.inference.bands import Bands
 from stforecast.inference.baselines import NAMES, mostly_zero
+from stforecast.inference.bias import relative_errors
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.headroom import HEADROOMS
 from stforecast.inference.places import fit_kriging
@@ -54,12 +55,13 @@ class ErrorSums(NamedTuple):
     origins: np.ndarray  # [lead or node, target]: how many had a score to count
     by_node: np.ndarray  # [squared scores or their number, node, target]. A fully observed origin counts 1
     by_time: np.ndarray  # [the same, part of the day, target]
+    signed: np.ndarray  # [lead, node, target]: the errors, for the bias
 
     def plus(self, other: "ErrorSums", sign: int = 1) -> "ErrorSums":
         return ErrorSums(*(own + np.int64(sign) * part for own, part in zip(self, other, strict=True)))
 
 
-NO_ERRORS = ErrorSums(*[np.zeros(1, np.int64)] * 4)
+NO_ERRORS = ErrorSums(*[np.zeros(1, np.int64)] * 5)
 
 
 class Calibrator:
@@ -99,7 +101,9 @@ class Calibrator:
         parts = self.day_parts(origins)[:, None, None] == np.arange(DAY_PARTS)[:, None]
         by_time = parts @ squares.mean(axis=3) / schema.horizon
         was_scored = np.asarray(counts.any(axis=(-2, -1)))
-        return list(map(ErrorSums, counts, was_scored, squares.mean(axis=2), by_time))
+        return list(
+            map(ErrorSums, counts, was_scored, squares.mean(axis=2), by_time, relative_errors(quantiles, errors))
+        )
 
     def group_factors(self, total: ErrorSums, prior: Calibration, spacing: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The factors by node and by time of day, from the `prior`'s towards what the sums show.

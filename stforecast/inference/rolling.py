@@ -1,4 +1,4 @@
-"""Rolling bands, which follow the errors of the latest forecasts whose truth is known at the origin."""
+"""Rolling bands and bias, which follow the errors of the latest forecasts whose truth is known at the origin."""
 
 import hashlib
 import zlib
@@ -11,6 +11,7 @@ from stforecast.data.panel import time_blocks
 from stforecast.data.splits import any_between, origins_within
 from stforecast.features.windows import Windows
 from stforecast.inference.baselines import NAMES, week_of
+from stforecast.inference.bias import bias_of
 from stforecast.inference.calibration import NO_ERRORS, Calibration, Calibrator, ErrorSums
 
 _ORIGINS = 64  # earlier forecasts that a band rests on
@@ -35,6 +36,8 @@ class RollingBands:
         self._windows, self._stored, self._run, self._cache = windows, stored, run, cache
         self._calibrator, self._horizon = Calibrator(windows), windows.schema.horizon
         self.is_apart, self._grid = self._calibrator.is_apart, self._choose_origins()
+        has_day = windows.schema.model.adapts and windows.features.calendar.slots > 1
+        self._is_corrected = has_day & ~self._calibrator.is_sparse  # a shower must not lift a dry day's median
         self._sums: dict[int, ErrorSums] = {}
         self._in_use: set[int] = set()
         self._total, self._factors = NO_ERRORS, self._stored_factors()
@@ -46,11 +49,15 @@ class RollingBands:
         starts = np.searchsorted(self._grid, lasts - _ORIGINS * calibrator.spacing, "right")
         if (own := np.isin(origins, self._grid)).any():
             self._add([(origins[own], quantiles[own])])
-        factors = []
-        for start, stop, parts in zip(starts, stops, calibrator.day_parts(origins), strict=True):
-            by_lead_and_node, by_time = self._factors_from(self._grid[start:stop])
+        factors, shifts = [], np.zeros_like(quantiles[..., :1])
+        for row, (start, stop, parts) in enumerate(zip(starts, stops, calibrator.day_parts(origins), strict=True)):
+            by_lead_and_node, by_time = self._factors_from(earlier := self._grid[start:stop])
             factors.append(by_lead_and_node * (calibrator.leaning * by_time[parts, None, :, None]))
-        return calibrator.bands.calibrated(quantiles, np.stack(factors))
+            if self._is_corrected.any():
+                errors = [self._sums[origin].signed for origin in earlier.tolist()]
+                days_apart = (origins[row] - earlier) / self._windows.features.calendar.slots
+                shifts[row, ..., 0] = self._is_corrected * bias_of(quantiles[row], errors, days_apart)
+        return calibrator.bands.calibrated(quantiles + shifts, np.stack(factors))
 
     def _choose_origins(self) -> np.ndarray:
         windows, schema = self._windows, self._windows.schema
