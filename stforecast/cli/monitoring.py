@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from stforecast.cli.options import Assignments, BackbonePath, Data, Model
+from stforecast.cli.options import Assignments, BackbonePath, Data, Model, PlotFile
 from stforecast.config.paths import location
 from stforecast.errors import InputError, listing
 
@@ -24,6 +24,7 @@ def monitor(
     out: Annotated[
         Any, Option(parser=location, metavar="FILE", help="A .csv, .parquet or .xlsx of the errors by sensor and week.")
     ] = None,
+    plot: PlotFile = None,
     backbone: BackbonePath = None,
     assignments: Assignments = None,
 ) -> None:
@@ -38,7 +39,7 @@ def monitor(
     from stforecast.workflows.monitor import monitor as judge
 
     check_output(out, expand_sources(data), WEEKLY_COLUMNS)
-    result = judge(model, data, start, parse_assignments(assignments or []), backbone)
+    result = judge(model, data, start, parse_assignments(assignments or []), backbone, plot=plot)
     print(json.dumps(result.summary(), indent=2) if as_json else _as_text(result))
     if out:
         write_tables([result.weekly], out)

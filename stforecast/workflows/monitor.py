@@ -19,6 +19,7 @@ from stforecast.inference.ageing import ErrorRecord
 from stforecast.inference.faults import Fault, sensor_faults, shortest_fault
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.network import Network
+from stforecast.reports.files import check_page
 from stforecast.tracking.runs import tracked_run
 from stforecast.workflows.predict import load
 from stforecast.workflows.run_folder import METRICS
@@ -53,8 +54,11 @@ def monitor(
     start: object = None,
     settings: Mapping[str, Any] | None = None,
     backbone: str | None = None,
+    *,
+    plot: str | PathLike[str] | None = None,
 ) -> MonitorResult:
     """The alarms and the errors from `start` on, or else after the times that the model has learnt."""
+    check_page(page := location(plot) if plot else None, "monitor")
     forecaster = load(model, backbone)
     schema = forecaster.schema
     windows, unknown = _read(forecaster, data, settings)
@@ -80,6 +84,11 @@ def monitor(
     start, end = label(steps[0]), label(steps[-1])
     result = MonitorResult(alarms, record.weekly(), record.scores, start, end, record.is_enough, unknown)
     _track(result, (forecaster.run_folder or "in memory") if model is forecaster else model)
+    if page:
+        from stforecast.reports.monitoring import monitor_page  # Altair is slow to load
+
+        scores = record.scores if record.is_enough else {}
+        monitor_page(windows, steps, min(learnt, steps.start), faults, result.weekly, scores).write(page)
     return result
 
 
