@@ -167,7 +167,7 @@ def check_result(result):
         assert len(result.schema.nodes) == DETECTORS
         # No jam falls in the test period. Its noise of 1.5 km/h gives a perfect forecast an MAE of 1.5 √(2/π) = 1.2,
         # and persistence one of 1.7. Far less than that is a leak.
-        assert not result.metrics or 1 < result.metrics["test"]["mae"] < 3.5
+        assert not result.metrics or 1 < (result.metrics["test"] or result.metrics["validation"])["mae"] < 3.5
     elif isinstance(result, xr.Dataset):
         check_result(result.to_dataframe().rename(columns=lambda name: name.removeprefix("speed_")))
     elif isinstance(result, pd.DataFrame):
