@@ -21,7 +21,7 @@ from stforecast.reports.rival_record import RIVAL, RivalRecord
 from stforecast.workflows.identity import terms_of
 from stforecast.workflows.rivals import read_costs
 from stforecast.workflows.run_folder import CONFIG, METRICS, MODEL
-from stforecast.workflows.run_record import EVIDENCE, REPORT, companions_of_evidence, read_metrics
+from stforecast.workflows.run_record import EVIDENCE, REPORT, companions_of_evidence, on_the_runs_clock, read_metrics
 
 if TYPE_CHECKING:
     from stforecast.reports.pages import Page
@@ -53,8 +53,9 @@ def report(
 
 def read_run(folder: Path) -> RunRecord:
     evidence, parts = Evidence.load(folder / EVIDENCE, companions_of_evidence(folder)), storage.read(folder / MODEL)
-    nodes = parts.features.nodes
-    return RunRecord(resolve(folder / CONFIG), parts.schema, nodes.graph, read_metrics(folder), evidence, nodes.leaders)
+    nodes, metrics = parts.features.nodes, read_metrics(folder)
+    schema = on_the_runs_clock(parts.schema, metrics)
+    return RunRecord(resolve(folder / CONFIG), schema, nodes.graph, metrics, evidence, nodes.leaders)
 
 
 def read_comparison(folder: Path) -> tuple[Leaderboard, dict[str, str]]:
