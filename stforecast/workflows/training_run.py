@@ -170,7 +170,7 @@ def run_job(
         record_terms(run.tracked, run.job.settings.flat(), run.job.settings, run.dataset)
         return work(run)
 
-    return run_problem(job, pose, recorded, lambda folder: _finished(folder, job.backbone))
+    return run_problem(job, pose, recorded, lambda folder: finished_model(folder, job.backbone))
 
 
 def _is_cold_start() -> bool:
@@ -189,7 +189,7 @@ def _prepare(job: Job, closing: bool) -> tuple[Samplers[WindowSampler], nn.Modul
     return Samplers(WindowSampler(dataset, job.settings), closer), network
 
 
-def _finished(folder: Path, backbone: BackboneFactory | None) -> Forecaster | None:
+def finished_model(folder: Path, backbone: BackboneFactory | None) -> Forecaster | None:
     # A model of an earlier format is final, since this version would train another one.
     if not (run_folder.is_done(folder) or is_of_earlier_format(folder / run_folder.MODEL)):
         return None
