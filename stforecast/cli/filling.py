@@ -6,8 +6,9 @@ from typer import Option
 
 from stforecast.cli.hints import resume_hint
 from stforecast.cli.job import JobOptions
-from stforecast.cli.options import Assignments, Config, Data, Edges, Nodes, Places, Seed
+from stforecast.cli.options import Assignments, Config, Data, Edges, Nodes, Places, PlotFile, Seed
 from stforecast.config.paths import location
+from stforecast.reports.files import check_page
 
 if TYPE_CHECKING:
     from stforecast.imputation.result import FillResult
@@ -27,6 +28,7 @@ def fill(
     replace_flagged: Annotated[
         bool, Option("--replace-flagged", help="Also replace frozen stretches and doubtful readings.")
     ] = False,
+    plot: PlotFile = None,
     seed: Seed = None,
     devices: Annotated[int | None, Option(help="How many GPUs, or else CPU processes, share each batch.")] = None,
     resume: Annotated[bool, Option("--resume", help="Carry on from the last checkpoint of a stopped fill.")] = False,
@@ -36,6 +38,7 @@ def fill(
     settings, _ = JobOptions(
         data, config, nodes, edges, target, seed=seed, devices=devices, assignments=assignments
     ).resolve()
+    check_page(plot, "fill")
 
     with resume_hint():
         from stforecast.data.sources import expand_sources
@@ -58,6 +61,8 @@ def fill(
         result = run_fill(Job(settings, resume=resume), places, replace_flagged, write)
     _print_scores(result)
     print(f"\nFilled {result.filled.sum():,} of {result.filled.size:,} values ({result.filled.mean():.1%}) in {out}.")
+    if plot:
+        result.plot().write(plot)
 
 
 def _print_scores(result: "FillResult") -> None:

@@ -17,6 +17,8 @@ from stforecast.graphs.graph import Graph
 if TYPE_CHECKING:
     import xarray as xr
 
+    from stforecast.reports.pages import Page
+
 FILL_COLUMNS = ("time", "node", "variable", "value")
 
 _FLAGS = {"flag_values": np.array([0, 1], np.int8), "flag_meanings": "as_given filled"}
@@ -94,6 +96,12 @@ class FillResult:
         arrays = {name: stacked(levels, dims) for name, levels in fields.items()}
         attributes = {"Conventions": "CF-1.11", "source": "stforecast", **zone}
         return xr.Dataset(arrays, coordinates, attributes)
+
+    def plot(self) -> "Page":
+        """The page of what was filled. A notebook shows it, and its `save` writes it."""
+        from stforecast.reports.filling import fill_page  # Altair is slow to load
+
+        return fill_page(self)
 
     def _columns(self) -> dict[str, np.ndarray]:
         low, high = self.levels
