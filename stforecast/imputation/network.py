@@ -17,6 +17,7 @@ from stforecast.training.task import Step, Task
 _LAYERS = {f"gcrn2-{cell}": cell for cell in ("gru", "lstm", "rnn")}
 _FIRST_REACH = 2.0  # mean absolute errors: about the 95th percentile of a normal one
 _GATE_PACE = 0.3
+_ROWS_AT_ONCE = 128
 
 
 class FillBatch(NamedTuple):
@@ -69,7 +70,9 @@ class FillNetwork(nn.Module):
 
     def forward(self, batch: FillBatch) -> Tensor:
         """The band's lower edge, the median and the upper edge [3, value], measured like the batch's targets."""
-        window, time, node = batch.asked
+        count = batch.asked.shape[1]
+        # In bf16 the CPU compiles and keeps a matrix product for each shape, so the head gets only a few.
+        window, time, node = nn.functional.pad(batch.asked, (0, -count % _ROWS_AT_ONCE))
         inputs = batch.inputs.float()
         squashed = inputs * (1 + inputs.abs() / 2).rsqrt()
         series = (self.of_series + self.of_channel + self.statics @ self.of_statics)[batch.channels]
@@ -85,7 +88,7 @@ class FillNetwork(nn.Module):
         rivals = inputs[window, time, node, : len(RIVALS)]
         size = (below + above).detach() / (2 * _FIRST_REACH)
         median = _GATE_PACE * (gates * rivals).sum(dim=1) + shift[:, 0] * size
-        return torch.stack([median.detach() - below, median, median.detach() + above])
+        return torch.stack([median.detach() - below, median, median.detach() + above])[:, :count]
 
 
 class FillTask(Task):

@@ -10,6 +10,7 @@ from stforecast.imputation.gaps import interpolated
 _STRENGTHS = tuple(0.3 * 4.0**power for power in range(7))
 _FOLDS, _SERIES_COMPARED = 4, 12
 _MOST_STEPS_FITTED = 10_000
+_AFTER_A_GAP = 0.01  # the weight of such a reading: a sensor that reports every other step has no others
 _JITTER = 1e-3
 _PENALTY_OF_LATER_LAGS = 0.5
 
@@ -60,7 +61,7 @@ def carried(
     series = torch.from_numpy(interpolated(series.where(known, torch.nan).numpy())).nan_to_num_()
     past = Lagged(series, int(lags.max()))(torch.arange(len(series))[:, None], lags)
     penalties = _PENALTY_OF_LATER_LAGS * (lags > 1) * series.square().mean(dim=1, keepdim=True)
-    weights, strength = ridge(past, series, (known & known.roll(1, 1)).float(), penalties, strength)
+    weights, strength = ridge(past, series, known * torch.where(known.roll(1, 1), 1, _AFTER_A_GAP), penalties, strength)
     return smoothed(series, known, lags, weights, iterations), strength
 
 
