@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from stforecast.data.panel import Flag, Panel
+from stforecast.data.store.frozen import with_frozen_flags
+from stforecast.data.store.panel import SAMPLED_CELLS, StoredPanel
 from stforecast.errors import listing
 
 _SHORTEST_FREEZE = pd.Timedelta(hours=2)
@@ -34,7 +36,8 @@ class FrozenRule(NamedTuple):
     @classmethod
     def fit(cls, training: Panel, is_wanted: bool = True) -> Self:
         """The rule for a training period, from how long its readings normally stay equal."""
-        values, shape = training.values, training.shape[1:]
+        values, shape = training.sample().values, training.shape[1:]
+        ends = np.stack(training.moments()[-2:], axis=-1) if len(values) < len(training) else None
         rule = cls(np.full(shape, _NEVER), np.full((*shape, 2), np.nan, np.float32))
         shortest = max(_FEWEST_STEPS, _SHORTEST_FREEZE // training.clock.step)
         for variable, name in enumerate(training.variables):
@@ -46,8 +49,8 @@ class FrozenRule(NamedTuple):
             visits = np.zeros((values.shape[1], 2), int)
             for node, (_, levels, lengths) in enumerate(_runs(values[:, :, variable])):
                 if len(levels):
-                    extremes[node] = levels.min(), levels.max()
-                    visits[node] = (levels[:, None] == extremes[node]).sum(axis=0)
+                    extremes[node] = (levels.min(), levels.max()) if ends is None else ends[node, variable]
+                    visits[node] = [max(np.count_nonzero(levels == end), 1) for end in extremes[node]]
                 if len(moving := lengths[levels != 0]) >= _RUNS_TO_JUDGE:
                     own[node] = np.quantile(moving, [0.9, 0.99])
             if np.isnan(own).all():
@@ -67,6 +70,8 @@ class FrozenRule(NamedTuple):
         A run is known to be frozen from its `limit`-th reading on. Hindsight goes back to the start of the run, but
         not into an earlier split, which must not depend on what comes after it.
         """
+        if isinstance(panel, StoredPanel):
+            return with_frozen_flags(panel, self.limit, self.rests, split_starts)
         flags, starts = np.zeros(panel.shape, np.uint8), np.array([0, *split_starts])
         for variable in range(panel.shape[2]):
             series = panel.values[:, :, variable]
@@ -86,6 +91,8 @@ def has_suspicious_zeros(panel: Panel, name: str) -> bool:
 
     A calm or a dusk is reached by way of low readings, and a night or a closing time ends at the same hour.
     """
+    if isinstance(panel, StoredPanel):
+        panel = panel.few_nodes() if panel.values.size > SAMPLED_CELLS else panel.loaded()
     values, step = panel.series(name), panel.clock.step
     sample = values.flat[:: values.size // _READINGS_SAMPLED | 1]
     if name in panel.of_kind("angle") or np.fmin.reduce(values, None) != 0 or not len(moving := sample[sample > 0]):

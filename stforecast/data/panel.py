@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntFlag
-from functools import reduce
+from functools import cached_property, reduce
 from math import prod
 from typing import Any
 
@@ -22,9 +22,9 @@ from stforecast.errors import InputError
 _READINGS_AT_ONCE = 1 << 20
 
 
-def time_blocks(shape: Sequence[int], multiple: int = 1) -> Iterator[slice]:
+def time_blocks(shape: Sequence[int], multiple: int = 1, cells: int = 0) -> Iterator[slice]:
     """Slices of the first axis, short enough that no copy of a block is large. Their length is a `multiple`."""
-    length = max(_READINGS_AT_ONCE // max(prod(shape[1:]), 1) // multiple, 1) * multiple
+    length = max((cells or _READINGS_AT_ONCE) // max(prod(shape[1:]), 1) // multiple, 1) * multiple
     return (slice(start, start + length) for start in range(0, max(shape[0], 1), length))
 
 
@@ -74,6 +74,10 @@ class Panel:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
+    @cached_property
+    def node_numbers(self) -> dict[str, int]:
+        return {node: position for position, node in enumerate(self.nodes)}
+
     @property
     def units(self) -> dict[str, str]:
         return {name: variable.unit for name, variable in self.descriptions.items() if variable.unit}
@@ -102,12 +106,32 @@ class Panel:
         """All readings, a block of time after another."""
         return (self.read(steps, without) for steps in time_blocks(self.shape))
 
+    def spread_steps(self) -> np.ndarray:
+        """All steps or, of a large store, evenly spread ones."""
+        return np.arange(len(self))
+
+    def loaded(self) -> "Panel":
+        """The panel with all its readings in memory, which those of a StoredPanel are not."""
+        return self
+
+    def sample(self) -> "Panel":
+        """All of a panel in memory. Of a large store, evenly spread stretches end to end, whose times say nothing."""
+        return self
+
     def counts(self, without: Flag = Flag.NONE) -> np.ndarray:
         """The number of readings, [node, variable]."""
         return reduce(np.add, (len(block) - np.isnan(block).sum(axis=0) for block in self.blocks(without)))
 
     def moments(self, without: Flag = Flag.NONE) -> Moments:
         return reduce(Moments.merged, map(Moments.of, self.blocks(without)))
+
+    def last_steps(self) -> np.ndarray:
+        """The step of each series' last reading [node, variable], or -1."""
+        last = np.full(self.shape[1:], -1)
+        for block in time_blocks(self.shape):
+            backwards = ~np.isnan(self.read(block)[::-1])
+            last = np.where(backwards.any(axis=0), block.start + len(backwards) - 1 - backwards.argmax(axis=0), last)
+        return last
 
     def local_times(self) -> pd.DatetimeIndex:
         return self.clock.local_times(np.arange(len(self)))

@@ -4,34 +4,36 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from stforecast.config.durations import format_duration
 from stforecast.config.settings import DataSettings, SplitSettings, stated_for
-from stforecast.data.assembly import Counted, cleaned, filled, with_encodings
+from stforecast.data.assembly import Assembled, Plan, check_density, cleaned, filled, placed, with_encodings
 from stforecast.data.cf.runs import joined_runs
-from stforecast.data.clock import Clock
+from stforecast.data.clock import DAY, Clock
 from stforecast.data.descriptions import is_amount
+from stforecast.data.detected import DetectedFormat
 from stforecast.data.labels import label_nodes, label_variables
 from stforecast.data.limits import DEFAULT_LIMITS, Limits
 from stforecast.data.names import match_name, require_names, same_unit
 from stforecast.data.panel import Coordinates, Panel
-from stforecast.data.parsers import load_records
-from stforecast.data.records import UNNAMED, Labels, Records, numbered
-from stforecast.data.series import Placed
+from stforecast.data.parsers import Loaded, load_records
+from stforecast.data.records import UNNAMED, Labels, Records, in_memory
+from stforecast.data.selection import Tail, wanted_records
 from stforecast.data.sources import Source, opened
-from stforecast.data.steps import Resampling, snap
-from stforecast.data.tabular.tables import Sheet
+from stforecast.data.steps import Resampling
+from stforecast.data.store.entries import Entry
+from stforecast.data.store.ingestion import ingest
+from stforecast.data.store.panel import StoredPanel
 from stforecast.data.variables import Variable
 from stforecast.errors import InputError, listing
 
 log = logging.getLogger(__name__)
-
-_SPARSEST = 100  # steps of the clock for each one that has a row
 
 
 class Trained(NamedTuple):
@@ -43,20 +45,6 @@ class Trained(NamedTuple):
     nodes: Sequence[str]
 
 
-@dataclass(frozen=True)
-class DetectedFormat:
-    """What the files showed about themselves, where the settings left it open."""
-
-    layout: str
-    named_nodes: bool  # or else a node is named after its file
-    order: tuple[str, ...]  # the nodes as the first file lists them; empty for a long table
-    dayfirst: bool | None
-    stamps: str  # as data.stamps
-    sentinels: Counted  # the gap marks
-    roles: dict[str, Any]  # of a table's columns, as the settings that would read another alike
-    undated: list[Sheet]  # tables among the files that hold no readings, and may describe the nodes
-
-
 def read_panel(
     sources: Source | Sequence[Source],
     settings: DataSettings,
@@ -64,62 +52,85 @@ def read_panel(
     limits: Limits = DEFAULT_LIMITS,
     name: str | None = None,
     split: SplitSettings | None = None,
+    tail: Tail | None = None,
 ) -> tuple[Panel, DetectedFormat]:
     """The readings of `sources`, which messages call `name`. The caller shows the panel's notices.
 
     Nodes and variables come out sorted, so the order of rows and columns never matters. Unless a model is
-    `trained`, the variables are described from the training period of the `split`.
+    `trained`, the variables are described from the training period of the `split`. Past `data.store_above` cells
+    the panel is a StoredPanel or, if only a `tail` is needed, has nothing else.
     """
+    split = None if trained else split or SplitSettings()
+    again = partial(read_panel, sources, settings, trained, limits, name, split)
+    entry = None if tail or limits != DEFAULT_LIMITS else Entry(sources, settings, [trained, split], again)
+    if entry and (found := entry.open()):
+        return found
     with opened(sources, name=name) as items:
-        loaded = load_records(
-            [item._replace(limits=limits) for item in items], settings, trained.nodes if trained else ()
-        )
+        if entry:
+            entry.note_versions()
+        items = [item._replace(limits=limits) for item in items]
+        loaded = load_records(items, settings, trained.nodes if trained else (), tail)
+        records, axes, amounts, settings, detected = _labelled(loaded, settings, trained, limits)
+        clock, known = (trained.clock, trained.noticed) if trained else (None, ())
+        plan = Plan(axes, amounts, settings, split, clock, bool(known))
+        assembled = None
+        if entry and limits.is_large(sum(part.size for part in records), settings.store_above):
+            entry.note_versions(items)
+            assembled = ingest(records, plan, entry)
+        if not assembled:
+            limits.check_cells(axes.source, sum(part.size for part in records))
+            assembled = _in_memory(in_memory(records), plan, limits)
+    panel, sentinels, resampling = assembled
+    notices = tuple(notice for notice in panel.notices if gist(notice, panel.source) not in known)
+    panel = _with_places(replace(panel, notices=notices), records)
+    detected = replace(detected, stamps=resampling.stamps if resampling else settings.stamps, sentinels=sentinels)
+    time_columns = next(part for part in records if part.nodes.names).time_columns
+    _summarise(panel, detected, time_columns, resampling, bool(trained))
+    return (entry.keep(panel, detected) if entry and isinstance(panel, StoredPanel) else panel), detected
+
+
+def _labelled(
+    loaded: Loaded, settings: DataSettings, trained: Trained | None, limits: Limits
+) -> tuple[list[Records], Panel, list[str], DataSettings, DetectedFormat]:
+    """The records with their names, a panel of no steps with those names, and what is known before any reading is."""
     notices, undated = _one_of_a_kind(loaded.notices), [own.sheet for own in loaded.refusals if own.sheet]
-    learnt = trained.descriptions if trained else {}
-    records = joined_runs(loaded.records, [name for name, own in learnt.items() if own.accumulates is False])
+    learnt, records = trained.descriptions if trained else {}, loaded.records
+    runs = (part for part in records if part.issued is not None and (part.issued != part.ticks).any())
+    limits.check_cells(records[0].source, sum(part.size for part in runs))  # which are joined in memory
+    records = joined_runs(records, [name for name, own in learnt.items() if own.accumulates is False])
     others = len({part.source for part in records}) - 1
     source = records[0].source + f" and {others} more" * bool(others)
     notices += _notes(source, records)
     named_nodes = all(part.nodes is not UNNAMED for part in records)
     records = label_variables(label_nodes(records), [*settings.targets, *settings.future])
-    records, units = _spelled_alike(records)
-    nodes = numbered(sorted({name for part in records for name in part.nodes.names}))
+    records, units = _spelled_alike(wanted_records(source, records, settings))
+    nodes = tuple(sorted({name for part in records for name in part.nodes.names}))
     notices += _look_alikes(source, nodes)
-    variables = numbered(sorted({name for part in records for name in part.variables.names}))
+    variables = tuple(sorted({name for part in records for name in part.variables.names}))
     future = require_names(source, "data.future", settings.future, variables, strict=not trained)
     if not nodes or len(future) == len(variables):
         raise InputError(f"{source}: it has only {listing(variables)}, which data.future lists. Add the readings.")
     settings = settings if trained else _with_names_checked(source, variables, settings)
     descriptions, amounts = _stated(variables, units, records, settings, learnt)
-
-    axes = [(part.nodes.positions(nodes), part.variables.positions(variables)) for part in records]
-    series = [
-        np.broadcast_to(node[:, 0] * len(variables) + variable[:, 0], len(part.times))
-        for part, (node, variable) in zip(records, axes, strict=True)
-    ]
-    clock, steps, resampling, of_stamps = snap(
-        records, np.concatenate(series), source, settings, trained.clock if trained else None, bool(amounts)
-    )
-    shape = (max(int(some.max()) for some in steps) + 1, len(nodes), len(variables))
-    _check_density(source, shape, steps, clock)
-    limits.check_shape(source, *shape)
-    parts = [own for part, some, pair in zip(records, steps, axes, strict=True) for own in _placed(part, some, *pair)]
-
-    split, known = (None, trained.noticed) if trained else (split or SplitSettings(), ())
-    unfilled = np.broadcast_to(np.float32(np.nan), shape)
-    panel = Panel(unfilled, clock, tuple(nodes), tuple(variables), descriptions, source=source, future=future)
-    panel, parts, sentinels = cleaned(panel, parts, amounts, settings, split, bool(known))
-    panel = _with_places(filled(panel, parts, resampling), records)
-    panel = with_encodings(panel, split) if split else panel
-    notices = [notice for notice in (*notices, *of_stamps, *panel.notices) if gist(notice, source) not in known]
-    panel, stamps = replace(panel, notices=tuple(notices)), resampling.stamps if resampling else settings.stamps
     first = next(part for part in records if part.nodes.names)
-    order = first.nodes.names if first.nodes.of_row is None and len(first.nodes.names) == len(nodes) else ()
-    detected = DetectedFormat(
-        first.layout, named_nodes, order, first.dayfirst, stamps, sentinels, loaded.roles, undated
+    clock = Clock(first.times[0], DAY)  # until the real one is found
+    axes = Panel(
+        np.empty(0), clock, nodes, variables, descriptions, source=source, future=future, notices=tuple(notices)
     )
-    _summarise(panel, detected, first.time_columns, resampling, bool(trained))
-    return panel, detected
+    order = first.nodes.names if first.nodes.of_row is None and len(first.nodes.names) == len(nodes) else ()
+    detected = DetectedFormat(first.layout, named_nodes, order, first.dayfirst, "auto", {}, loaded.roles, undated)
+    return records, axes, amounts, settings, detected
+
+
+def _in_memory(records: list[Records], plan: Plan, limits: Limits) -> Assembled:
+    axes, snapped = plan.snapped(records)
+    check_density(axes, len(pd.unique(np.concatenate([pd.unique(some) for some in snapped.steps]))))
+    limits.check_shape(axes.source, *axes.shape)
+    axes = replace(axes, notices=(*axes.notices, *snapped.notices))
+    parts = placed(records, snapped.steps, axes)
+    panel, parts, sentinels = cleaned(axes, parts, plan.amounts, plan.settings, plan.split, plan.has_told)
+    panel = filled(panel, parts, snapped.resampling)
+    return Assembled(with_encodings(panel, plan.split) if plan.split else panel, sentinels, snapped.resampling)
 
 
 def gist(notice: str, source: str) -> str:
@@ -151,14 +162,6 @@ def _stated(
         descriptions[name] = variable.model_copy(update={"unit": stated_for(settings.units, name) or units.get(name)})
     summed = {name for part in records if part.is_summed for name in part.variables.names}
     return descriptions, [name for name, own in descriptions.items() if is_amount(name, own.unit, summed, settings)]
-
-
-def _placed(part: Records, steps: np.ndarray, nodes: np.ndarray, variables: np.ndarray) -> list[Placed]:
-    """A file's readings, with the rows of each variable apart where a column names them."""
-    whole = Placed(part.values, steps, part.times.as_unit("us").asi8, nodes, variables)
-    if len(variables) == 1:
-        return [whole]
-    return [whole.rows(variables[:, 0] == own)._replace(variables=np.array([[own]])) for own in np.unique(variables)]
 
 
 def _one_of_a_kind(notices: list[str]) -> list[str]:
@@ -199,16 +202,6 @@ def _spelled_alike(records: list[Records]) -> tuple[list[Records], dict[str, str
         known += [name for name in names if name not in known]
         respelled.append(replace(part, variables=Labels(names, part.variables.of_row)))
     return respelled, units
-
-
-def _check_density(source: str, shape: tuple[int, int, int], steps: list[np.ndarray], clock: Clock) -> None:
-    filled = len(pd.unique(np.concatenate([pd.unique(some) for some in steps])))
-    if shape[0] > _SPARSEST * max(filled, 10):
-        raise InputError(
-            f"{source}: only {filled:,} of the {shape[0]:,} steps of {format_duration(clock.step)} from "
-            f"{clock.label(0)} to {clock.label(shape[0] - 1)} have a row. If those dates are wrong, write the years "
-            "with four digits; otherwise set a longer data.step."
-        )
 
 
 def _with_places(panel: Panel, records: list[Records]) -> Panel:

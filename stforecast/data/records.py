@@ -1,8 +1,10 @@
 """Records: one file's readings, parsed but not yet on a clock."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -57,6 +59,50 @@ UNNAMED = Labels(("",))  # only the file's name can tell
 EVERYWHERE = Labels(())  # such as a holiday, which holds for all nodes
 
 
+class FieldReader(Protocol):
+    """Gives rows of a field, with its levels first. `data/cf/fields.py` has the one that there is."""
+
+    @property
+    def chunk(self) -> int: ...
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray: ...
+
+    def spill(self, rows: np.ndarray, folder: Path) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Unread:
+    """Values [row, node, 1] that are still in their file."""
+
+    read: FieldReader
+    level: tuple[int, ...]
+    rows: np.ndarray
+    nodes: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.rows), self.nodes, 1
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        return self.of(self.read(self.rows[rows]))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def of(self, field: np.ndarray) -> np.ndarray:
+        return field[self.level].reshape(-1, self.nodes, 1)
+
+
+class Spilled(Protocol):
+    size: int
+
+    def between(self, outline: "Records", first: int, stop: int) -> "Records": ...
+
+
 @dataclass(frozen=True)
 class Records:
     """One file's readings with their labels, not yet on a clock."""
@@ -65,7 +111,7 @@ class Records:
     label: str  # the file's or the sheet's own name
     layout: str  # what was understood, in words
     times: pd.DatetimeIndex  # [row]
-    values: np.ndarray  # [row, node or 1, variable or 1], float32 or, where that may lose changes, float64
+    values: Any  # [row, node or 1, variable or 1], float32 or, where that may lose changes, float64; or Unread
     nodes: Labels
     variables: Labels
     units: Mapping[str, str] = field(default_factory=dict)
@@ -82,6 +128,55 @@ class Records:
     is_counted: bool = False  # the file has no times, so they come from data.start and data.step
     notes: Mapping[str, list[str]] = field(default_factory=dict)  # a sentence with {} and the names that go in it
     blame: Callable[[int, str], InputError] | None = None  # points at a row's time
+    spill: Spilled | None = None  # has all the rows, where these are only a few of them
+
+    @property
+    def size(self) -> int:
+        return int((self.spill or self.values).size)
+
+    @property
+    def ticks(self) -> np.ndarray:
+        """The times in microseconds since 1970."""
+        return np.asarray(self.times.as_unit("us").asi8)
+
+    def rows(self, chosen: np.ndarray) -> "Records":
+        """The records of the rows at these positions. Nothing is read for that."""
+        values, blame = self.values, self.blame
+        nodes, variables = (
+            own if own.of_row is None else Labels(own.names, own.of_row[chosen]) for own in (self.nodes, self.variables)
+        )
+        return replace(
+            self,
+            times=self.times[chosen],
+            values=replace(values, rows=values.rows[chosen]) if isinstance(values, Unread) else values[chosen],
+            nodes=nodes,
+            variables=variables,
+            issued=None if self.issued is None else self.issued[chosen],
+            blame=blame and (lambda row, problem: blame(int(chosen[row]), problem)),
+        )
+
+    def between(self, first: int, stop: int) -> "Records":
+        """A copy of the rows from one tick to before another."""
+        if self.spill:
+            return self.spill.between(self, first, stop)
+        return self.rows(np.flatnonzero((first <= (ticks := self.ticks)) & (ticks < stop)))
 
     def fault(self, row: int, problem: str) -> InputError:
         return self.blame(row, problem) if self.blame else InputError(f"{self.source}, time {row + 1}: {problem}")
+
+
+EARLIEST, LATEST = -(2**63) + 1, 2**63 - 1  # ticks
+
+
+def in_memory(records: Iterable[Records]) -> list[Records]:
+    """The records with all their values. The levels of a field are read together."""
+    found, fields = [], dict[tuple[object, bytes], np.ndarray]()
+    for part in records:
+        if part.spill:
+            part = part.between(EARLIEST, LATEST)
+        elif isinstance(unread := part.values, Unread):
+            if (key := (unread.read, unread.rows.tobytes())) not in fields:
+                fields[key] = unread.read(unread.rows)
+            part = replace(part, values=unread.of(fields[key]))
+        found.append(part)
+    return found

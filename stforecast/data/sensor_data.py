@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from stforecast.config.settings import Settings
+from stforecast.data.detected import DetectedFormat
 from stforecast.data.named import NAMED_SETS
 from stforecast.data.panel import Coordinates, Panel
-from stforecast.data.readings import DetectedFormat, read_panel
+from stforecast.data.readings import read_panel
+from stforecast.data.selection import in_region
 from stforecast.data.tabular.places import NodeTable, read_node_table
 from stforecast.data.tabular.sheets import read_sheet
 from stforecast.data.tabular.tables import Sheet
@@ -46,7 +48,7 @@ def read_sources(settings: Settings, tables: Mapping[str, Any] | None = None) ->
     decimal = settings.data.decimal
     table = read_node_table(nodes, panel.nodes, decimal) if nodes else _node_table_among(at_hand, panel, settings)
     if table is None:
-        return SensorData(without_null_island(panel), detected, edges)
+        return SensorData(_in_region(without_null_island(panel), settings), detected, edges)
     if nodes and not (table.coordinates or panel.coordinates or edges) and settings.graph.kind in ("auto", "nearest"):
         raise InputError(
             f"{table.name}: no coordinates among the columns {listing(nodes.first_row)}. Call two of them latitude "
@@ -57,7 +59,19 @@ def read_sources(settings: Settings, tables: Mapping[str, Any] | None = None) ->
     facts = pd.concat([table.facts, panel.facts], axis=1)
     facts = facts.loc[:, ~facts.columns.duplicated()]
     panel = replace(panel, coordinates=table.coordinates or panel.coordinates, facts=facts)
-    return SensorData(without_null_island(panel), detected, edges)
+    return SensorData(_in_region(without_null_island(panel), settings), detected, edges)
+
+
+def _in_region(panel: Panel, settings: Settings) -> Panel:
+    """The nodes in data.region. A grid has been cut to it already, but a table's places may come from another."""
+    if (region := settings.data.region) is None:
+        return panel
+    if not (places := panel.coordinates):
+        raise InputError(f"{panel.source}: data.region is set, but the nodes have no coordinates. Give --nodes.")
+    inside = np.flatnonzero(
+        in_region(panel.source, places.points[:, 0], places.points[:, 1], places.geographic, region)
+    )
+    return panel if len(inside) == len(panel.nodes) else panel.of_nodes(inside)
 
 
 def without_null_island(panel: Panel) -> Panel:

@@ -32,6 +32,7 @@ class Snapped(NamedTuple):
     steps: list[np.ndarray]  # of each file's rows
     resampling: Resampling | None  # where several readings are meant to share a step
     notices: list[str]
+    native: pd.Timedelta | None  # the readings' own step
 
 
 def snap(
@@ -41,8 +42,8 @@ def snap(
 
     `series` numbers each row's node and variable. `trained` is a saved model's clock: fresh data must tick with it.
     """
-    calendar = _common_calendar(records, trained)
-    times = _common_times(records)
+    calendar = common_calendar(records, trained)
+    times = common_times(records)
     codes, distinct = pd.factorize(times)
     native = usual_step(times, series)
     asked = pd.Timedelta(parse_duration(settings.step)).as_unit("us") if settings.step else None
@@ -57,33 +58,56 @@ def snap(
         clock = fit_clock(distinct, np.bincount(codes), step)
     if clock.months and calendar != "standard":
         raise InputError(f"{source}: a {calendar} calendar cannot be averaged by month. Give the step in days.")
-    exact = clock.positions(distinct)
-    offsets = np.abs(exact - np.rint(exact))
-    stamps, notices = None, []
+    stamps = None
     if native is not None and native < step:
         stamps = (
             _stamps(distinct.min(), clock, native, sums, bool(trained))
             if settings.stamps == "auto"
             else settings.stamps
         )
-    # These steps are named after their start, and months after their last day. Others take what leads up to them.
-    is_period = stamps == "start" or (stamps == "end" and (clock.months or not step % DAY))
-    if is_period and native:
-        exact = clock.positions(distinct - native * (_JITTER if stamps == "end" else 0))
-        steps = (np.ceil(exact) if clock.months else np.floor(exact + 1e-9)).astype(np.int64)[codes]
-    elif offsets.max() < 1e-9:
-        steps = np.rint(exact).astype(np.int64)[codes]
-    else:
-        if not stamps:
-            notices = _check_offsets(source, offsets[codes], clock, settings)
-        steps = _never_early(exact[codes], series, min(_JITTER, (native or step) / step / 2))
+    steps, offsets = steps_on(clock, codes, distinct, series, native, stamps)
+    notices = [] if offsets is None else _check_offsets(source, offsets, clock, settings)
     first = int(steps.min())
     steps -= first
     clock, resampling = replace(clock, start=clock.time(first), calendar=calendar), None
     if stamps and native:
-        bounds = np.arange(min(steps.max(), DEFAULT_LIMITS.steps) + 2) - (not is_period or bool(clock.months))
+        bounds = np.arange(min(steps.max(), DEFAULT_LIMITS.steps) + 2) - (
+            not _is_period(clock, stamps) or bool(clock.months)
+        )
         resampling = Resampling(stamps, native // pd.Timedelta(microseconds=1), clock.times(bounds).as_unit("us").asi8)
-    return Snapped(clock, np.split(steps, np.cumsum([len(part.times) for part in records])[:-1]), resampling, notices)
+    return Snapped(clock, by_part(steps, records), resampling, notices, native)
+
+
+def steps_on(
+    clock: Clock,
+    codes: np.ndarray,
+    distinct: pd.DatetimeIndex,
+    series: np.ndarray,
+    native: pd.Timedelta | None,
+    stamps: str | None,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The step of each row, whose time is `distinct[codes]`, and how far off the clock it is, if any should not be."""
+    if _is_period(clock, stamps) and native:
+        exact = clock.positions(distinct - native * (_JITTER if stamps == "end" else 0))
+        return (np.ceil(exact) if clock.months else np.floor(exact + 1e-9)).astype(np.int64)[codes], None
+    exact = clock.positions(distinct)
+    if (offsets := np.abs(exact - np.rint(exact))).max() < 1e-9:
+        return np.rint(exact).astype(np.int64)[codes], None
+    steps = _never_early(exact[codes], series, min(_JITTER, (native or clock.step) / clock.step / 2))
+    return steps, None if stamps else offsets[codes]
+
+
+def by_part(steps: np.ndarray, records: list[Records]) -> list[np.ndarray]:
+    return np.split(steps, np.cumsum([len(part.times) for part in records])[:-1])
+
+
+def moved_notice(source: str, moved: int, clock: Clock) -> list[str]:
+    return [f"{source}: moved {moved} stamps onto the {format_duration(clock.step)} clock."] * bool(moved)
+
+
+def _is_period(clock: Clock, stamps: str | None) -> bool:
+    """Whether steps are named after their start, and months after their last day. Others take what leads up to them."""
+    return stamps == "start" or (stamps == "end" and bool(clock.months or not clock.step % DAY))
 
 
 def _stamps(first: pd.Timestamp, clock: Clock, native: pd.Timedelta, sums: bool, is_fresh: bool) -> str:
@@ -109,7 +133,7 @@ def _never_early(exact: np.ndarray, series: np.ndarray, jitter: float) -> np.nda
     return steps
 
 
-def _common_calendar(records: list[Records], trained: Clock | None) -> str:
+def common_calendar(records: list[Records], trained: Clock | None) -> str:
     owner, calendar = ("the model", trained.calendar) if trained else (records[0].source, records[0].calendar)
     for part in records:
         if part.calendar != calendar:
@@ -120,7 +144,7 @@ def _common_calendar(records: list[Records], trained: Clock | None) -> str:
     return calendar
 
 
-def _common_times(records: list[Records]) -> pd.DatetimeIndex:
+def common_times(records: list[Records]) -> pd.DatetimeIndex:
     first = records[0]
     for part in records:
         if (part.times.tz is None) != (first.times.tz is None):
@@ -201,5 +225,4 @@ def _check_offsets(source: str, offsets: np.ndarray, clock: Clock, settings: Rea
             f"{source}: many times fall between the steps of the {step} clock. "
             f"Choose a step to put them on, like --set data.step={step}."
         )
-    moved = np.count_nonzero(offsets > 1e-6)
-    return [f"{source}: moved {moved} stamps onto the {step} clock."] * bool(moved)
+    return moved_notice(source, int(np.count_nonzero(offsets > 1e-6)), clock)

@@ -6,8 +6,13 @@ import numpy as np
 
 from stforecast.data.panel import Flag
 from stforecast.data.splits import Splits, any_between, origins_within
+from stforecast.data.store.panel import StoredPanel
 from stforecast.features.merging import EarlierUsual
+from stforecast.features.recent import calibration_spacing
 from stforecast.features.windows import Windows
+
+_MOST_SCORED_WINDOWS, _FEWEST_SCORED = 7_000_000, 128  # from a store. The first is origins times nodes
+_ORIGINS_A_STRETCH = 58  # which is a day of five-minute steps
 
 
 class WindowDataset(NamedTuple):
@@ -18,13 +23,31 @@ class WindowDataset(NamedTuple):
     has_targets: np.ndarray  # [time]
     fingerprint: str
     earlier: EarlierUsual | None = None  # in an update: of the readings that the model has learnt and the panel lacks
+    most_scored: int | None = None  # origins of the validation and of the test period
 
     @classmethod
-    def of(cls, windows: Windows, splits: Splits) -> Self:
+    def of(cls, windows: Windows, splits: Splits, most_scored: int | None = None) -> Self:
         panel = windows.panel
-        return cls(windows, splits, panel.has_readings(windows.schema.targets, Flag.FROZEN), panel.fingerprint())
+        if most_scored is None and isinstance(panel, StoredPanel):
+            most_scored = max(_MOST_SCORED_WINDOWS // len(panel.nodes), _FEWEST_SCORED)
+        has_targets = panel.has_readings(windows.schema.targets, Flag.FROZEN)
+        return cls(windows, splits, has_targets, panel.fingerprint(), most_scored=most_scored)
 
     def origins(self, period: range) -> np.ndarray:
+        """The period's origins or, of the validation or the test period, those that are scored."""
+        origins, most = self.all_origins(period), self.most_scored
+        if most is None or len(origins) <= most or period not in (self.splits.validation, self.splits.test):
+            return origins
+        # Rolling bands rest on the forecasts before an origin, which those of one stretch have in common. Origins at
+        # the bands' own spacing are among those forecasts.
+        spacing = calibration_spacing(self.windows.schema)
+        if len(spaced := origins[(origins + self.windows.first_step) % spacing == 0]) <= most:
+            return origins[np.linspace(0, len(origins) - 1, most).astype(int)]
+        stretches = -(-most // _ORIGINS_A_STRETCH)
+        skipped = (np.arange(most) * stretches // most + 0.5) * (len(spaced) - most) // stretches
+        return spaced[np.arange(most) + skipped.astype(int)]
+
+    def all_origins(self, period: range) -> np.ndarray:
         """The period's origins that have something to forecast from and something to score."""
         history, horizon = self.windows.schema.history, self.windows.schema.horizon
         origins = self.windows.with_input(origins_within(period, history, horizon))

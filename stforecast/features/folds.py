@@ -5,9 +5,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from stforecast.data.store.panel import StoredPanel
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.merging import MergedStatistics
-from stforecast.features.usual import SlotStatistics
+from stforecast.features.scaling import StoredTargets
+from stforecast.features.slots import ENOUGH_READINGS, SlotStatistics
+from stforecast.features.stored_slots import StoredStatistics
 from stforecast.features.windows import Series, StepUsual
 from stforecast.models.batch import Batch
 
@@ -22,19 +25,33 @@ class OutOfFoldWindows:
     """The windows up to a step, cut into folds. Each fold has usual values that are fitted without any of its steps.
 
     Leaving out only a step's own reading is not enough: a window that spans a day would still give its targets away.
+    A large store whose slots have many readings needs no folds, since no one reading shows in them.
     """
 
     def __init__(self, dataset: WindowDataset, stop: int) -> None:
         self._windows = windows = dataset.windows
         self.origins, features = dataset.origins(range(stop)), windows.features
         self.usual = usual = features.nodes.usual  # of all steps up to `stop`
+        self._on_device: tuple[Series, torch.Tensor] | None = None  # all rows, and each origin's last readings
         scaled = features.scaler.encoded_targets(windows.panel.period(range(stop)), len(windows.schema.targets))
-        if features.calendar.seasons:
-            scaled -= np.tensordot(windows.season_terms[:stop], usual.seasons, 1)
-        at_hand = SlotStatistics(scaled, windows.slots[:stop], features.calendar)
+        at_hand: SlotStatistics
+        self._is_folded = not isinstance(scaled, StoredTargets) or not _has_full_slots(dataset)
+        if not self._is_folded and stop == dataset.splits.train.stop and not dataset.earlier:
+            return
+        if isinstance(scaled, StoredTargets):
+            at_hand = StoredStatistics(
+                scaled, windows.slots[:stop], features.calendar, windows.season_terms, usual.seasons
+            )
+        else:
+            if features.calendar.seasons:
+                scaled -= np.tensordot(windows.season_terms[:stop], usual.seasons, 1)
+            at_hand = SlotStatistics(scaled, windows.slots[:stop], features.calendar)
         by_slot = MergedStatistics(dataset.earlier, at_hand) if dataset.earlier else at_hand
         if stop > dataset.splits.train.stop:
             self.usual = replace(usual, table=by_slot.table(np.arange(len(usual.table))), counts=by_slot.counts)
+        if not self._is_folded:
+            self._windows = windows.with_node_state(usual=self.usual)
+            return
 
         count = np.clip(_FOLD_BYTES // (2 * usual.table.size), _FEWEST_FOLDS, _FOLDS)
         folds = np.array_split(self.origins, min(count, len(self.origins)))
@@ -53,10 +70,11 @@ class OutOfFoldWindows:
         self._table, self._table_rows = np.concatenate(tables), np.concatenate(table_rows)
         self._means = np.stack([by_slot.means(span).astype(dtype) for span in spans])
         self._folds = np.repeat(np.arange(len(spans)), [len(span) for span in spans])
-        self._on_device: tuple[Series, torch.Tensor] | None = None  # all rows, and each origin's last readings
 
     def to(self, device: torch.device) -> None:
         """Lay all rows out on the device if they fit, so that a batch is a few gathers there."""
+        if isinstance(self._windows.panel, StoredPanel):
+            return
         schema, is_gpu = self._windows.schema, device.type == "cuda"
         needed = 4 * len(self._steps) * len(schema.nodes) * (2 * len(schema.variables) + 8 * len(schema.targets))
         if needed <= (_SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0] if is_gpu else _MOST_CPU_BYTES):
@@ -65,6 +83,8 @@ class OutOfFoldWindows:
             self._on_device = Series(*(part.to(device) for part in self._series(slice(None)))), last.to(device)
 
     def batch(self, origins: np.ndarray) -> Batch:
+        if not self._is_folded:
+            return self._windows.batch(origins)
         numbers = np.searchsorted(self.origins, origins)
         rows = self._windows.steps(self._origin_rows[numbers])
         if self._on_device:
@@ -80,3 +100,10 @@ class OutOfFoldWindows:
     def _series(self, rows: np.ndarray | slice) -> Series:
         table_rows = self._table[self._table_rows[rows]].astype(np.float32, copy=False)
         return self._windows.series(self._steps[rows], StepUsual(table_rows, self._means, self._folds[rows]))
+
+
+def _has_full_slots(dataset: WindowDataset) -> bool:
+    """Whether nine in ten of the training period's steps with targets are in slots that have many such steps."""
+    stop = dataset.splits.train.stop
+    slots = dataset.windows.slots[:stop][dataset.has_targets[:stop]]
+    return bool(len(slots) and np.quantile(np.bincount(slots)[slots], 0.1) >= ENOUGH_READINGS)

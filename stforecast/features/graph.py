@@ -67,6 +67,7 @@ def _correlated(training: Panel, settings: Settings, chosen: np.ndarray) -> Grap
     first = training.of_variables(training.variables[:1])
     if len(observed := np.flatnonzero(first.has_readings())) > steps:
         first = first.period(range(observed[-steps], len(first)))
+    first = first.loaded()
     return correlation_graph(training.nodes, _anomalies(first, settings), settings.graph.neighbours, chosen)
 
 

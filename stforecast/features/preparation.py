@@ -42,6 +42,7 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
     places = None if panel.grid else panel.coordinates
     # A fresh file may be too short to show these, and one without times needs a start of its own.
     learnt = {"dayfirst": detected.dayfirst, "stamps": detected.stamps, **detected.roles, "start": None}
+    learnt |= {"since": None, "until": None}
     learnt |= {"angles": panel.of_kind("angle"), "units": ()}  # fresh files speak for their own units
     members = int(np.clip(_ENSEMBLE_NODES // len(panel.nodes), 1, _MOST_MEMBERS))
     schema = Schema(
@@ -77,7 +78,7 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
     panel = frozen.flagged(panel, [period.start for period in splits])
     training = panel.period(splits.train)
     features = Features.fit(training, len(targets), frozen, settings.data)
-    dataset = WindowDataset.of(Windows(panel, schema, features), splits)
+    dataset = WindowDataset.of(Windows(panel, schema, features), splits, settings.split.scored)
     for name, period in splits._asdict().items():
         if period and not len(dataset.origins(period)):
             raise InputError(
@@ -85,6 +86,8 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
                 f"{panel.clock.label(period.stop - 1)}, has no window with readings of {listing(targets)} to score. "
                 "Change split.val or split.test, or give more data."
             )
+        if len(scored := dataset.origins(period)) < (count := len(dataset.all_origins(period))):
+            log.info("%d of the %d %s origins are scored (split.scored overrides this).", len(scored), count, name)
     _report_faults(panel, settings.data.missing)
     return dataset.with_node_state(graph=build_graph(training, sensor_data, settings)[0])
 

@@ -1,5 +1,6 @@
 """Recent anomalies: how far from usual the same time of day was in the latest days, and in the latest weeks."""
 
+import itertools
 import math
 
 import numpy as np
@@ -10,6 +11,7 @@ from stforecast.features.schema import Schema
 
 _DAYS_AND_WEEKS = (7, 4)  # that are looked back on
 _DAYS_AND_WEEKS_OF_DAILY_DATA = (21, 10)  # whose history has two weeks already
+_LEAST_SPACING = 5
 
 
 def lags_of(schema: Schema, calendar: Calendar) -> list[np.ndarray]:
@@ -21,6 +23,13 @@ def lags_of(schema: Schema, calendar: Calendar) -> list[np.ndarray]:
     return [
         np.rint(steps * (math.ceil(schema.horizon / steps) + np.arange(count))).astype(int) for steps, count in periods
     ]
+
+
+def calibration_spacing(schema: Schema) -> int:
+    """The steps between calibration origins. They span several horizons but no season, and every time of day."""
+    step = schema.clock.step
+    least = max(_LEAST_SPACING if step < DAY / 2 else 1, schema.horizon // 5)
+    return next(steps for steps in itertools.count(least) if math.gcd(steps, DAY // step or 1) == 1)
 
 
 def median_of(values: np.ndarray) -> np.ndarray:

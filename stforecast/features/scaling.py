@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from stforecast.angles import SCALED_TURN, from_vector, shorter_way, to_vector
+from stforecast.data.limits import DEFAULT_LIMITS
 from stforecast.data.moments import Moments
 from stforecast.data.panel import Flag, Panel, time_blocks
+from stforecast.data.store.panel import StoredPanel
 from stforecast.data.variables import Variable
 
+MOST_LOADED_TARGETS = 50_000_000
 _FINEST_SPREAD = 1e-3  # of a node's distance from the mean
 
 
@@ -40,15 +43,25 @@ class Scaler:
         means, spreads, lowest, are_angles, ceilings = np.array(rows, np.float32).T.copy()
         return cls(means, spreads, lowest, are_angles.astype(bool), ceilings)
 
-    def encoded_targets(self, panel: Panel, targets: int) -> np.ndarray:
-        """The scaled targets [time, node, target], with an angle's sine in its place and its cosine appended."""
-        chosen, is_angle = panel.of_variables(panel.variables[:targets]), self.is_angle[:targets]
-        unfolded = np.empty((*panel.shape[:2], targets + is_angle.sum()), np.float32)
+    def encoded_targets(self, panel: Panel, targets: int) -> Any:
+        """The scaled targets [time, node, target], with an angle's sine in its place and its cosine appended.
+
+        Those of a large store are StoredTargets, and no array.
+        """
+        chosen = panel.of_variables(panel.variables[:targets])
+        if isinstance(chosen, StoredPanel) and chosen.values.size > MOST_LOADED_TARGETS:
+            return StoredTargets(chosen, self)
+        unfolded = np.empty((*panel.shape[:2], targets + self.is_angle[:targets].sum()), np.float32)
         for steps in time_blocks(chosen.shape):
-            own = unfolded[steps, :, :targets]
-            own[:] = self.scale(chosen.read(steps, without=Flag.FROZEN))
-            own[..., is_angle], unfolded[steps, :, targets:] = to_vector(own[..., is_angle], SCALED_TURN)
+            unfolded[steps] = self.unfold(self.scale(chosen.read(steps, without=Flag.FROZEN)))
         return unfolded
+
+    def unfold(self, scaled: np.ndarray) -> np.ndarray:
+        """The scaled [..., target] with each angle's sine in its place, and its cosine appended."""
+        if not (is_angle := self.is_angle[: scaled.shape[-1]]).any():
+            return scaled
+        scaled[..., is_angle], cosines = to_vector(scaled[..., is_angle], SCALED_TURN)
+        return np.concatenate([scaled, cosines], axis=-1, dtype=np.float32)
 
     def fold(self, unfolded: np.ndarray, targets: int) -> np.ndarray:
         """The scaled [..., target], with each angle made again from its sine and its cosine."""
@@ -93,6 +106,41 @@ class Scaler:
         floors = np.where((own < self.scale(floor)).any(axis=1), -np.inf, floor)
         ceilings = np.where((own > self.scale(ceiling)).any(axis=1), np.inf, ceiling)
         return values.clip(floors[:, None, :, :, None], ceilings[:, None, :, :, None])
+
+
+@dataclass(frozen=True)
+class StoredTargets:
+    """What `Scaler.encoded_targets` would be, read only at the steps that it is indexed with."""
+
+    panel: StoredPanel
+    scaler: Scaler
+
+    def __len__(self) -> int:
+        return len(self.panel)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        *others, targets = self.panel.shape
+        return *others, targets + int(self.scaler.is_angle[:targets].sum())
+
+    def __getitem__(self, steps: np.ndarray | slice) -> np.ndarray:
+        values = self.panel.read(steps, without=Flag.FROZEN)
+        values -= self.scaler.mean[: values.shape[-1]]
+        values /= self.scaler.spread[: values.shape[-1]]
+        return self.scaler.unfold(values)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        DEFAULT_LIMITS.check_cells(self.panel.source, self.panel.values.size)
+        values = np.empty(self.shape, np.float32)
+        for steps in time_blocks(self.shape):
+            values[steps] = self[steps]
+        return values
+
+    def few_nodes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of a few nodes, and their targets at all steps."""
+        few = self.panel.few_nodes()
+        positions = np.array([self.panel.node_numbers[node] for node in few.nodes])
+        return positions, self.scaler.encoded_targets(few, few.shape[2])
 
 
 def _middles(moments: Moments) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Windows: a network's inputs at an origin, gathered by index so that memory does not grow with their length."""
 
 import copy
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from stforecast.data.panel import Flag, Panel, time_blocks
 from stforecast.data.splits import any_between
+from stforecast.data.store.panel import StoredPanel
 from stforecast.errors import listing
 from stforecast.features.decoding import Decoder
 from stforecast.features.fitted import Features
@@ -63,13 +64,7 @@ class Windows:
         self.calendar = features.calendar.features(times)
         self.days = times.tz_localize(None).to_numpy("datetime64[D]").astype(np.int64)
         self.lags = lags_of(schema, features.calendar)
-        # The latest reading before every `history`-th step. Each window holds such a step, so no search goes further.
-        history, targets = schema.history, len(schema.targets)
-        self.last_before_block = np.full((len(panel) // history + 1, len(schema.nodes), targets), np.nan, np.float32)
-        self.last_before_block[1:] = self.readings(slice(history - 1, None, history))[..., :targets]
-        for block in np.flatnonzero(np.isnan(self.last_before_block[1:]).any(axis=(1, 2))) + 1:
-            readings = self.readings(slice((block - 1) * history, block * history))
-            self.last_before_block[block] = _latest(readings[None], self.last_before_block[None, block - 1])[0]
+        self._last_before_block: Any = None if isinstance(panel, StoredPanel) else self._last_before_blocks()
 
     def with_node_state(self, **parts: object) -> Self:
         """The same windows, with other links or usual values in the nodes' state."""
@@ -129,8 +124,11 @@ class Windows:
         history = self.schema.history
         latest = self.readings(origins)[..., : len(self.schema.targets)]
         if len(lacking := np.flatnonzero(np.isnan(latest).any(axis=(1, 2)))):
-            readings = self.readings(self.steps(origins[lacking])[:, :history])
-            latest[lacking] = _latest(readings, self.last_before_block[(origins[lacking] + 1) // history])
+            if isinstance(self.panel, StoredPanel):  # a frozen reading is the same as the last before the freeze
+                earlier = np.stack([self.panel.latest(origin)[:, : latest.shape[-1]] for origin in origins[lacking]])
+            else:
+                earlier = self._last_before_block[(origins[lacking] + 1) // history]
+            latest[lacking] = _latest(self.readings(self.steps(origins[lacking])[:, :history]), earlier)
         return torch.from_numpy(self.features.scaler.scale(latest))
 
     def series(self, steps: np.ndarray, usual: StepUsual | None = None) -> Series:
@@ -152,6 +150,16 @@ class Windows:
     def batch(self, origins: np.ndarray) -> Batch:
         steps, rows = np.unique(self.steps(origins), return_inverse=True)
         return self.series(steps).batch(torch.from_numpy(rows), self.schema.history, self.last(origins))
+
+    def _last_before_blocks(self) -> np.ndarray:
+        """The latest reading before every `history`-th step. Each window holds one, so no search goes further."""
+        history, targets = self.schema.history, len(self.schema.targets)
+        last = np.full((len(self.panel) // history + 1, len(self.schema.nodes), targets), np.nan, np.float32)
+        last[1:] = self.readings(slice(history - 1, None, history))[..., :targets]
+        for block in np.flatnonzero(np.isnan(last[1:]).any(axis=(1, 2))) + 1:
+            readings = self.readings(slice((block - 1) * history, block * history))
+            last[block] = _latest(readings[None], last[None, block - 1])[0]
+        return last
 
     def _recent(self, steps: np.ndarray, usual: StepUsual) -> np.ndarray:
         """The median anomaly [step, series, node, target] over each series' lags, or NaN where none has a reading."""

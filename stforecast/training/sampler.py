@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from stforecast.config.settings import Settings
+from stforecast.data.store.panel import StoredPanel
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.folds import OutOfFoldWindows
 from stforecast.models.batch import Batch
 from stforecast.training.augmentation import Augmentation, Draws, beside
 from stforecast.training.plan import batch_size_for
+from stforecast.training.prefetcher import Prefetcher
 
 # Neighbouring origins say much the same, so an even sample of them is enough to compare weights.
 _VALIDATION_ORIGINS, _VALIDATION_WINDOWS = (48, 512), 40_000  # the second is origins times nodes
@@ -59,9 +61,10 @@ class WindowSampler:
         self.folds = OutOfFoldWindows(dataset, (dataset.splits.validation if closing else dataset.splits.train).stop)
         self._augmentation = Augmentation(dataset, self.folds, settings.train.sensor_dropout)
         self.batches_an_epoch = -(-len(self.folds.origins) // self.batch_size)
-        recent = dataset.origins(dataset.splits.validation)
+        recent = dataset.all_origins(dataset.splits.validation)
         count = min(len(recent), int(np.clip(_VALIDATION_WINDOWS // nodes, *_VALIDATION_ORIGINS)))
         self._held_out = recent[np.linspace(0, len(recent) - 1, count).astype(int)]
+        self._prefetcher = Prefetcher[tuple[Batch, Draws]]() if isinstance(dataset.windows.panel, StoredPanel) else None
         share = round(_RECENT_SHARE * self.batch_size)
         # Each pool has its origins, its part of a batch and its own random stream.
         self._pools = [(self.folds.origins, self.batch_size, 0)]
@@ -73,9 +76,9 @@ class WindowSampler:
         self.folds.to(device)
 
     def training(self, step: int, progress: float, rows: slice) -> Batch:
-        origins = np.concatenate([self._draw(step, *pool) for pool in self._pools])
-        draws = Draws(np.random.default_rng([self._settings.seed, step, 1]), self.batch_size, rows)
-        batch = self._augmentation.batch(origins[rows], draws)
+        batch, draws = (
+            self._prefetcher.get(self._augmented, step, rows) if self._prefetcher else self._augmented(step, rows)
+        )
         if progress >= self._teaching_share:
             return batch
         # Scheduled sampling (Bengio et al., 2015): the chance of being fed the truth falls linearly from 1 to 0.
@@ -85,6 +88,11 @@ class WindowSampler:
     def validation(self, rows: slice) -> Iterator[Batch]:
         own, size = self._held_out[rows], 2 * self.batch_size
         return (self.dataset.windows.batch(own[start : start + size]) for start in range(0, len(own), size))
+
+    def _augmented(self, step: int, rows: slice) -> tuple[Batch, Draws]:
+        origins = np.concatenate([self._draw(step, *pool) for pool in self._pools])
+        draws = Draws(np.random.default_rng([self._settings.seed, step, 1]), self.batch_size, rows)
+        return self._augmentation.batch(origins[rows], draws), draws
 
     def _draw(self, step: int, origins: np.ndarray, size: int, stream: int) -> np.ndarray:
         drawn = [divmod(count, len(origins)) for count in range(step * size, (step + 1) * size)]

@@ -11,9 +11,9 @@ from stforecast.config.durations import format_duration
 from stforecast.config.overrides import resolve_call
 from stforecast.config.settings import Settings
 from stforecast.data.clock import DAY
+from stforecast.data.detected import DetectedFormat
 from stforecast.data.frozen import FrozenRule, has_suspicious_zeros
 from stforecast.data.panel import Flag, Panel
-from stforecast.data.readings import DetectedFormat
 from stforecast.data.sensor_data import read_sources, without_empty_cells
 from stforecast.data.sources import Source
 from stforecast.data.splits import split_steps
@@ -70,6 +70,7 @@ def run_inspection(settings: Settings, tables: Mapping[str, Any] | None = None) 
 def _variables(panel: Panel, detected: DetectedFormat) -> Iterator[dict[str, Any]]:
     moments = panel.moments()
     frozen, overall = moments.counts - panel.counts(without=Flag.FROZEN), moments.pooled()
+    doubtful = (moments.counts - panel.counts(without=Flag.DOUBTFUL)).sum(axis=0)
     for index, name in enumerate(panel.variables):
         count, worst_first = int(overall.counts[index]), np.argsort(-frozen[:, index], kind="stable")
         variable, mean = panel.descriptions[name], overall.mean[index]
@@ -86,7 +87,7 @@ def _variables(panel: Panel, detected: DetectedFormat) -> Iterator[dict[str, Any
             "is_angle": variable.kind == "angle",
             "kind": variable.kind,
             "bounds": [variable.floor, variable.ceiling],
-            "doubtful": 0 if panel.doubts is None else int(np.count_nonzero(panel.doubts[:, :, index])),
+            "doubtful": int(doubtful[index]),
             "dead_nodes": [panel.nodes[node] for node in np.flatnonzero(moments.counts[:, index] == 0)],
             "frozen": {panel.nodes[node]: int(frozen[node, index]) for node in worst_first if frozen[node, index]},
             "sentinels": {f"{marker:.7g}": times for marker, times in detected.sentinels.get(name, {}).items()},

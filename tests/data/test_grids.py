@@ -185,9 +185,10 @@ def test_files_on_different_grids_are_refused():
 
 
 def test_a_grid_beyond_the_limit_is_refused_before_it_is_loaded():
-    values = np.broadcast_to(np.float32(0), (8000, 500, 900))
-    coordinates = {"time": pd.date_range("2000", periods=8000), "lat": np.arange(500) / 9, "lon": np.arange(900) / 9}
-    with pytest.raises(InputError, match="3,600,000,000 cells are more than the limit"):
+    values = np.broadcast_to(np.float32(0), (240_000, 500, 900))
+    times = pd.date_range("2000", periods=len(values), freq="h")
+    coordinates = {"time": times, "lat": np.arange(500) / 9, "lon": np.arange(900) / 9}
+    with pytest.raises(InputError, match="108,000,000,000 cells are more than the limit"):
         read(xr.DataArray(values, coordinates))
 
 

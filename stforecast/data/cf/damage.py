@@ -3,17 +3,21 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import product
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
 
 from stforecast.config.paths import Location
 from stforecast.data.names import is_flag
-from stforecast.data.sources import Item
+from stforecast.data.sources import Item, files_under
 from stforecast.errors import InputError
 from stforecast.remote.zarr_store import zarr_store
 
+Part = TypeVar("Part")
+
+_CELLS_SEEN_WHOLE, _PARTS_SEEN = 250_000_000, 32
 _JUST_BEYOND = 0.1  # of a variable's range
 _READ_AHEAD = 1 << 16
 _ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
@@ -56,26 +60,33 @@ def check_zarr(item: Item, dataset: xr.Dataset) -> None:
         if folder.name not in group and not any((folder / name).exists() for name in _ZARR_METADATA):
             raise InputError(f"{item.name}: {folder.name!r} has lost its metadata. Copy the store again.")
     for key, variable in dataset.variables.items():
-        array, stored, absent = group[key], [], []
+        array, stored, absent = group[key], list[str](), list[str]()
         is_blosc = not array.shards and "blosc" in repr(array.compressors[-1:]).lower()
-        for name, cells in _chunks(array).items():
-            path = item.content / array.path / name
-            if not path.exists():
-                absent.append(name)
-                continue
-            stored.append(cells)
-            if is_blosc and _is_cut(path):
+        chunks = _chunks(array)
+        # One listing is quicker than a request for each chunk. A web server has none, so only some are asked for.
+        listed = (item.content / array.path).is_dir() and files_under(item.content / array.path)
+        for name in chunks if listed else some_of(list(chunks), array.size):
+            is_there = name in listed if listed else (item.content / array.path / name).exists()
+            (stored if is_there else absent).append(name)
+        is_local = isinstance(item.content, Path)
+        for name in (stored if is_local else some_of(stored, array.size)) if is_blosc else ():
+            if _is_cut(item.content / array.path / name):
                 raise InputError(f"{item.name}: the chunk {key}/{name} is cut short or damaged. Copy the store again.")
         fill = array.fill_value or 0
         # A time that was appended on its own may well be 0.
         if not absent or not stored or {*array.chunks} == {1} or is_flag(str(key)) or array.dtype.kind not in "iuf":
             continue
         is_gap = np.isnan(fill) or fill == variable.encoding.get("_FillValue")
-        if not is_gap and not _is_in_range(fill, (array[cells] for cells in stored)):
+        if not is_gap and not _is_in_range(fill, (array[chunks[name]] for name in some_of(stored, array.size))):
             raise InputError(
                 f"{item.name}: the chunk {key}/{absent[0]} is missing, and would be read as {fill:g} throughout, far "
                 f"from the rest of {key!r}. Copy the store again or, if that is right, save it as NetCDF."
             )
+
+
+def some_of(parts: list[Part], cells: int) -> list[Part]:
+    """All the parts of an array of so many cells or, of a large one, a few from all over."""
+    return parts if cells <= _CELLS_SEEN_WHOLE else parts[:: len(parts) // _PARTS_SEEN + 1]
 
 
 def _is_in_range(fill: float, chunks: Iterable[np.ndarray]) -> bool:

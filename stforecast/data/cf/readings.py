@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -23,23 +23,30 @@ from stforecast.data.cf.axes import (
     station_ids,
     with_numbered_cells,
 )
-from stforecast.data.cf.files import load_masked, open_datasets
+from stforecast.data.cf.fields import Field, as_slice
+from stforecast.data.cf.files import open_datasets
 from stforecast.data.grid import Level
+from stforecast.data.limits import DEFAULT_LIMITS
 from stforecast.data.names import as_label, is_flag, named_columns
 from stforecast.data.panel import Coordinates
-from stforecast.data.records import EVERYWHERE, UNNAMED, Labels, Records
+from stforecast.data.records import EVERYWHERE, UNNAMED, Labels, Records, Unread
+from stforecast.data.selection import in_region
 from stforecast.data.sources import Item
 from stforecast.errors import InputError, listing
 
 _MOST_LEVELS = 200
+_READ_AT_ONCE = 16_000_000  # cells
 
 
-def parse_item(item: Item, settings: DataSettings) -> list[Records]:
-    with open_datasets(item) as datasets:
-        return [part for dataset in datasets for part in _parse(item, dataset, settings)]
+def parse_item(item: Item, settings: DataSettings, is_fresh: bool = False, cells_before: int = 0) -> list[Records]:
+    """The item's records. Unless they and those before them are few, their values are left Unread."""
+    with open_datasets(item, settings, is_fresh) as datasets:
+        cells = cells_before + sum(field.size for dataset in datasets for field in dataset.data_vars.values())
+        is_late = cells > min(_READ_AT_ONCE, settings.store_above) and item.limits == DEFAULT_LIMITS
+        return [part for dataset in datasets for part in _parse(item, dataset, settings, is_late)]
 
 
-def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings) -> Iterator[Records]:
+def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings, is_late: bool) -> Iterator[Records]:
     """One Records for each variable and level."""
     name, dataset = item.name, dataset.rename({key: str(key) for key in dataset.variables if not isinstance(key, str)})
     time = find_time(name, dataset, settings)
@@ -49,6 +56,8 @@ def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings) -> Iterator[
     space = find_space(name, dataset, _dims_of_time_alone(dataset, time), settings)
     dataset = in_plain_degrees(dataset, space)
     time_dims = [str(dim) for dim in dataset[time].dims if dim not in space.dims]
+    if settings.region and len(space.dims) == 2:
+        dataset = _in_region(name, dataset, space, time_dims, settings.region)
     fields, flags = _fields(dataset, time, time_dims, space, settings)
     if empty := [dim for field in fields for dim in field.dims if not field.sizes[dim]]:
         raise InputError(f"{name}: {empty[0]!r} has a length of 0, as after a selection that matched nothing. Redo it.")
@@ -60,7 +69,8 @@ def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings) -> Iterator[
     is_ragged = owners is not None and not {*space.dims} & {*dataset[time].dims}
     width = 1 if is_ragged else nodes
     item.limits.check_shape(name, 0 if is_ragged else steps, nodes, 0)
-    item.limits.check_cells(name, sum(max(field.size, steps * width) for field in fields))
+    if not (is_late := is_late and owners is None and len(time_dims) == 1):
+        item.limits.check_cells(name, sum(max(field.size, steps * width) for field in fields))
 
     stamps = dataset[time].transpose(*time_dims, ...).values.ravel()
     dated = pd.notna(stamps)
@@ -86,8 +96,16 @@ def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings) -> Iterator[
         unit = as_label(field.attrs.get("units", ""))
         is_summed = _is_summed(field)
         issued = _issued(dataset, time, time_dims, is_summed) if owners is None and calendar == "standard" else None
-        for variable, values, level in _levels(name, field, time_dims, own_space):
-            values = values.reshape(steps, -1, 1) if owners is None else values.reshape(-1, 1, 1)[dated]
+        reader = Field(name, field, time_dims, own_space)
+        levels, whole = list(_levels(name, field, reader.levels)), None if is_late else reader.whole()
+        for variable, position, level in levels:
+            values: Unread | np.ndarray
+            if whole is None:
+                values = Unread(reader, position, np.arange(steps), math.prod(field.sizes[dim] for dim in own_space))
+            elif owners is None:
+                values = whole[position].reshape(steps, -1, 1)
+            else:
+                values = whole[position].reshape(-1, 1, 1)[dated]
             part = replace(base, values=values, variables=Labels((variable,)), units={variable: unit} if unit else {})
             part = replace(part, levels={variable: level} if level else {}, issued=issued, is_summed=is_summed)
             yield (
@@ -95,6 +113,31 @@ def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings) -> Iterator[
                 if own_space or owners is not None or not space.dims
                 else replace(part, nodes=EVERYWHERE, grid=None)
             )
+
+
+def _in_region(
+    name: str, dataset: xr.Dataset, space: Space, time_dims: list[str], region: Sequence[float]
+) -> xr.Dataset:
+    """The rows and columns of a grid that have a cell in the region, side by side even across the grid's own edge."""
+    assert space.position is not None
+    pair = xr.broadcast(
+        *(dataset[key].isel(dict.fromkeys(time_dims, 0), missing_dims="ignore") for key in space.position)
+    )
+    first, second = (own.transpose(*space.dims).values.astype(float) for own in pair[:: 1 if space.geographic else -1])
+    is_inside, chosen = in_region(name, first, second, space.geographic, region), {}
+    for axis, dim in enumerate(space.dims):
+        kept = np.flatnonzero(is_inside.any(axis=1 - axis))
+        if dataset[space.position[1]].dims == (dim,) and len(breaks := np.flatnonzero(np.diff(kept) > 1)):
+            chosen[dim] = np.roll(kept, -1 - breaks[0])
+        else:
+            chosen[dim] = np.arange(kept[0], kept[-1] + 1)
+    dataset = dataset.isel({dim: as_slice(kept) for dim, kept in chosen.items()})
+    longitudes = dataset[space.position[1]]
+    if space.geographic and longitudes.ndim == 1 and (abs(np.diff(longitudes)) > 180).any():
+        turned = np.unwrap(longitudes.values, period=360)
+        turned = (turned - 360 * (turned.max() >= 360)).astype(longitudes.dtype)
+        dataset = dataset.assign_coords({space.position[1]: longitudes.variable.copy(data=turned)})
+    return dataset
 
 
 def _is_summed(field: xr.DataArray) -> bool:
@@ -219,20 +262,13 @@ def _timeless(dataset: xr.Dataset, time_dims: list[str]) -> list[str]:
     return [str(key) for key, variable in dataset.variables.items() if not {*time_dims} & {*variable.dims}]
 
 
-def _levels(
-    name: str, field: xr.DataArray, time_dims: list[str], space_dims: list[str]
-) -> Iterator[tuple[str, np.ndarray, Level | None]]:
+def _levels(name: str, field: xr.DataArray, others: list[str]) -> Iterator[tuple[str, tuple[int, ...], Level | None]]:
     """Any further dimension, such as pressure levels, makes a variable of each of its values: `t_850`."""
-    others = [str(dim) for dim in field.dims if dim not in (*time_dims, *space_dims)]
     if math.prod(field.sizes[dim] for dim in others) > _MOST_LEVELS:
         raise InputError(
             f"{name}: {field.name!r} has over {_MOST_LEVELS} series for each node, along {listing(others)}. "
             "Select some or, if those are the nodes, add --set data.node=NAME."
         )
-    values = load_masked(field, time_dims).transpose(field.get_axis_num([*others, *time_dims, *space_dims]))
-    if "expver" in others:  # ERA5's final and preliminary versions fill each other's gaps
-        values = np.fmax.reduce(values, axis=others.index("expver"))
-        others.remove("expver")
     for position in product(*(range(field.sizes[dim]) for dim in others)):
         varying = [(dim, at) for dim, at in zip(others, position, strict=True) if field.sizes[dim] > 1]
         labels = [field[dim].values.tolist()[at] for dim, at in varying]
@@ -240,4 +276,4 @@ def _levels(
         if len(varying) == 1 and isinstance(labels[0], int | float | str):
             dimension = varying[0][0]
             level = Level(str(field.name), dimension, labels[0], plain_attributes(field[dimension].attrs))
-        yield "_".join([str(field.name), *map(as_label, labels)]), values[position], level
+        yield "_".join([str(field.name), *map(as_label, labels)]), position, level

@@ -1,0 +1,203 @@
+"""The store's readings: a Zarr array with a shard for each block of time, and the summaries made while writing it.
+
+Zarr takes a millisecond for each chunk, and a batch needs hundreds, so the shards are written and read directly.
+Any Zarr library can open them.
+"""
+
+import hashlib
+import zlib
+from collections.abc import Iterable
+from math import prod
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from numcodecs import blosc  # type: ignore[import-untyped]
+
+from stforecast.data.moments import Moments
+from stforecast.errors import ForecastError
+
+blosc.use_threads = False  # as Zarr sets it. The shared threads would let only one call in at a time
+
+READINGS = "readings.zarr"
+_CELLS_A_CHUNK = 16_384
+_STEPS_BETWEEN_LATEST = 64
+_WHOLE_NODES, _WHOLE_CELLS = 8, 4_000_000  # at least so many nodes are also kept side by side, or up to so many cells
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, int, int]
+    shard: int  # steps in a file
+    chunk: int  # steps that are compressed together
+
+    @classmethod
+    def of(cls, shape: tuple[int, int, int], shard: int) -> Self:
+        width = prod(shape[1:])
+        fitting = [steps for steps in range(1, max(_CELLS_A_CHUNK // width, 8) + 1) if not shard % steps]
+        # Blosc shuffles bits only in eights.
+        chunk = min(fitting, key=lambda steps: (steps * width % 8 > 0, abs(steps * width - _CELLS_A_CHUNK)))
+        return cls(shape, shard, chunk)
+
+    def blocks(self) -> list[range]:
+        return [range(self.shape[0])[start : start + self.shard] for start in range(0, self.shape[0], self.shard)]
+
+    @property
+    def whole_nodes(self) -> np.ndarray:
+        steps, nodes, variables = self.shape
+        count = min(max(_WHOLE_CELLS // (steps * variables), _WHOLE_NODES), nodes)
+        return np.arange(count) * nodes // count
+
+
+class Summary(NamedTuple):
+    """What is noted of a block as it is written, so that no later question takes a pass over the readings."""
+
+    steps: range
+    moments: Moments
+    counts: np.ndarray  # [step, variable]
+    checksums: np.ndarray  # [step]
+    whole: np.ndarray  # [step, whole node, variable]
+    latest: dict[int, np.ndarray]  # the block's last readings [node, variable] before some steps, and before its end
+
+
+def write_shard(folder: Path, layout: Layout, steps: range, values: np.ndarray) -> Summary:
+    values = np.ascontiguousarray(values, np.float32)
+    index = np.full((layout.shard // layout.chunk, 2), 2**64 - 1, "<u8")
+    (path := _shard_path(folder, steps.start // layout.shard)).parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb", buffering=1 << 20) as file:
+        end = 0
+        for entry, start in zip(index, range(0, len(values), layout.chunk), strict=False):
+            chunk = values[start : start + layout.chunk]
+            if len(chunk) < layout.chunk:
+                chunk = np.pad(chunk, ((0, layout.chunk - len(chunk)), (0, 0), (0, 0)), constant_values=np.nan)
+            entry[:] = end, (size := file.write(blosc.compress(chunk, b"lz4", 9, blosc.BITSHUFFLE, 0)))
+            end += size
+        file.write(index.tobytes())
+    stops = [
+        *range(steps.start - steps.start % _STEPS_BETWEEN_LATEST, steps.stop, _STEPS_BETWEEN_LATEST)[1:],
+        steps.stop,
+    ]
+    starts = [steps.start, *stops[:-1]]
+    latest = {
+        stop: last_of(values[start - steps.start : stop - steps.start])
+        for start, stop in zip(starts, stops, strict=True)
+    }
+    is_missing = np.isnan(values)
+    counts = values.shape[1] - np.column_stack(
+        [own.sum(axis=1, dtype=np.int32) for own in np.moveaxis(is_missing, 2, 0)]
+    )
+    checksums = np.fromiter(map(zlib.crc32, values), np.uint32, len(values))
+    return Summary(steps, Moments.quickly(values, is_missing), counts, checksums, values[:, layout.whole_nodes], latest)
+
+
+def write_summaries(folder: Path, layout: Layout, summaries: Iterable[Summary]) -> tuple[Layout, str]:
+    """Finish the store. Returns its layout, with as many steps as the blocks had, and a digest of the readings."""
+    import zarr
+    from zarr.codecs import BloscCodec, BytesCodec, ShardingCodec
+
+    latest, digest, steps = np.full(layout.shape[1:], np.nan, np.float32), hashlib.sha256(), 0
+    with (
+        (folder / "moments").open("wb") as moments,
+        (folder / "counts").open("wb") as counts,
+        (folder / "whole").open("wb") as whole,
+        (folder / "latest").open("wb") as latests,
+    ):
+        latests.write(latest.tobytes())
+        for summary in summaries:
+            moments.write(np.array(summary.moments, float).tobytes())
+            counts.write(summary.counts.astype(np.int32).tobytes())
+            whole.write(summary.whole.tobytes())
+            digest.update(summary.checksums.tobytes())
+            for steps, own in summary.latest.items():
+                latest = np.where(np.isnan(own), latest, own)
+                latests.write(latest.tobytes() * (not steps % _STEPS_BETWEEN_LATEST))
+    np.save(folder / "whole_nodes.npy", layout.whole_nodes)
+    layout, width = layout._replace(shape=(steps, *layout.shape[1:])), layout.shape[1:]
+    codec = BloscCodec(cname="lz4", clevel=9, shuffle="bitshuffle", typesize=4)
+    zarr.create_array(
+        folder / READINGS,
+        shape=layout.shape,
+        dtype="float32",
+        chunks=(layout.shard, *width),
+        serializer=ShardingCodec(
+            chunk_shape=(layout.chunk, *width), codecs=[BytesCodec(), codec], index_codecs=[BytesCodec()]
+        ),
+        compressors=None,
+        fill_value=np.nan,
+        dimension_names=("time", "node", "variable"),
+    )
+    return layout, digest.hexdigest()
+
+
+class Shards:
+    """A finished store's readings and summaries. Several threads may read at once."""
+
+    def __init__(self, folder: Path, layout: Layout, digest: str) -> None:
+        self.folder, self.layout, self.digest, self.shape = folder, layout, digest, layout.shape
+        self._indexes: dict[int, np.ndarray] = {}
+
+    def rows(self, steps: np.ndarray) -> np.ndarray:
+        _, shard, chunk = self.layout
+        needed, places = np.unique(steps // chunk, return_inverse=True)
+        chunks = np.empty((len(needed), chunk, *self.shape[1:]), np.float32)
+        shards, inside = np.divmod(needed, shard // chunk)
+        # Chunks that follow one another in a file are read at once.
+        starts = np.flatnonzero((np.diff(needed, prepend=-2) > 1) | (inside == 0)).tolist()
+        try:
+            for start, stop in zip(starts, [*starts[1:], len(needed)], strict=False):
+                self._read(int(shards[start]), int(inside[start]), chunks[start:stop])
+        except (OSError, RuntimeError, ValueError) as error:
+            raise ForecastError(
+                f"{self.folder}: the local store cannot be read ({error}). Delete it, and it will be made again."
+            ) from error
+        rows = chunks.reshape(-1, *self.shape[1:])
+        if len(steps) and (wanted := places * chunk + steps % chunk)[-1] - wanted[0] < len(steps):
+            return rows[wanted[0] : wanted[-1] + 1]
+        return rows[wanted] if len(steps) else rows
+
+    def moments(self, block: int) -> Moments:
+        counts, sums, squares, *ends = self._part("moments", float, (5, *self.shape[1:]), block, 1)[0]
+        return Moments(counts.astype(int), sums, squares, *(end.astype(np.float32) for end in ends))
+
+    def counts(self, steps: range) -> np.ndarray:
+        """The number of readings, [step, variable]."""
+        return self._part("counts", np.int32, self.shape[2:], steps.start, len(steps))
+
+    def whole(self, steps: range) -> tuple[np.ndarray, np.ndarray]:
+        """A few nodes from all over, and their readings [step, node, variable]."""
+        nodes = np.load(self.folder / "whole_nodes.npy")
+        return nodes, self._part("whole", np.float32, (len(nodes), self.shape[2]), steps.start, len(steps))
+
+    def latest_before(self, step: int) -> tuple[int, np.ndarray]:
+        """A step not long before this one, or itself, and the last readings [node, variable] before that."""
+        entry = step // _STEPS_BETWEEN_LATEST
+        return entry * _STEPS_BETWEEN_LATEST, self._part("latest", np.float32, self.shape[1:], entry, 1)[0]
+
+    def _part(self, name: str, dtype: type, shape: tuple[int, ...], start: int, count: int) -> np.ndarray:
+        offset = start * prod(shape) * np.dtype(dtype).itemsize
+        return np.fromfile(self.folder / name, dtype, count * prod(shape), offset=offset).reshape(count, *shape)
+
+    def _read(self, shard: int, first: int, chunks: np.ndarray) -> None:
+        with _shard_path(self.folder, shard).open("rb", buffering=0) as file:
+            if shard not in self._indexes:
+                file.seek(-16 * (self.layout.shard // self.layout.chunk), 2)
+                self._indexes[shard] = np.frombuffer(file.read(), "<u8").reshape(-1, 2)
+            entries = self._indexes[shard][first : first + len(chunks)].tolist()
+            file.seek(start := entries[0][0])
+            content = memoryview(file.read(sum(entries[-1]) - start))
+        for (offset, size), chunk in zip(entries, chunks, strict=True):
+            packed = content[offset - start : offset - start + size]
+            if int.from_bytes(packed[12:16], "little") != len(packed):  # Blosc would read past the end
+                raise ValueError("a chunk is damaged")
+            blosc.decompress(packed, chunk)
+
+
+def last_of(values: np.ndarray) -> np.ndarray:
+    """Each series' last reading in [time, ...], or NaN."""
+    last = values[-1].copy()
+    backwards = values[::-1][:, is_missing := np.isnan(last)]
+    last[is_missing] = backwards[np.isnan(backwards).argmin(axis=0), np.arange(backwards.shape[1])]
+    return last
+
+
+def _shard_path(folder: Path, shard: int) -> Path:
+    return folder / READINGS / "c" / str(shard) / "0" / "0"

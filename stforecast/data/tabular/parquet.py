@@ -1,0 +1,125 @@
+"""Parquet files: whole, or a piece at a time, and what their footers tell before anything is read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from stforecast.data.names import plain_name
+from stforecast.data.records import precision_for
+from stforecast.data.selection import Span
+from stforecast.data.sources import Item, reading
+from stforecast.data.tabular.frames import from_frame
+from stforecast.data.tabular.tables import Sheet
+
+_COLUMNS_AT_ONCE = 256
+_TIME_NAMES = ("time", "timestamp", "datetime", "date", "ts", "ds", "validtime", "indexlevel0")
+_CELLS_A_PIECE, _ROWS_A_PIECE = 32_000_000, 2_000_000
+_BUFFER_BYTES = 1 << 14  # for each column. Without one, a whole row group would be held
+
+
+class Footer(NamedTuple):
+    cells: int
+    span: Span | None  # of its times, if it states them
+
+
+def read_footer(item: Item) -> Footer:
+    with reading(item.name), _opened(item) as file:
+        spans = _spans(file)
+        span = Span(min(own.first for own in spans), max(own.last for own in spans)) if spans else None
+        return Footer(file.metadata.num_rows * file.metadata.num_columns, span)
+
+
+def read_parquet(item: Item) -> Sheet:
+    with _opened(item) as file:
+        rows, names = file.metadata.num_rows, file.schema_arrow.names
+        item.limits.check_cells(item.name, rows * len(names))
+        if not (floats := _many_floats(file.schema_arrow)):
+            return _sheet_of(item, file.read())
+        # Decoding takes several times a column's size, so a wide table is poured into one array bit by bit.
+        some_first = next(file.iter_batches(100, columns=floats[:: len(floats) // 64]), None)
+        first_steps = np.empty((1, 1)) if some_first is None else some_first.to_pandas().to_numpy(float)
+        block = np.empty((rows, len(floats)), precision_for(rows * len(floats), lambda: first_steps))
+        for start in range(0, len(floats), _COLUMNS_AT_ONCE):
+            some = slice(start, start + _COLUMNS_AT_ONCE)
+            with np.errstate(over="ignore"):
+                block[:, some] = np.stack([fields.to_numpy() for fields in file.read(floats[some]).columns]).T
+        return _wide_sheet(item, file.read(sorted({*names} - {*floats}, key=names.index)), block, floats)
+
+
+def parquet_pieces(item: Item, wanted: Span) -> Iterator[Sheet]:
+    """The file's rows in pieces that take little memory, less the row groups that say they have no `wanted` time."""
+    with reading(item.name), _opened(item, _BUFFER_BYTES) as file:
+        metadata, spans, schema = file.metadata, _spans(file), file.schema_arrow
+        groups = [at for at in range(metadata.num_row_groups) if not spans or spans[at].meets(wanted)]
+        if not (rows := sum(metadata.row_group(at).num_rows for at in groups)):
+            return
+        pieces = -(-rows // min(max(_CELLS_A_PIECE // metadata.num_columns, 2), _ROWS_A_PIECE))
+        floats = _many_floats(schema)
+        others = pd.Index(schema.names).difference(floats, sort=False).tolist()
+        for batch in file.iter_batches(-(-rows // pieces), groups):
+            if floats:
+                block = batch.select(floats).to_tensor(null_to_nan=True, row_major=True).to_numpy()
+                sheet = _wide_sheet(item, pa.Table.from_batches([batch.select(others)]), block.copy(), floats)
+            else:
+                sheet = _sheet_of(item, pa.Table.from_batches([batch]))
+            batch = block = None
+            yield sheet
+
+
+@contextmanager
+def _opened(item: Item, buffer: int = 0) -> Iterator[pyarrow.parquet.ParquetFile]:
+    is_local = isinstance(item.content, Path)
+    with (
+        nullcontext(item.content) if is_local else item.content.open("rb") as source,
+        # One request for each of a remote file's columns would take long.
+        pyarrow.parquet.ParquetFile(
+            source, pre_buffer=not is_local, buffer_size=buffer * is_local, page_checksum_verification=True
+        ) as file,
+    ):
+        yield file
+
+
+def _many_floats(schema: pa.Schema) -> list[str]:
+    """The columns of a wide table that can be read as one array, or none."""
+    names, types = schema.names, schema.types
+    floats = [name for name, kind in zip(names, types, strict=True) if pa.types.is_floating(kind)]
+    has_integers = any(map(pa.types.is_integer, types))  # whose place among the nodes counts
+    if len(floats) <= _COLUMNS_AT_ONCE or has_integers or len(set(names)) < len(names):
+        return []
+    return [] if len((schema.pandas_metadata or {}).get("column_indexes", ())) > 1 else floats
+
+
+def _sheet_of(item: Item, table: pa.Table) -> Sheet:
+    return from_frame(
+        item.name, item.label, table.to_pandas(date_as_object=False, self_destruct=True, split_blocks=True)
+    )
+
+
+def _wide_sheet(item: Item, others: pa.Table, block: np.ndarray, floats: list[str]) -> Sheet:
+    labels = others.to_pandas(date_as_object=False, ignore_metadata=True)
+    frame = pd.concat([labels, pd.DataFrame(block, columns=floats, copy=False)], axis=1)
+    return replace(from_frame(item.name, item.label, frame), is_disposable=True)
+
+
+def _spans(file: pyarrow.parquet.ParquetFile) -> list[Span]:
+    """The times of each row group. None unless the file has one column that could be its time, and states them."""
+    schema, metadata = file.schema_arrow, file.metadata
+    types = schema.types
+    timed = [at for at, kind in enumerate(types) if pa.types.is_timestamp(kind)]
+    is_dated = any(pa.types.is_date(kind) or pa.types.is_nested(kind) for kind in types)
+    if len(timed) != 1 or is_dated or plain_name(schema.names[timed[0]]) not in _TIME_NAMES:
+        return []
+    stated = [metadata.row_group(at).column(timed[0]).statistics for at in range(metadata.num_row_groups)]
+    if not all(own is not None and own.has_min_max for own in stated):
+        return []
+    return [
+        Span(*(int(pd.Timestamp(end).as_unit("us").asm8.view(np.int64)) for end in (own.min, own.max)))
+        for own in stated
+    ]

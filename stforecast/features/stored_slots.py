@@ -1,0 +1,143 @@
+"""Statistics by slot of targets that are too many for memory, from a few times of day at a time."""
+
+from collections.abc import Iterator
+from math import prod
+
+import numpy as np
+import pandas as pd
+
+from stforecast.data.panel import time_blocks
+from stforecast.data.progress import in_threads
+from stforecast.features.calendar import Calendar
+from stforecast.features.scaling import StoredTargets
+from stforecast.features.seasons import season_sums, solve_seasons
+from stforecast.features.slots import ENOUGH_READINGS, LEVELS, SlotStatistics, quantiles_of
+
+MOST_READINGS = 500_000_000  # beyond these a slot rests on an even sample of its readings, though on enough
+_MOST_SEASON_READINGS, _FEWEST_TIMES_OF_DAY, _FEWEST_DAYS = 40_000_000, 6, 366
+_CELLS_AT_ONCE = 16_000_000
+
+
+class StoredStatistics(SlotStatistics):
+    """One pass gives the sums and the quantiles. Where steps are left out, the quantiles move as the mean does."""
+
+    def __init__(
+        self, values: StoredTargets, slots: np.ndarray, calendar: Calendar, terms: np.ndarray, seasons: np.ndarray
+    ) -> None:
+        self._targets, self._terms, self._seasons = values, terms, seasons
+        self._slots, self._calendar, width = slots, calendar, prod(values.shape[1:])
+        self._steps, count = _by_slot(slots), calendar.kinds * calendar.slots
+        if len(values) * width > MOST_READINGS:
+            most = max(MOST_READINGS // (len(self._steps) * width), ENOUGH_READINGS)
+            self._steps = {slot: _evenly(steps, most) for slot, steps in self._steps.items()}
+        self._sums = np.zeros((count, 2, *values.shape[1:]), np.float32)
+        self.whole_table = np.full((count, 1 + len(LEVELS), *values.shape[1:]), np.nan, np.float32)
+        for _ in in_threads("Fitting the usual values", self._gather, list(self._bands(width))):
+            pass
+        self.counts = self._sums[:, 1].copy()
+        for row, means in zip(self.whole_table, self.means(), strict=True):
+            np.copyto(row, means, where=np.isnan(row))
+        self._last_left_out = range(0), self._sums
+
+    def sums(self, left_out: range = range(0)) -> np.ndarray:
+        if not left_out:
+            return self._sums
+        if left_out != self._last_left_out[0]:
+            sums, steps = self._sums.copy(), np.sort(np.concatenate(list(self._steps.values())))
+            steps = steps[(left_out.start <= steps) & (steps < left_out.stop)]
+            blocks = [steps[block] for block in time_blocks((len(steps), *sums.shape[2:]), cells=_CELLS_AT_ONCE // 4)]
+            for own, values in zip(blocks, in_threads("Fitting the usual values", self._read, blocks), strict=True):
+                values[is_missing := np.isnan(values)] = 0
+                for slot, row, is_there in zip(self._slots[own].tolist(), values, ~is_missing, strict=True):
+                    sums[slot, 0] -= row
+                    sums[slot, 1] -= is_there
+            sums[:, 0] *= sums[:, 1] > 0  # or rounding would be left
+            self._last_left_out = left_out, sums
+        return self._last_left_out[1]
+
+    def table(self, wanted: np.ndarray, left_out: range = range(0)) -> np.ndarray:
+        if not left_out:
+            return self.whole_table if np.array_equal(wanted, range(len(self._sums))) else self.whole_table[wanted]
+        table = self.whole_table[wanted]
+        for row, means in zip(table, self.means(left_out)[wanted], strict=True):
+            # A median that lies on a pile, as that of rain does on zero, is not moved by a few readings.
+            row[1:] += (means - row[0]) * ((row[2] < row[1]) & (row[1] < row[3]))
+            row[0] = means
+        return table
+
+    def _bands(self, width: int) -> Iterator[np.ndarray]:
+        """Groups of slots at neighbouring times of day, whose steps follow one another in the store."""
+        slots = np.arange(len(self._sums)).reshape(self._calendar.kinds, -1)
+        steps = sum(map(len, self._steps.values())) // slots.size + 1
+        length = max(_CELLS_AT_ONCE // (steps * width), 1)
+        return (kind[start : start + length] for kind in slots for start in range(0, len(kind), length))
+
+    def _gather(self, slots: np.ndarray) -> None:
+        none = np.arange(0)
+        own, pools = [self._steps.get(slot, none) for slot in slots], [self._pool(slot, range(0)) for slot in slots]
+        steps = np.unique(np.concatenate(own + pools))
+        # One slot of daily readings may be more than memory holds.
+        values = self._read(steps) if len(slots) > 1 else None
+
+        def at(some: np.ndarray) -> np.ndarray:
+            return self._read(some) if values is None else values[np.searchsorted(steps, some)]
+
+        for slot, some, pool in zip(slots, own, pools, strict=True):
+            if len(pool):
+                self.whole_table[slot, 1:] = quantiles_of(readings := at(pool))
+            is_read = len(pool) and np.array_equal(some, pool)
+            for part in [readings] if is_read else (at(some[block]) for block in self._blocks(some)):
+                part[is_missing := np.isnan(part)] = 0
+                self._sums[slot] += part.sum(axis=0), len(part) - is_missing.sum(axis=0, dtype=np.int32)
+
+    def _blocks(self, steps: np.ndarray) -> Iterator[slice]:
+        return time_blocks((len(steps), *self._sums.shape[2:]), cells=_CELLS_AT_ONCE)
+
+    def _read(self, steps: np.ndarray) -> np.ndarray:
+        values = self._targets[steps]
+        for block in time_blocks(values.shape) if len(self._seasons) else ():
+            values[block] -= np.tensordot(self._terms[steps[block]], self._seasons, 1)
+        return values
+
+
+def stored_seasons(values: StoredTargets, slots: np.ndarray, terms: np.ndarray, calendar: Calendar) -> np.ndarray:
+    """The seasons' weights [term, node, target], from a few times of day on many days.
+
+    An anomaly is a reading less the mean of the others that were read with it, which are all of one slot.
+    """
+    width, by_slot = prod(values.shape[1:]), _by_slot(slots)
+    days = max(len(values) // calendar.slots, 1)
+    count = int(np.clip(_MOST_SEASON_READINGS // (days * width), _FEWEST_TIMES_OF_DAY, None))
+    times = _evenly(np.arange(calendar.slots), count)
+    share = max(_MOST_SEASON_READINGS / (len(times) * days * width), _FEWEST_DAYS / days)
+    chosen = [
+        _evenly(steps, int(share * len(steps)) + 1) for slot, steps in by_slot.items() if slot % calendar.slots in times
+    ]
+    # Each group has steps from all seasons.
+    groups = [
+        steps[at::parts]
+        for steps in chosen
+        for parts in [min(len(steps) * width // _CELLS_AT_ONCE, len(steps) // 24) + 1]
+        for at in range(parts)
+    ]
+
+    def sums(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own = values[steps]
+        counts = len(own) - np.isnan(own).sum(axis=0, dtype=np.float32)
+        own -= np.nansum(own, axis=0) / counts.clip(min=1)
+        own *= counts / (counts - 1).clip(min=1)
+        return season_sums(own, terms[steps])
+
+    grams, moments = np.zeros((width, terms.shape[1], terms.shape[1])), np.zeros((width, terms.shape[1]))
+    for own_grams, own_moments in in_threads("Fitting the seasons", sums, groups):
+        grams += own_grams
+        moments += own_moments
+    return solve_seasons(grams, moments, sum(map(len, groups))).reshape(-1, *values.shape[1:])
+
+
+def _by_slot(slots: np.ndarray) -> dict[int, np.ndarray]:
+    return dict(pd.Series(slots).groupby(slots).indices)
+
+
+def _evenly(steps: np.ndarray, most: int) -> np.ndarray:
+    return steps[np.arange(most) * len(steps) // most] if len(steps) > most else steps
