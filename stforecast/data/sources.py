@@ -113,7 +113,7 @@ def reading(name: str) -> Iterator[None]:
     """Turn a library's complaint about a damaged file into a message. Decoders raise every kind of error for one."""
     try:
         yield
-    except (InputError, StoreError):
+    except (InputError, StoreError, MemoryError):
         raise
     except Exception as error:
         reason = getattr(error, "strerror", None) or next(iter(str(error).splitlines()), type(error).__name__)
