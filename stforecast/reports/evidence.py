@@ -230,18 +230,15 @@ def read_tracks(windows: Windows, steps: np.ndarray, nodes: np.ndarray) -> tuple
 
 
 def _survey(panel: Panel, targets: int) -> dict[str, np.ndarray]:
-    """The Evidence's account of the whole data, from one pass over it."""
-    steps, nodes, _ = panel.shape
-    observed, sound = np.zeros((2, *panel.shape[1:]), int)
-    last = np.full((nodes, targets), -1)
+    """The Evidence's account of the whole data."""
+    some, nodes = panel.spread_steps(), len(panel.nodes)
+    steps, observed, sound = len(some), panel.counts(), panel.counts(without=Flag.FROZEN)
+    last = panel.last_steps()[:, :targets]
     time_bins, node_bins = min(steps, _PRESENCE_BINS[0]), min(nodes, _PRESENCE_BINS[1])
     starts, there = np.arange(node_bins) * nodes // node_bins, np.zeros((time_bins, node_bins, targets))
     bins = np.arange(steps) * time_bins // steps
-    for block in time_blocks(panel.shape):
-        is_read, is_sound = (~np.isnan(panel.read(block, without)) for without in (Flag.NONE, Flag.FROZEN))
-        observed, sound = observed + is_read.sum(axis=0), sound + is_sound.sum(axis=0)
+    for block in time_blocks((steps, *panel.shape[1:])):
+        is_sound = ~np.isnan(panel.read(some[block], Flag.FROZEN))
         np.add.at(there, bins[block], np.add.reduceat(is_sound[..., :targets], starts, axis=1, dtype=np.int32))
-        backwards = is_read[::-1, :, :targets]
-        last = np.where(backwards.any(axis=0), block.start + len(is_read) - 1 - backwards.argmax(axis=0), last)
     sizes = np.outer(np.bincount(bins), np.diff(starts, append=nodes))[..., None]
     return {"observed": observed, "frozen": observed - sound, "last_read": last, "presence": there / sizes}
