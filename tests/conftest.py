@@ -43,6 +43,7 @@ def store(tmp_path_factory):
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder / 'mlflow.db'}")
         for name in ("MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID", "MLFLOW_REGISTRY_URI"):
             patch.delenv(name, raising=False)
+        patch.setenv("STFORECAST_STORES", str(folder / "stores"))
         patch.chdir(folder)
         yield folder
 

@@ -10,6 +10,10 @@ from stforecast.cli.commands import app
 from stforecast.errors import ForecastError, InputError, Stopped
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_OUT_OF_MEMORY = (
+    "There is too little memory for this. Keep the readings on disk with --set data.store_above=0, read fewer with "
+    "data.inputs, data.region or data.since, or lower train.batch_size."
+)
 
 
 def main() -> None:
@@ -26,6 +30,11 @@ def main() -> None:
     except (InputError, ForecastError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and "can't allocate memory" not in str(error):  # as torch says it
+            raise
+        print(f"Error: {_OUT_OF_MEMORY}", file=sys.stderr)
+        sys.exit(1)
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)

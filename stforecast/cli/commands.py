@@ -29,14 +29,14 @@ from stforecast.cli.options import (
     with_options,
 )
 from stforecast.cli.recipes import reproduce
+from stforecast.cli.stores import stores
 from stforecast.cli.updating import update
 from stforecast.errors import InputError, log_notices
 from stforecast.reports.files import check_page
 
 if TYPE_CHECKING:
     from stforecast.config.paths import Location
-    from stforecast.data.panel import Panel
-    from stforecast.inference.forecaster import Forecaster
+    from stforecast.inference.network import Network
 
 app = Typer(
     help="Forecast sensor networks with graph convolutional recurrent networks.",
@@ -121,7 +121,8 @@ def predict(
 
     from stforecast.inference.writers import write_forecasts
 
-    forecaster, panel = _load_and_read(model, backbone, data, out, assignments, nodes, edges, places)
+    forecaster, panel = _network(model, backbone, data, out, assignments, nodes, edges, places).read_for_one(data, at)
+    log_notices(panel.notices)
     forecast = forecaster.forecast_at(panel, at, question=question)
     log_notices(forecast.notices)
     if plot:
@@ -155,7 +156,8 @@ def backtest(
     from stforecast.inference.writers import write_forecasts
     from stforecast.workflows.backtest import Backtest
 
-    forecaster, panel = _load_and_read(model, backbone, data, out, assignments, nodes, edges, places)
+    forecaster, panel = _network(model, backbone, data, out, assignments, nodes, edges, places).read(data)
+    log_notices(panel.notices)
     rolling = Backtest(forecaster, panel, start, stride, question, with_page=bool(plot))
     write_forecasts(rolling.forecasts(), out, rolling=True)
     print_scores("Backtest", rolling.scores(), forecaster.schema, data, sys.stdout if out else sys.stderr)
@@ -169,6 +171,7 @@ app.command()(update)
 app.command()(compare)
 app.command()(tune)
 app.command()(reproduce)
+app.command()(stores)
 
 
 @app.command()
@@ -227,14 +230,14 @@ def ui(port: Annotated[int, Option(min=1, max=65535, help="The port on 127.0.0.1
     serve_ui(port)
 
 
-def _load_and_read(
+def _network(
     model: str,
     backbone: str | None,
     data: list[str],
     out: "Location | None",
     assignments: list[str] | None,
     *tables: str | None,
-) -> tuple["Forecaster", "Panel"]:
+) -> "Network":
     from stforecast.config.overrides import parse_assignments
     from stforecast.data.sources import expand_sources
     from stforecast.inference.network import Network
@@ -242,6 +245,4 @@ def _load_and_read(
     from stforecast.workflows.predict import load
 
     check_output(out, expand_sources([*data, *filter(None, tables)]))
-    forecaster, panel = Network(load(model, backbone), parse_assignments(assignments or []), *tables).read(data)
-    log_notices(panel.notices)
-    return forecaster, panel
+    return Network(load(model, backbone), parse_assignments(assignments or []), *tables)

@@ -14,6 +14,7 @@ from stforecast.data.limits import DEFAULT_LIMITS, Limits
 from stforecast.data.names import match_ids, match_name, same_unit
 from stforecast.data.panel import Panel
 from stforecast.data.readings import Trained, read_panel
+from stforecast.data.selection import Tail
 from stforecast.data.sources import Source
 from stforecast.data.variables import Variable
 from stforecast.data.zones import utc_offsets
@@ -118,11 +119,12 @@ class Schema(BaseModel):
         reading: ReadSettings,
         limits: Limits = DEFAULT_LIMITS,
         name: str | None = None,
+        tail: Tail | None = None,
     ) -> Panel:
         """Fresh data on the model's clock, with its own nodes and variables."""
         settings = DataSettings(**reading.model_dump(), targets=self.targets + self.past_inputs)
         trained = Trained(self.clock, self.descriptions, self.noticed, self.nodes)
-        panel, detected = read_panel(data, settings, trained, limits, name)
+        panel, detected = read_panel(data, settings, trained, limits, name, tail=tail)
         is_the_one = len(panel.nodes) == len(self.nodes) == 1 and not detected.named_nodes
         return replace(panel, nodes=self.nodes) if is_the_one else panel
 

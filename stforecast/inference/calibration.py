@@ -1,7 +1,5 @@
 """Calibration: the factors that make a model's bands hold at each lead, node and time of day."""
 
-import itertools
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -9,6 +7,7 @@ import numpy as np
 
 from stforecast.data.clock import DAY
 from stforecast.features.kriging import Kriging
+from stforecast.features.recent import calibration_spacing
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.inference.bands import Bands
@@ -20,7 +19,6 @@ from stforecast.inference.places import fit_kriging
 
 DAY_PARTS = 8
 
-_LEAST_SPACING = 5  # steps between calibration origins
 # The evidence at which a factor moves half of the way to what it shows.
 _HALF_TRUST_ERRORS, _HALF_TRUST_ORIGINS, _HALF_TRUST_DAYS = 10, 24, 6
 _LEANING, _MOST_LEANING = 4, 0.25  # a record of n horizons has bands that are wider by 4 / n
@@ -73,10 +71,7 @@ class Calibrator:
         spreads = windows.features.node_spreads()[:, :targets] / scaler.spread[:targets]
         self.is_sparse = mostly_zero(windows)
         self.bands = Bands(schema.quantiles, scaler.scale(scaler.floor[:targets]), spreads, self.is_sparse)
-        # Calibration origins span several horizons but no season, and fall at every time of day.
-        step = schema.clock.step
-        least = max(_LEAST_SPACING if step < DAY / 2 else 1, schema.horizon // 5)
-        self.spacing = next(steps for steps in itertools.count(least) if math.gcd(steps, DAY // step or 1) == 1)
+        self.spacing = calibration_spacing(schema)
         # Without a graph nothing passes between nodes, not even their errors.
         self.is_apart = len(schema.nodes) > 1 and not len(windows.features.nodes.graph.weights)
         self.leaning = np.float32(1 + min(_LEANING * schema.horizon / schema.seen_steps, _MOST_LEANING))

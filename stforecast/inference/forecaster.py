@@ -267,7 +267,7 @@ class Forecaster:
 
 def _latest(network: Network, data: Source | Sequence[Source], at: object, question: Question) -> Forecast:
     """The forecast from one origin, whose notices are logged."""
-    forecaster, panel = network.read(data)
+    forecaster, panel = network.read_for_one(data, at)
     log_notices(panel.notices)
     forecast = forecaster.forecast_at(panel, at, question=question)
     log_notices(forecast.notices)

@@ -9,11 +9,13 @@ import numpy as np
 from stforecast.config.overrides import amend_reading
 from stforecast.data.limits import DEFAULT_LIMITS, Limits
 from stforecast.data.panel import Panel
+from stforecast.data.selection import Tail
 from stforecast.data.sources import Source
 from stforecast.errors import InputError
 from stforecast.features.survey import Survey
 from stforecast.inference.extension import extended
 from stforecast.inference.places import place_notices, require_kriging
+from stforecast.inference.rolling import tail_of
 from stforecast.interop.signals import from_signal, has_times, is_signal
 
 if TYPE_CHECKING:
@@ -48,12 +50,17 @@ class Network:
     def read(self, data: Source | Sequence[Source]) -> tuple["Forecaster", Panel]:
         return self.matched(self.read_as_given(data))
 
+    def read_for_one(self, data: Source | Sequence[Source], at: object) -> tuple["Forecaster", Panel]:
+        """As `read`, but of large data only what the forecast at this time rests on."""
+        return self.matched(self.read_as_given(data, tail=tail_of(self._trained.schema, self._trained.features, at)))
+
     def read_as_given(
         self,
         data: Source | Sequence[Source],
         limits: Limits = DEFAULT_LIMITS,
         name: str | None = None,
         settings: Mapping[str, Any] | None = None,
+        tail: Tail | None = None,
     ) -> Panel:
         """The data with its own nodes. Any `settings` stand in for the network's."""
         schema = self._trained.schema
@@ -63,7 +70,8 @@ class Network:
                     "The model needs times, which this signal lacks. Use from_signal(signal, start, step)."
                 )
             data = from_signal(data).readings
-        return schema.read_as_given(data, amend_reading(schema.reading, settings or self._settings), limits, name)
+        reading = amend_reading(schema.reading, settings or self._settings)
+        return schema.read_as_given(data, reading, limits, name, tail)
 
     def matched(self, panel: Panel, limits: Limits = DEFAULT_LIMITS) -> tuple["Forecaster", Panel]:
         """The model with the panel's new sensors and with the places, and the panel aligned with that."""

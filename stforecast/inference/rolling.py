@@ -7,8 +7,13 @@ from functools import reduce
 
 import numpy as np
 
+from stforecast.data.clock import DAY
 from stforecast.data.panel import time_blocks
+from stforecast.data.selection import Tail
 from stforecast.data.splits import any_between, origins_within
+from stforecast.features.fitted import Features
+from stforecast.features.recent import calibration_spacing, lags_of
+from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.inference.baselines import NAMES, week_of
 from stforecast.inference.bias import bias_of
@@ -22,6 +27,15 @@ _HALF_TRUST_LATEST = 24  # forecasts of a node
 
 Forecasts = Iterable[tuple[np.ndarray, np.ndarray]]  # origins, and their scaled and sorted quantiles
 SumsCache = dict[bytes, ErrorSums]  # the last call's sums, by a digest of all that they rest on
+
+
+def tail_of(schema: Schema, features: Features, at: object) -> Tail:
+    """The times that a forecast rests on: its window, the forecasts that set its bands, and all their lags."""
+    step, limits = schema.clock.step, features.nodes.frozen.limit
+    lags = [7 * DAY // step, *(int(own.max()) for own in lags_of(schema, features.calendar))]
+    earlier = (_ORIGINS + 1) * calibration_spacing(schema) + 2 * (schema.history + schema.horizon) + max(lags)
+    frozen = int(limits[limits < schema.seen_steps].max(initial=0))  # a run must be known for frozen by then
+    return Tail((earlier + frozen + 2) * step + DAY, (schema.horizon + 2) * step, at)
 
 
 class RollingBands:
