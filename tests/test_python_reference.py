@@ -8,7 +8,9 @@ from manual import PAGES
 
 import stforecast
 
-CALLS = dict(re.findall(r"^\| `(\w+)\((.*?)\)`", PAGES["docs/python.md"].partition("## The Forecaster")[0], re.MULTILINE))
+CALLS = dict(
+    re.findall(r"^\| `(\w+)\((.*?)\)`", PAGES["docs/python.md"].partition("## The Forecaster")[0], re.MULTILINE)
+)
 
 
 @pytest.mark.parametrize("name", [name for name in stforecast.__all__ if name.islower()])

@@ -87,9 +87,10 @@ def expand_sources(sources: Source | Sequence[Source]) -> list[Any]:
 
 
 def files_under(place: Location) -> dict[str, tuple[int, str]]:
-    """The size and version of a file, under the name "", or of each file in a store. A web server lists no store."""
+    """The size and version of a file, under the name "", or of each file in a store. Empty where they are unknown."""
     if isinstance(place, Address):
-        return {**place.files()} if place.is_dir() else {"": place.stat()}
+        listed = place.files() if place.is_dir() else {"": place.stat()}
+        return {**listed} if all(stat.version for stat in listed.values()) else {}  # a size alone hides a change
     files = {file.relative_to(place).as_posix(): file for file in place.rglob("*") if file.is_file()}
     stats = {name: file.stat() for name, file in (files if place.is_dir() else {"": place}).items()}
     return {name: (stat.st_size, str(stat.st_mtime_ns)) for name, stat in stats.items()}

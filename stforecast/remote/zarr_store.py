@@ -1,6 +1,8 @@
 """A Zarr store at an address, read chunk by chunk."""
 
 import asyncio
+import json
+import posixpath
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from threading import Lock
@@ -9,10 +11,12 @@ from typing import Any
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store, SuffixByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 
+from stforecast.errors import InputError
 from stforecast.remote.address import Address
 from stforecast.remote.connection import Outage
 
 _METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
+_BLOSC_LENGTH = slice(12, 16)  # where a chunk states its own
 _ONE_SOCKET = Lock()  # which is all that a driver without asyncio has
 
 
@@ -31,6 +35,7 @@ class RemoteStore(Store):
         super().__init__(read_only=True)
         self._root = root
         self._witness: Address | None = None  # a file of metadata that was read
+        self._blosc_arrays: set[str] = set()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RemoteStore) and other._root == self._root
@@ -50,17 +55,28 @@ class RemoteStore(Store):
                 except FileNotFoundError:
                     return None
             else:
-                self._witness = self._witness or (file if is_metadata else None)
+                if is_metadata:
+                    self._witness = self._witness or file
+                    self._blosc_arrays |= _blosc_arrays(key, json.loads(content))
+                elif byte_range is None and key.partition("/")[0] in self._blosc_arrays:
+                    self._check_length(key, content)
                 return prototype.buffer.from_bytes(content)
+
+    def _check_length(self, key: str, chunk: bytes) -> None:
+        """Blosc would fill a chunk that is cut short with whatever lies in memory."""
+        if int.from_bytes(chunk[_BLOSC_LENGTH], "little") != len(chunk):
+            raise InputError(f"{self._root}: the chunk {key} is cut short or damaged. Copy the store again.")
 
     def _fetch(self, file: Address, start: int | None, end: int | None, is_chunk: bool) -> bytes:
         def read(system: Any) -> bytes:
             try:
-                return system.cat_file(file.path_in(system), start=start, end=end)
+                content = system.cat_file(file.path_in(system), start=start, end=end)
             except FileNotFoundError:
                 if is_chunk and self._witness and not system.exists(self._witness.path_in(system)):
                     raise ConnectionError("its files have gone") from None
                 raise
+            is_whole = start is not None and (start < 0 or end is not None) and len(content) > (end or 0) - start
+            return content[start:end] if is_whole else content  # a web server may ignore the range
 
         def in_turn(system: Any) -> bytes:
             if system.async_impl:
@@ -95,6 +111,16 @@ class RemoteStore(Store):
 
     async def delete(self, key: str) -> None:
         self._check_writable()
+
+
+def _blosc_arrays(key: str, metadata: dict[str, Any]) -> set[str]:
+    """The arrays in a file of metadata, its own or consolidated ones, whose chunks are written by Blosc last."""
+    if key.endswith(".zattrs"):
+        return set()
+    inner = (metadata.get("consolidated_metadata") or metadata).get("metadata") or {}
+    described = {posixpath.dirname(key): metadata} | {name.removesuffix("/.zarray"): own for name, own in inner.items()}
+    last = {name: own.get("compressor") or (own.get("codecs") or [{}])[-1] for name, own in described.items()}
+    return {name for name, own in last.items() if isinstance(own, dict) and "blosc" in (own.get("id"), own.get("name"))}
 
 
 def _ends(byte_range: ByteRequest | None) -> tuple[int | None, int | None]:

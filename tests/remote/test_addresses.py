@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 import traceback
+import warnings
 import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -16,6 +17,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet
 import pytest
+import zarr
 from fsspec.implementations.memory import MemoryFileSystem
 from helpers import QUICK_FLAGS, read
 
@@ -23,6 +25,7 @@ from stforecast.config.paths import location
 from stforecast.data.sources import expand_sources, files_under, source_key
 from stforecast.errors import InputError, StoreError
 from stforecast.remote.credentials import hidden, revealed
+from stforecast.remote.zarr_store import zarr_store
 
 PASSWORD, SIGNATURE = "pass-w0rd", "s1gn%2Fat%2Bure%3D"
 
@@ -132,7 +135,7 @@ def test_folders_and_globs_list_what_local_ones_do(memory, tmp_path):
     for pattern in ("box", "box/", "box/*.csv", "box/**/*.csv", "box/?.csv", "box/s.zarr", "bo*/old"):
         remote = [str(file).removeprefix("memory://").rstrip("/") for file in expand_sources(f"memory://{pattern}")]
         assert remote == [str(file.relative_to(tmp_path)) for file in expand_sources(f"{tmp_path}/{pattern}")]
-    assert files_under(location("memory://box")).keys() == files_under(tmp_path / "box").keys() == {*names}
+    assert location("memory://box").files().keys() == files_under(tmp_path / "box").keys() == {*names}
 
 
 def test_only_the_parts_of_a_parquet_file_that_are_read_are_fetched(memory, monkeypatch):
@@ -157,13 +160,30 @@ def test_a_failure_that_passes_costs_no_reading(web, readings, name, path, fault
     assert not web.faults[path]
 
 
+@pytest.mark.parametrize("consolidated", [True, False])
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_chunk_that_is_cut_short_is_refused(memory, tmp_path, version, consolidated):
+    blosc = {"compressors": [zarr.codecs.BloscCodec()]} if version == 3 else {}
+    array = zarr.create_group(tmp_path / "s", zarr_format=version).create_array("a", data=np.arange(99.0), **blosc)
+    if consolidated:
+        with warnings.catch_warnings(action="ignore"):
+            zarr.consolidate_metadata(tmp_path / "s")
+    memory.put(str(tmp_path / "s"), "/s", recursive=True)
+    remote = zarr.open_group(zarr_store(location("memory://s")), mode="r")["a"]
+    assert remote[:].tolist() == list(range(99))
+    memory.pipe(chunk := f"/s/a/{array.metadata.encode_chunk_key((0,))}", memory.cat(chunk)[:-5])
+    with pytest.raises(InputError, match="cut short"):
+        remote[:]
+
+
+def test_shards_are_read_from_a_server_that_ignores_ranges(web):
+    zarr.create_group(web.folder / "s.zarr").create_array("a", data=np.arange(100), chunks=(10,), shards=(50,))
+    assert zarr.open_group(zarr_store(location(web.signed("s.zarr"))), mode="r")["a"][63:66].tolist() == [63, 64, 65]
+
+
 def test_a_store_that_vanishes_is_not_read_as_gaps(web, monkeypatch):
-    from zarr import open_group
-
-    from stforecast.remote.zarr_store import zarr_store
-
     monkeypatch.setenv("STFORECAST_RETRY_SECONDS", "0.3")
-    temp = open_group(zarr_store(location(web.signed("all.zarr"))), mode="r")["temp"]
+    temp = zarr.open_group(zarr_store(location(web.signed("all.zarr"))), mode="r")["temp"]
     (web.folder / "all.zarr/temp/1.0").unlink()
     assert np.isnan(temp[250:500]).all()  # Zarr leaves out a chunk of gaps
     (web.folder / "all.zarr").rename(web.folder / "gone")

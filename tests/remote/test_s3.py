@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from threading import Lock
 
 import numpy as np
 import pandas as pd
@@ -13,12 +14,12 @@ import pyarrow.parquet
 import pytest
 import s3_server
 import xarray as xr
-from helpers import QUICK_FLAGS, read
+from helpers import QUICK_FLAGS, quick_train, read
 
 import stforecast
 from stforecast.config.paths import location
 from stforecast.errors import InputError
-from stforecast.remote.zarr_store import zarr_store
+from stforecast.remote.zarr_store import RemoteStore, zarr_store
 
 pytestmark = pytest.mark.skipif(
     not s3_server.PROGRAM, reason="SeaweedFS is not installed: .ci/run installs it, or put `weed` on the PATH"
@@ -157,10 +158,49 @@ def test_two_processes_train_from_a_server_that_is_restarted(server, readings, t
     assert "s3://data/" in before
     assert training.returncode == 0, after
 
-    # The last readings, by which persistence is scored, came whole.
     forecasts = stforecast.backtest(tmp_path / "run", "s3://data/all.zarr").forecasts
     truth = forecasts[forecasts.variable == "temp"].merge(readings, on=["time", "node"])
     np.testing.assert_allclose(truth.observed, truth.temp, rtol=1e-6)
     written = b"".join(file.read_bytes() for file in (tmp_path / "run").rglob("*") if file.is_file())
     assert s3_server.SECRET.encode() not in written + after.encode()
     assert b"s3://data/all.zarr" in written
+
+
+def test_large_data_is_taken_in_across_a_restart_and_trains_on_two_processes(
+    server, readings, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setenv("STFORECAST_STORES", str(tmp_path / "stores"))
+    fetch, chunks, lock = RemoteStore._fetch, [], Lock()
+
+    def fetch_and_restart(store, file, *rest):
+        with lock:
+            if file.parent.name == "temp" and not file.name.startswith("."):
+                chunks.append(file.name)
+                if file.name == "7.0" and chunks.count("7.0") == 1:
+                    server.kill()
+                    server.start()
+        return fetch(store, file, *rest)
+
+    monkeypatch.setattr(RemoteStore, "_fetch", fetch_and_restart)
+    large = {"data.store_above": 0}
+    with caplog.at_level("INFO", "stforecast"):
+        model = quick_train("s3://data/all.zarr", large, target="temp", devices=2)
+    assert chunks.count("7.0") > 1
+    assert "The local store is in" in caplog.text
+
+    # Persistence's error is arithmetic on the readings, so it shows any that was lost.
+    in_memory = quick_train(readings, {"train.steps": 2}, target="temp")
+    errors = [own.metrics["baselines"]["persistence"]["mae"] for own in (model, in_memory)]
+    assert errors[0] == pytest.approx(errors[1], rel=1e-6)
+    with caplog.at_level("INFO", "stforecast"):
+        panel = read("s3://data/all.zarr", store_above=0, targets=["temp"])
+    np.testing.assert_allclose(panel.loaded().series("temp").ravel(), readings.temp, rtol=1e-6)
+    assert "unchanged, so its local store is used" in caplog.text
+
+
+def test_large_parquet_files_in_a_bucket_are_stored_and_a_change_is_noticed(server, readings, tmp_path, monkeypatch):
+    monkeypatch.setenv("STFORECAST_STORES", str(tmp_path / "stores"))
+    for shift in (0, 1):
+        server.client().pipe("data/changing/all.parquet", readings.assign(temp=readings.temp + shift).to_parquet())
+        panel = read("s3://data/changing", store_above=0)
+        np.testing.assert_allclose(panel.loaded().series("temp").ravel(), readings.temp + shift, rtol=1e-6)
