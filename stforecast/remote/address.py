@@ -105,7 +105,7 @@ class Address:
         return self._kind() is not None
 
     def is_dir(self) -> bool:
-        return self._kind() == "directory"
+        return (not self.is_web or self.suffix.lower() == ".zarr") and self._kind() == "directory"
 
     def is_file(self) -> bool:
         return self._kind() not in (None, "directory")
