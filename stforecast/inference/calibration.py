@@ -11,8 +11,9 @@ from stforecast.features.recent import calibration_spacing
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.inference.bands import Bands
-from stforecast.inference.baselines import NAMES, mostly_zero
+from stforecast.inference.baselines import mostly_zero
 from stforecast.inference.bias import relative_errors
+from stforecast.inference.blending import RULES
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.headroom import HEADROOMS
 from stforecast.inference.places import fit_kriging
@@ -32,7 +33,7 @@ class Calibration:
     by_node: np.ndarray  # [node, target]: further factors, which are 1 in the mean square
     by_time: np.ndarray  # [part of the day, target]: the same
     by_headroom: np.ndarray  # [headroom, target]: factors for the upper side, which come before all others
-    blend: np.ndarray  # [baseline, node, target]
+    blend: np.ndarray  # [rule, node, target]
     fitted_steps: int  # errors on the steps that the weights were fitted to say nothing
     kriging: Kriging | None = None  # what leaving sensors out showed, where they have coordinates
 
@@ -42,7 +43,7 @@ class Calibration:
         by_lead = np.ones((schema.horizon, targets, len(schema.quantiles)), np.float32)
         others = (np.ones((rows, targets), np.float32) for rows in (nodes, DAY_PARTS, len(HEADROOMS)))
         by_node, by_time, by_headroom = others
-        blend = np.zeros((len(NAMES), nodes, targets), np.float32)
+        blend = np.zeros((len(RULES), nodes, targets), np.float32)
         return cls(by_lead, by_node, by_time, by_headroom, blend, fitted_steps)
 
 

@@ -51,7 +51,9 @@ def extended(model: SavedModel, changes: Changes) -> SavedModel:
         leaders=Leaders(rows(state.leaders.nodes, blank[:, None]), rows(state.leaders.strengths, 0)),
     )
     own = model.calibration
-    calibration = replace(own, by_node=rows(own.by_node, 1), blend=rows(own.blend, 0, 1))
+    calibration = replace(
+        own, by_node=rows(own.by_node, 1), blend=rows(own.blend, own.blend.min(axis=1, keepdims=True), 1)
+    )
 
     distribution = model.distribution
     if copula := distribution.copula:  # errors go with those of the nearest sensor, or else with the network's

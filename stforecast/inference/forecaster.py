@@ -250,7 +250,7 @@ class Forecaster:
         scaled = _in_order(scaled)
         apply_headroom(scaled, self.calibration.by_headroom, windows)
         if (blend := self.calibration.blend).any():
-            shift = blend_shift(blend, scaled[..., self.schema.quantiles.index(0.5)], windows, origins, inputs)
+            shift = blend_shift(blend, scaled, windows, origins, inputs)
             scaled += (shift * (status_of(windows, origins, inputs) == Status.ok))[..., None]  # as on validation
         return scaled
 

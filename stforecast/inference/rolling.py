@@ -15,7 +15,7 @@ from stforecast.features.fitted import Features
 from stforecast.features.recent import calibration_spacing, lags_of
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
-from stforecast.inference.baselines import NAMES, week_of
+from stforecast.inference.baselines import week_of
 from stforecast.inference.bias import bias_of
 from stforecast.inference.calibration import NO_ERRORS, Calibration, Calibrator, ErrorSums
 
@@ -147,7 +147,7 @@ class RollingBands:
 
     def _checksums(self, steps: np.ndarray) -> np.ndarray:
         parts = [np.ascontiguousarray(part.numpy()) for part in self._windows.series(steps)]
-        if self._stored.blend[NAMES.index("last-week")].any():
+        if self._stored.blend.any():
             parts.append(self._windows.readings((steps - week_of(self._windows)).clip(min=0)))
         return np.array([[zlib.crc32(row) for row in part] for part in parts]).T
 
