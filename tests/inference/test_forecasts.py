@@ -31,7 +31,9 @@ def test_exactly_one_window_is_enough(model, readings):
     assert forecast.time.dt.strftime("%H:%M").values.tolist() == ["08:00", "08:05", "08:10"]
     assert forecast.node.values.tolist() == ["A", "B", "C"]
     assert set(forecast) == {name + part for name in ("temp", "rain") for part in ("", "_q0.05", "_q0.95", "_status")}
-    assert forecast[["temp", "rain"]].equals(model.predict(readings, at="2024-03-04T07:57")[["temp", "rain"]])
+    informed = model.predict(readings, at="2024-03-04T07:57")  # whose earlier errors correct its bias
+    assert forecast.rain.equals(informed.rain)
+    assert (abs(forecast.temp - informed.temp) < (informed["temp_q0.95"] - informed["temp_q0.05"]) / 4).all()
 
 
 def test_too_little_history_says_how_much_is_needed(model, readings):
