@@ -49,6 +49,7 @@ def readers_files(run, tmp_path):
     readings.tail(24 * DETECTORS).to_csv("latest.csv", index=False)
     Path("latest.json").write_text(json.dumps({"readings": pd.read_csv("latest.csv").to_dict("records")}))
     pd.DataFrame({"node": nodes, "x": range(DETECTORS), "y": 0}).to_csv("stations.csv", index=False)
+    pd.DataFrame({"name": ["Bridge"], "x": [0.5], "y": [0]}).to_csv("places.csv", index=False)
     Path("exports").mkdir()
     for day, rows in readings.groupby(readings.time.dt.date):
         rows.to_csv(f"exports/{day}.csv", index=False)
