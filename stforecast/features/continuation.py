@@ -17,14 +17,18 @@ from stforecast.features.calendar import Calendar
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.fitted import Features
 from stforecast.features.merging import EarlierUsual, MergedStatistics, with_seasons_of
+from stforecast.features.scaling import StoredTargets
 from stforecast.features.schema import Schema
+from stforecast.features.slots import SlotStatistics
+from stforecast.features.stored_slots import StoredStatistics
 from stforecast.features.undated import step_digests
-from stforecast.features.usual import SlotStatistics, UsualValues
+from stforecast.features.usual import UsualValues
 from stforecast.features.windows import Windows
 
 log = logging.getLogger(__name__)
 
 _VALIDATION_HORIZONS = 2  # at least
+_SEASON_READINGS = 20_000_000  # at most
 _WHOLE_RECORD = 0.9  # of the learnt steps
 
 
@@ -73,7 +77,9 @@ class Continuation(NamedTuple):
     fresh_share: float  # of all the targets' readings that the new model will have learnt
 
 
-def continued(periods: Periods, schema: Schema, features: Features, admitted: np.ndarray) -> Continuation:
+def continued(
+    periods: Periods, schema: Schema, features: Features, admitted: np.ndarray, most_scored: int | None
+) -> Continuation:
     """`schema` is the new model's. The usual values of the `admitted` nodes hold their training readings already."""
     (panel, first, learnt, splits), stop, targets = periods, periods.fresh.stop, len(schema.targets)
     windows, is_whole = Windows(panel, schema, features), periods.replayed_share >= _WHOLE_RECORD
@@ -81,7 +87,7 @@ def continued(periods: Periods, schema: Schema, features: Features, admitted: np
     usual, earlier = _merged_usual(windows, learnt, splits.train.stop, admitted)
     nodes = features.nodes.merged(panel.period(splits.train), learnt, is_whole, features.scaler, schema.model.adaptive)
     windows.features = Features(features.scaler, _calendar(windows, stop), replace(nodes, usual=usual))
-    dataset = WindowDataset.of(windows, splits)._replace(earlier=earlier)
+    dataset = WindowDataset.of(windows, splits, most_scored)._replace(earlier=earlier)
     for name, period in splits._asdict().items():
         if period and not len(dataset.origins(period)):
             raise InputError(
@@ -133,23 +139,39 @@ def _report_gap(panel: Panel, schema: Schema, first: int) -> None:
 
 def _merged_usual(windows: Windows, learnt: int, stop: int, admitted: np.ndarray) -> tuple[UsualValues, EarlierUsual]:
     """The usual values of all steps up to `stop`, and what they owe to readings that are not at hand."""
-    features, slots, terms = windows.features, windows.slots[:stop], windows.season_terms[:stop]
-    old, calendar = features.nodes.usual, features.calendar
-    values = features.scaler.encoded_targets(windows.panel.period(range(stop)), len(windows.schema.targets))
-    if calendar.seasons:
-        values -= np.tensordot(terms, old.seasons, 1)
-    had = values[:learnt]
+    old, calendar = windows.features.nodes.usual, windows.features.calendar
+    every, at_hand = np.arange(len(old.table)), _by_slot(windows, stop, old.seasons)
+    table, sums = np.zeros_like(old.table), np.zeros_like(at_hand.sums())
+    if learnt:
+        had = _by_slot(windows, learnt, old.seasons)
+        table[:], sums[:] = had.table(every), had.sums()
     if len(admitted):
-        had = np.full_like(values, np.nan)
-        had[:learnt], had[:, admitted] = values[:learnt], values[:, admitted]
-    earlier, usual = EarlierUsual.of(old, SlotStatistics(had, slots[: len(had)], calendar)), old
+        table[:, :, admitted], sums[:, :, admitted] = (
+            at_hand.table(every)[:, :, admitted],
+            at_hand.sums()[:, :, admitted],
+        )
+    earlier, usual = EarlierUsual.of(old, table, sums), old
+    merged = MergedStatistics(earlier, at_hand)
     if calendar.seasons:
-        means = MergedStatistics(earlier, SlotStatistics(values, slots, calendar)).means()
-        anomalies = values[learnt:] - means[slots[learnt:]]
-        usual = with_seasons_of(old, anomalies, terms[learnt:], calendar, windows.schema.clock.step)
-        values -= np.tensordot(terms, usual.seasons - old.seasons, 1)
-    merged = MergedStatistics(earlier, SlotStatistics(values, slots, calendar))
-    return replace(usual, table=merged.table(np.arange(len(old.table))), counts=merged.counts), earlier
+        count = min(stop - learnt, _SEASON_READINGS // old.counts[0].size + 1)
+        steps = learnt + np.sort(np.random.default_rng(0).permutation(stop - learnt)[:count])
+        scaler, terms = windows.features.scaler, windows.season_terms[steps]
+        anomalies = scaler.unfold(scaler.scale(windows.truth(steps))) - merged.means()[windows.slots[steps]]
+        anomalies -= np.tensordot(terms, old.seasons, 1)
+        usual = with_seasons_of(old, anomalies, terms, calendar, windows.schema.clock.step, count / (stop - learnt))
+        merged = MergedStatistics(earlier, _by_slot(windows, stop, usual.seasons))
+    return replace(usual, table=merged.table(every), counts=merged.counts), earlier
+
+
+def _by_slot(windows: Windows, stop: int, seasons: np.ndarray) -> SlotStatistics:
+    """The statistics of the targets up to `stop`, less these `seasons`."""
+    features, slots, terms = windows.features, windows.slots[:stop], windows.season_terms[:stop]
+    values = features.scaler.encoded_targets(windows.panel.period(range(stop)), len(windows.schema.targets))
+    if isinstance(values, StoredTargets):
+        return StoredStatistics(values, slots, features.calendar, terms, seasons)
+    if len(seasons):
+        values -= np.tensordot(terms, seasons, 1)
+    return SlotStatistics(values, slots, features.calendar)
 
 
 def _calendar(windows: Windows, stop: int) -> Calendar:

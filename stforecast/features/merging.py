@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from stforecast.features.calendar import Calendar
-from stforecast.features.usual import SlotStatistics, UsualValues
+from stforecast.features.slots import SlotStatistics
+from stforecast.features.usual import UsualValues
 
 _LEAST_RECORD = 0.25  # of the longest. A node with a shorter one has borrowed its seasons, which count for that much
 
@@ -26,13 +27,12 @@ class EarlierUsual(NamedTuple):
     is_piled: np.ndarray  # [slot, node, target]: its median lies on a pile, as that of rain does on zero
 
     @classmethod
-    def of(cls, usual: UsualValues, learnt: SlotStatistics) -> Self:
-        """The `usual` values less the readings at hand that they have `learnt`."""
-        counts = usual.counts[:, None]
-        totals, weights = _weighted(learnt.table(np.arange(len(counts))), learnt.sums())
+    def of(cls, usual: UsualValues, table: np.ndarray, sums: np.ndarray) -> Self:
+        """The `usual` values less the readings at hand that they have learnt, which have this `table` and `sums`."""
+        counts, (totals, weights) = usual.counts[:, None], _weighted(table, sums)
         totals, weights = counts * _from_mean(usual.table) - totals, counts - weights
         has_others = weights[:, 0] > 0.5
-        is_refitted = ~has_others & ((learnt.counts > 0) | ~has_others.any(axis=0))
+        is_refitted = ~has_others & ((sums[:, 1] > 0) | ~has_others.any(axis=0))
         is_piled = usual.table[:, 1] == usual.table[:, 2]
         is_piled &= (is_piled & (usual.counts > 1)).mean(axis=(0, 1)) > 0.5
         return cls(usual.table, totals * has_others[:, None], weights * has_others[:, None], is_refitted, is_piled)
@@ -72,18 +72,16 @@ class MergedStatistics:
 
 
 def with_seasons_of(
-    usual: UsualValues, anomalies: np.ndarray, terms: np.ndarray, calendar: Calendar, step: pd.Timedelta
+    usual: UsualValues, anomalies: np.ndarray, terms: np.ndarray, calendar: Calendar, step: pd.Timedelta, share: float
 ) -> UsualValues:
     """The usual values with the seasons that least squares gives for the old readings and for fresh ones.
 
-    `anomalies` [time, node, target] are the fresh readings less the usual means, and `terms` their season terms.
-    The old readings are taken to be spread evenly over the year.
+    `anomalies` [time, node, target] are a `share` of the fresh readings less the usual means, and `terms` their season
+    terms. The old readings are taken to be spread evenly over the year.
     """
-    if not calendar.seasons:
-        return usual
     year = calendar.season_terms(pd.date_range("2001", "2002", freq=max(step, pd.Timedelta(hours=1))))
     flat, count = anomalies.reshape(len(anomalies), -1), terms.shape[1]
-    old_counts = usual.counts.sum(axis=0).ravel()
+    old_counts = share * usual.counts.sum(axis=0).ravel()
     old_counts = old_counts.clip(min=_LEAST_RECORD * old_counts.max())
     products = (terms[:, :, None] * terms[:, None]).reshape(len(terms), -1)
     grams = (~np.isnan(flat).T @ products).reshape(-1, count, count)

@@ -36,7 +36,7 @@ class Parent(NamedTuple):
         return digest.hexdigest()[:16]
 
 
-def open_parent(model: str | PathLike[str] | Forecaster, backbone: str | BackboneFactory | None) -> Parent:
+def open_parent(model: str | PathLike[str] | Forecaster, backbone: BackboneFactory | None) -> Parent:
     if isinstance(model, Forecaster):
         name = str(model.run_folder or "(a model given in Python)")
         return Parent(model, name, model.run_folder, model.metrics.get("mlflow_run_id"))

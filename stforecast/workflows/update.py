@@ -1,6 +1,5 @@
 """Make a new model from an old one and newer readings."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from stforecast.config.overrides import resolve_call, settings_from_flags
+from stforecast.config.overrides import resolve, resolve_call, settings_from_flags
+from stforecast.config.own_backbone import load_backbone
 from stforecast.config.paths import user_path
 from stforecast.config.settings import ReadSettings
 from stforecast.data.sources import Source
@@ -30,15 +30,14 @@ from stforecast.training.sampler import Samplers, WindowSampler
 from stforecast.training.task import ForecastTask
 from stforecast.workflows.identity import digests_of
 from stforecast.workflows.job import Job
-from stforecast.workflows.lineage import Parent, open_parent
+from stforecast.workflows.lineage import open_parent
 from stforecast.workflows.results import calibrate_save_score
 from stforecast.workflows.run_record import record_run, record_terms, run_name
 from stforecast.workflows.train import explaining_stops
 from stforecast.workflows.training_run import Problem, TrainingRun, finished_model, run_problem
 
-log = logging.getLogger(__name__)
-
 _SPLIT = {"split.val": 0.25, "split.test": 0}  # of the fresh readings
+_FLAGS = ("data.files", "data.nodes", "data.edges", "train.devices")
 _READING = tuple(f"data.{name}" for name in ReadSettings.model_fields)
 _MAY_BE_SET = ("train.", "split.", "forecast.blend", "data.nodes", "data.edges", *_READING)
 
@@ -75,18 +74,15 @@ def run_update(
     overrides: Mapping[str, Any],
 ) -> Forecaster:
     flags = settings_from_flags(data=data, nodes=nodes, edges=edges, devices=devices)
-    resolve_call(flags, None, overrides)  # a typo is told before anything is loaded
+    settings, tables = resolve_call(_SPLIT | flags, None, overrides)
     if fixed := [key for key in overrides if not key.startswith(_MAY_BE_SET)]:
         raise InputError(
             f"{fixed[0]} is fixed by the model's first training. An update takes the settings under train and split, "
             "forecast.blend, and those for reading files. To change any other, train from the start."
         )
-    folder, parent = user_path(out) if out else None, open_parent(model, backbone)
-    if folder and parent.folder and folder.resolve().is_relative_to(parent.folder.resolve()):
-        raise InputError(f"--out {out}: that is the old model's folder, which is never changed. Choose a new one.")
-    settings, tables = resolve_call(_inherited(parent.forecaster) | _SPLIT | flags, None, overrides)
-    job = Job(settings, folder, tables, parent.forecaster.backbone, resume)
-    halves = _Update(parent, job, {key: value for key, value in overrides.items() if key in _READING})
+    own = model.backbone if isinstance(model, Forecaster) else backbone and load_backbone(backbone)
+    job = Job(settings, user_path(out) if out else None, tables, own or None, resume)
+    halves = _Update(model, job, overrides)
     return run_problem(job, halves.pose, halves.work, partial(finished_model, backbone=job.backbone))
 
 
@@ -104,21 +100,27 @@ def _inherited(old: Forecaster) -> dict[str, Any]:
 
 
 class _Update:
-    """An update's two halves, which `run_problem` calls in turn."""
+    """An update's two halves, which `run_problem` calls in turn. Only rank 0 opens the old model."""
 
-    def __init__(self, parent: Parent, job: Job, reading: Mapping[str, Any]) -> None:
-        """`reading` overrides the model's settings for reading files."""
-        self._parent, self._job, self._reading = parent, job, reading
+    def __init__(self, model: str | PathLike[str] | Forecaster, job: Job, overrides: Mapping[str, Any]) -> None:
+        self._model, self._job, self._overrides = model, job, overrides
 
     def pose(self) -> Problem:
-        settings, trained = self._job.settings, self._parent.forecaster
+        self._parent = parent = open_parent(self._model, self._job.backbone)
+        if (out := self._job.out) and parent.folder and out.resolve().is_relative_to(parent.folder.resolve()):
+            raise InputError(f"--out {out}: that is the old model's folder, which is never changed. Choose a new one.")
+        trained, reading = parent.forecaster, {key: own for key, own in self._overrides.items() if key in _READING}
+        given = {key: self._job.settings.flat()[key] for key in _FLAGS}
+        settings = resolve(None, _inherited(trained) | _SPLIT | given, self._overrides)
         sources = settings.flat() | dict(self._job.tables or {})
-        network_now = Network(trained, self._reading, sources["data.nodes"], sources["data.edges"])
+        network_now = Network(trained, reading, sources["data.nodes"], sources["data.edges"])
         self._old, panel = network_now.read(sources["data.files"])
         log_notices(panel.notices)
         periods = Periods.of(panel, self._old.schema, self._old.features.nodes.frozen, settings.split)
         start, periods, admitted = admit(self._old, trained, periods)
-        self._continuation = continuation = continued(periods, start.schema, start.features, admitted)
+        self._continuation = continuation = continued(
+            periods, start.schema, start.features, admitted, settings.split.scored
+        )
         dataset, fresh = continuation.dataset, periods.fresh
         schema, features = dataset.windows.schema, dataset.windows.features
         settings = settings.model_copy(update={"train": fine_tuning(settings.train, continuation)})
@@ -165,8 +167,9 @@ def _errors_of(old: Forecaster, continuation: Continuation) -> dict[str, float]:
     """Each target's MAE on the validation period, by the old model as it was."""
     dataset, schema = continuation.dataset, old.schema
     windows = Windows(dataset.windows.panel, schema, old.features)
-    # The medians do not depend on earlier errors, so none are gathered.
-    old = replace(old, calibration=replace(old.calibration, fitted_steps=dataset.windows.schema.seen_steps))
+    # Forecasts follow earlier errors, of which the new model has none before this period.
+    start = continuation.periods.first + dataset.splits.validation.start
+    old = replace(old, calibration=replace(old.calibration, fitted_steps=start))
     areas, median = schema.grid.areas(schema.nodes) if schema.grid else None, schema.quantiles.index(0.5)
     scores = Scores(schema.horizon, schema.targets, (0.5,), areas, schema.reading.angles or ())
     for forecast in old.forecast(windows, dataset.origins(dataset.splits.validation)):

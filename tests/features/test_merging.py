@@ -6,7 +6,8 @@ import pytest
 
 from stforecast.features.calendar import Calendar
 from stforecast.features.merging import EarlierUsual, MergedStatistics, with_seasons_of
-from stforecast.features.usual import SlotStatistics, UsualValues
+from stforecast.features.slots import SlotStatistics
+from stforecast.features.usual import UsualValues
 
 HOURLY = Calendar(slots=24)
 TIMES = pd.date_range("2024-01-01", periods=24 * 60, freq="h")
@@ -22,7 +23,7 @@ def values_of(seed=0):
 
 def merged(usual, values, first, learnt=LEARNT, stop=None, calendar=HOURLY, slots=SLOTS):
     had, at_hand = (SlotStatistics(values[first:end], slots[first:end], calendar) for end in (learnt, stop))
-    return MergedStatistics(EarlierUsual.of(usual, had), at_hand)
+    return MergedStatistics(EarlierUsual.of(usual, had.table(np.arange(24)), had.sums()), at_hand)
 
 
 def fitted(values, calendar=HOURLY, times=TIMES):
@@ -87,5 +88,5 @@ def test_seasons_move_by_the_fresh_readings_share():
     terms, learnt = daily.season_terms(days), 3 * 365
     usual = fitted(terms[:learnt, :1, None], daily, days)
     # The fourth year's wave is three times as high, so that of all four is 1.5 times.
-    later = with_seasons_of(usual, 2 * terms[learnt:, :1, None], terms[learnt:], daily, pd.Timedelta(days=1))
+    later = with_seasons_of(usual, 2 * terms[learnt:, :1, None], terms[learnt:], daily, pd.Timedelta(days=1), 1)
     assert later.seasons.ravel() == pytest.approx([1.5, 0, 0, 0], abs=0.02)
