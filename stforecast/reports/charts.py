@@ -111,7 +111,9 @@ def lines(axis: str) -> Spec:
     """The `lines` (x, y, name, dashed, tip) of these `names` and `colours`. With `share`, y is shown in per cent."""
     colours = [_expr(f"colours[{index} % length(colours)]") for index in range(_MOST_COLOURS)]
     labels = alt.Axis(tickCount=5, labelExpr=f"share ? format(datum.value, '.0%') : {_AXIS_NUMBER}")
-    legend = alt.Legend(columns=_expr("max(1, floor(width / 190))"), symbolType="stroke", symbolStrokeWidth=3)
+    symbols: Spec = {"symbolType": "stroke", "symbolStrokeWidth": 2.5, "symbolSize": 300}
+    dash = _expr("indexof(dashed, datum.value) < 0 ? [1, 0] : [4, 2]")
+    legend = alt.Legend(columns=_expr("max(1, floor(width / 190))"), symbolDash=dash, **symbols)
     chart = _data("lines").encode(
         _x(axis),
         _y(scale=alt.Scale(domain=_expr("[bottom, top]"), nice=False), axis=labels),
@@ -129,6 +131,7 @@ def lines(axis: str) -> Spec:
         height=210,
         names=[],
         colours=[],
+        dashed=[],
         bottom=0,
         top=1,
         share=False,
@@ -139,8 +142,13 @@ def lines(axis: str) -> Spec:
 
 
 def intervals(_: str) -> Spec:
-    """A row for each name among the `marks` (name, x, low, high, colour, tip), and `rules` (x)."""
-    names = alt.Y("name:N", sort=None, title=None, axis=alt.Axis(labelLimit=150, labelColor=_expr("theme.ink")))
+    """A row for each of the `names`, with its `marks` (name, x, low, high, colour, tip), and `rules` (x)."""
+    names = alt.Y(
+        "name:N",
+        scale=alt.Scale(domain=_expr("names")),
+        title=None,
+        axis=alt.Axis(labelLimit=150, labelColor=_expr("theme.ink")),
+    )
     axis = alt.Axis(tickCount=_expr("ceil(width / 90)"), labelExpr=_AXIS_NUMBER, labelFlush=True)
     x = alt.X("x:Q", scale=alt.Scale(zero=False, padding=10), axis=axis, title=None)
     marks = _data("marks").encode(x, names, alt.Color("colour:N", scale=None), tooltip="tip:N")
@@ -149,6 +157,7 @@ def intervals(_: str) -> Spec:
         marks.mark_rule(strokeWidth=2).encode(x=alt.X("low:Q", title=None), x2="high"),
         marks.mark_circle(size=60, opacity=0.85),
         height=100,
+        names=[],
     )
 
 
@@ -212,10 +221,11 @@ def places(kind: str) -> Spec:
     size = _expr("dotSize * min(1, width / 400)")
     if kind == "cells":
         corners: Spec = {"x": alt.X("left:Q", title=None), "x2": "right", "y": _y("bottom"), "y2": "top"}
-        colour = alt.Stroke("value:Q", scale=scale, legend=legend)  # or else seams show between the cells
-        marks = valued.mark_rect(strokeWidth=0.7, clip=True).encode(colour, **corners)
+        seams = {"stroke": _expr("scale('fill', datum.value)"), "strokeWidth": 0.7}  # or else they show between cells
+        marks = valued.mark_rect(clip=True, **seams).encode(**corners)
     else:
         marks = valued.mark_point(size=size, opacity=1, stroke=quiet, strokeWidth=_expr("dotSize > 20 ? 0.7 : 0.2"))
+        marks = marks.encode(order="value:Q")  # the highest on top
     thin: Spec = {"order": False, "clip": True, "strokeJoin": "round"}
     links, coast = _data("links").encode(x, y), _data("coast").encode(x, y)
     layers = [

@@ -64,23 +64,23 @@ def _ranking(board: Leaderboard) -> list[Figure]:
     colours = {row.Index: GREY if row.standing == BEHIND else MODEL for row in table.itertuples()}
 
     def marks(rows: list[tuple[str, float, float, float]]) -> dict[str, list[object]]:
-        names, *numbers = zip(*rows, strict=True)
-        shown = {"name": list(map(printable, names)), "colour": [colours[name] for name in names]}
+        models, *numbers = zip(*rows, strict=True)
+        shown = {"name": list(map(printable, models)), "colour": [colours[name] for name in models]}
         tips = [f"{printable(name)}: {number(value, table.mae.iloc[0], 4)}" for name, value, *_ in rows]
         return {**shown, "tip": [*tips], **dict(zip(("x", "low", "high"), listed(numbers), strict=True))}
 
     errors = {name: [run.scores["model"]["mae"] for run in board.runs[name]] for name in table.index[~table.sampled]}
     seeds = [(name, mae, min(own), max(own)) for name, own in errors.items() for mae in own]
     gaps = [(row.Index, row.gap, row.gap_low, row.gap_high) for row in table.itertuples()]
-    height = 26 * len(table)
+    names, height = {"names": list(map(printable, table.index))}, 26 * len(table)
     title = axis_label(schema, schema.targets[0], "Mean absolute error") + " of each seed"
     return [
-        Figure(title, "intervals", {"marks": marks(seeds)}, {}, height),
+        Figure(title, "intervals", {"marks": marks(seeds)}, names, height),
         Figure(
             "Gap to the first, with its 95% interval",
             "intervals",
             {"marks": marks(gaps), "rules": {"x": [0]}},
-            {},
+            names,
             height,
         ),
     ]

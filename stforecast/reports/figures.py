@@ -17,7 +17,7 @@ Columns = dict[str, list[Any]]
 # Each shows on a light page and on a dark one.
 MODEL, GREY = "#3578dc", "#8a94a3"
 COLOURS = (MODEL, "#d6483c", "#9467d0", "#12a0a8", "#b8960c", "#d667a8", "#a0765a", "#6ab9e9", "#86a832", GREY)
-_OF_BASELINES = {"persistence": "#d9822b", "seasonal": "#4a9a78", "usual-median": "#9a6fb0", "last-week": "#b0544f"}
+_OF_BASELINES = {"persistence": "#d9822b", "seasonal": "#4a9a78", "usual-median": "#8a94a3", "last-week": "#b58a7f"}
 _MOST_DOTS, _TIME_BINS, _MOST_NAMED_ROWS = 24, 150, 30
 
 
@@ -70,6 +70,7 @@ def line_figure(
     top = 1.06 * max((y for y in columns.get("y", ()) if y is not None), default=0) or 1
     chosen = {"top": top, "share": share, "dots": max(len(line.x) for line in lines) <= _MOST_DOTS} | parameters
     chosen |= {"names": [printable(line.name) for line in lines], "colours": [line.colour for line in lines]}
+    chosen["dashed"] = [printable(line.name) for line in lines if line.dashed]
     return Figure(title, f"lines {axis}", {"lines": columns}, chosen)
 
 
@@ -90,6 +91,7 @@ def error_by_lead(schema: Schema, target: str, models: Sequence[Line], by_model:
             label = f"{name} ({number(by_model[name]['mae'])}, off the chart)"
         else:
             label, highest = name, max(highest, np.nanmax(errors))
+        label += " rule" * any(line.name == label for line in models)  # a comparison may have it as a member too
         shown = np.full_like(errors, np.nan) if is_off else errors
         lines.append(Line(label, models[0].x, shown, _OF_BASELINES.get(name, GREY), dashed=True))
     title = axis_label(schema, target, "Mean absolute error") + " by lead"
@@ -147,6 +149,6 @@ def gaps_figure(schema: Schema, clock: Clock, evidence: Evidence, index: int, pe
     parameters = {"period": edges[[0, -1]].tolist(), "nodes": nodes, "rows": (named + 0.5).tolist()}
     parameters["rowNames"] = [printable(schema.nodes[node]) for node in named]
     starts = {"x": time_places(schema, clock, np.array([*periods.values()], int)).tolist(), "name": list(periods)}
-    title = f"Where {printable(schema.targets[index])} is missing or frozen. Darker red is more of it"
+    title = f"Where {printable(schema.targets[index])} is missing or frozen. A stronger red is more of it"
     height = 14 * nodes + 10 if nodes <= _MOST_NAMED_ROWS else 200
     return Figure(title, f"gaps {time_axis(schema)}", {"gaps": gaps, "periods": starts}, parameters, height)
