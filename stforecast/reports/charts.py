@@ -197,7 +197,9 @@ def places(kind: str) -> Spec:
         channel(
             f"{name}:Q",
             scale=alt.Scale(domain=_expr(ends), nice=False, zero=False),
-            axis=alt.Axis(tickCount=4, labelBound=True, labelFontSize=11, labelExpr=label, gridOpacity=0.6),
+            axis=alt.Axis(
+                tickCount=5, labelOverlap=True, labelBound=True, labelFontSize=11, labelExpr=label, gridOpacity=0.6
+            ),
             title=None,
         )
         for channel, name, ends, angle in (
@@ -233,7 +235,7 @@ def places(kind: str) -> Spec:
         coast.mark_line(color=ink if kind == "cells" else quiet, strokeWidth=0.9, **thin),
         _data("heard").mark_rule(color=_expr("theme.model"), strokeWidth=1.5).encode(x, y, x2="x2", y2="y2"),
         nodes.transform_filter("!isValid(datum.value)").mark_point(
-            shape="cross", angle=45, size=size, fill=quiet, strokeWidth=0
+            shape="M-1,-1L1,1M-1,1L1,-1", size=_expr("dotSize / 2"), color=quiet, strokeWidth=1.5
         ),
         marks,
         _data("chosen").mark_point(size=_expr("2.4 * dotSize + 60"), color=ink, strokeWidth=2, opacity=1).encode(x, y),

@@ -174,6 +174,7 @@ class Explorer:
     def _layer(self, index: int, tracks: Tracks) -> dict[str, Any]:
         layer, series = self.layers[index], self._series(index)
         forecasts = np.moveaxis(tracks.forecasts[:, :, :, index], 2, 0).reshape(len(tracks.nodes), -1)
+        fewest = min((_decimals(own) for own in layer.measures if own.kind == "level"), default=0)  # all get as many
         longest = sorted(layer.spans, key=lambda span: span.steps.start - span.steps.stop)
         spans = longest[: _MOST_SPANS // len(self.layers)]
         ends = np.array([[span.steps.start, span.steps.stop] for span in spans], int).reshape(-1, 2)
@@ -184,7 +185,7 @@ class Explorer:
             "dots": series.parameters["dots"],
             "examples": list(layer.examples.items()),
             "spans": [[span.node, *both, span.name] for span, both in zip(spans, places, strict=True)],
-            "measures": [_measure(measure) for measure in layer.measures],
+            "measures": [_measure(own, fewest if own.kind == "level" else _decimals(own)) for own in layer.measures],
             **_packed(np.hstack([tracks.readings[:, :, index].T, forecasts])),
         }
 
@@ -209,7 +210,7 @@ def _packed(series: np.ndarray) -> dict[str, Any]:
     """Each row in two bytes a value, as whole multiples of the smallest power of ten that spans the row."""
     series = np.where(np.isfinite(series), series, np.nan).astype(float)
     low, high = (np.nan_to_num(extreme.reduce(series, axis=1)) for extreme in (np.fmin, np.fmax))
-    spans = np.maximum(high - low, 1e-3 * abs(high))  # float32 has no more digits than that leaves
+    spans = np.where(high > low, np.maximum(high - low, 1e-9 * abs(high)), abs(high))
     powers = np.ceil(np.log10(np.where(spans > 0, spans, 1) / (_NO_VALUE - 3)))
     offsets = np.floor(low / 10**powers)
     counts = np.nan_to_num((series / 10 ** powers[:, None]).round() - offsets[:, None], nan=_NO_VALUE)
@@ -217,27 +218,25 @@ def _packed(series: np.ndarray) -> dict[str, Any]:
     return {"tracks": tracks, "offsets": offsets.astype(int).tolist(), "powers": powers.astype(int).tolist()}
 
 
-def _measure(measure: Measure) -> dict[str, Any]:
+def _measure(measure: Measure, decimals: int) -> dict[str, Any]:
     about: dict[str, Any] = {"label": measure.label, "kind": measure.kind, "listed": measure.listed}
     values = np.atleast_2d(measure.values)
     if measure.kind == "word":
         words, positions = np.unique(values, return_inverse=True)
         about["words"], values = words.tolist(), positions.reshape(values.shape)
     else:
-        about |= {"decimals": _decimals(measure), "colours": _colours(measure)}
+        about |= {"decimals": decimals, "colours": _colours(measure)}
     # A running total has more digits than float32.
     size = 8 if values.dtype == float and measure.kind == "level" and np.any(abs(values) > 1e5) else 4
     return about | {"size": size, "values": b64encode(values.astype(f"<f{size}").tobytes()).decode()}
 
 
 def _decimals(measure: Measure) -> int:
-    known = measure.values[np.isfinite(measure.values)]
-    if measure.kind not in ("level", "error") or not len(known):
-        return int(measure.kind != "count")
-    return decimals_of(
-        float(np.median(known) if measure.kind == "error" else min(np.ptp(known), known.std() * 4))
-        or float(abs(known).max())
-    )
+    """Enough for three digits of a typical error, or of the spread of a level."""
+    if measure.kind not in ("level", "error") or not len(known := measure.values[np.isfinite(measure.values)]):
+        return 2
+    like = np.median(known) if measure.kind == "error" else min(np.ptp(known), 4 * known.std())
+    return decimals_of(float(like or abs(known).max()))
 
 
 def _colours(measure: Measure) -> dict[str, Any]:

@@ -9,7 +9,15 @@ from stforecast.reports.explorer import KEY, Explorer, Layer, Measure
 from stforecast.reports.pages import Page
 from stforecast.reports.scored import band_finding
 from stforecast.reports.tracks import Tracks, by_worth, fitting_nodes, fitting_steps
-from stforecast.reports.wording import counted, file_name, node_noun, number, printable, time_span, unit_of
+from stforecast.reports.wording import (
+    counted_nodes,
+    file_name,
+    node_noun,
+    number,
+    printable,
+    time_span,
+    unit_of,
+)
 
 if TYPE_CHECKING:
     from stforecast.imputation.result import FillResult
@@ -55,8 +63,7 @@ def fill_page(result: "FillResult") -> Page:
         "fill",
         "fill.html",
         {index: f"The gaps in {printable(name)}, filled" for index, name in enumerate(schema.targets)},
-        f"{counted(sensors, node_noun(schema))} in {file_name(result.source)} · "
-        + time_span(schema, clock, 0, length - 1),
+        f"{counted_nodes(schema)} in {file_name(result.source)} · " + time_span(schema, clock, 0, length - 1),
         sections[0]["verdict"],
         explorer,
         {"sections": sections, "noun": node_noun(schema), "methods": list(result.scores.filter(regex="^mae_"))},

@@ -15,7 +15,17 @@ from stforecast.reports.explorer import KEY, UNLISTED, WIDE, Explorer, Layer, Me
 from stforecast.reports.figures import Figure
 from stforecast.reports.pages import Page
 from stforecast.reports.tracks import MOST_VALUES, Tracks, band_and_median, by_worth, fitting_nodes, round_leads
-from stforecast.reports.wording import ahead, counted, node_noun, printable, some_of, time_labels, time_span, unit_of
+from stforecast.reports.wording import (
+    ahead,
+    counted,
+    counted_nodes,
+    node_noun,
+    printable,
+    some_of,
+    time_labels,
+    time_span,
+    unit_of,
+)
 
 _MEANINGS = {
     "stale": "the latest reading is older than the origin",
@@ -72,7 +82,7 @@ def forecast_page(
         "forecast",
         "forecast.html",
         {index: f"Forecast of {printable(name)}{since}" for index, name in enumerate(schema.targets)},
-        f"{counted(len(schema.nodes), noun)} · {time_span(schema, clock, origin + 1, origin + schema.horizon)}"
+        f"{counted_nodes(schema)} · {time_span(schema, clock, origin + 1, origin + schema.horizon)}"
         + f" · times are {clock.zone}" * bool(clock.zone),
         " ".join([*_chances(forecast, 0), caution]),
         explorer,

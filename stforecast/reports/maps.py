@@ -39,7 +39,7 @@ def ground(schema: Schema, graph: Graph) -> Figure:
     reach = max(size[0] * stretch, size[1]) * np.array([1.5 / stretch, 0.9])
     coast = _coast(middle, np.minimum(reach, 180)) if is_geographic else np.empty((0, 2))
     parameters = {"box": [*middle.tolist(), *size.tolist()], "stretch": float(stretch), "units": units}
-    parameters["dotSize"] = float(np.clip(24_000 / len(points), 4, 110))
+    parameters["dotSize"] = float(np.clip((70_000 if schema.grid else 24_000) / len(points), 4, 110))
     data = {"nodes": nodes, "links": columns(links), "coast": columns(coast)}
     return Figure(title, "places dots" if cells is None else "places cells", data, parameters)
 

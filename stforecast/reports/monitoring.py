@@ -17,6 +17,7 @@ from stforecast.reports.tracks import Tracks, by_worth, fitting_nodes, fitting_s
 from stforecast.reports.wording import (
     axis_label,
     counted,
+    counted_nodes,
     file_name,
     node_noun,
     printable,
@@ -78,7 +79,7 @@ def monitor_page(
         "monitor",
         "monitor.html",
         {index: f"Health of the {noun}s and the model: {printable(name)}" for index, name in enumerate(schema.targets)},
-        f"{counted(len(schema.nodes), noun)} in {file_name(windows.panel.source)} · "
+        f"{counted_nodes(schema)} in {file_name(windows.panel.source)} · "
         + time_span(schema, clock, steps[0], steps[-1]),
         _verdict(faults, noun, bool(scores)),
         explorer,

@@ -16,7 +16,15 @@ from stforecast.reports.figures import GREY, Figure, Line, loss_figure
 from stforecast.reports.pages import Page
 from stforecast.reports.rival_record import RivalRecord
 from stforecast.reports.scored import Scored
-from stforecast.reports.wording import ahead, counted, data_name, file_name, node_noun, printable, time_span
+from stforecast.reports.wording import (
+    ahead,
+    counted_nodes,
+    data_name,
+    file_name,
+    node_noun,
+    printable,
+    time_span,
+)
 
 ELSEWHERE = "To see other times, run a backtest with --start and --plot."
 
@@ -52,7 +60,7 @@ def backtest_page(windows: Windows, gatherer: Gatherer, scores: Mapping[str, Any
         "backtest",
         "backtest.html",
         _titles(schema, "Backtest"),
-        f"{schema.model.name} · {counted(len(schema.nodes), node_noun(schema))} in {file_name(windows.panel.source)} · "
+        f"{schema.model.name} · {counted_nodes(schema)} in {file_name(windows.panel.source)} · "
         f"origins from {time_span(schema, clock, *evidence.origins[[0, -1]])}",
         content["sections"][0]["verdict"].text,
         explorer,
@@ -71,7 +79,7 @@ def method_of(record: RunRecord | RivalRecord) -> dict[str, Any]:
     """What was forecast, and when: the template variables that runs and comparisons share."""
     schema = record.schema
     periods = {name: time_span(schema, schema.clock, own[0], own[-1]) for name, own in _periods(record).items()}
-    nodes = counted(len(schema.nodes), node_noun(schema))
+    nodes = counted_nodes(schema)
     return _extent(schema) | {
         "about": f"{nodes} in {data_name(record.settings)} · {record.split} period {periods[record.split]}",
         "split": record.split,

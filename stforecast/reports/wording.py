@@ -95,6 +95,11 @@ def node_noun(schema: Schema) -> str:
     return "cell" if schema.grid else "sensor"
 
 
+def counted_nodes(schema: Schema) -> str:
+    places = schema.added_places
+    return counted(len(schema.nodes) - places, node_noun(schema)) + f" and {counted(places, 'place')}" * bool(places)
+
+
 def beyond_the_mae(scores: Mapping[str, Any], quantiles: Sequence[float]) -> list[str]:
     """Sentences on what a model's MAE does not show: its totals, its chances, and hours in which its band fails."""
     sentences, level = [], scores.get("mean_reading", 0)
