@@ -44,6 +44,7 @@ _FAULTS = {
     "isolated": "No neighbour in the graph",
 }
 _CLEAR_GAIN, _FAIR_COVERAGE = 0.02, 0.03
+_MUCH = 0.2  # of the steps
 _SILENCE, _SILENT_SHARE, _FEWEST_SILENT = pd.Timedelta(hours=12), 0.02, 3  # from which a sensor has stopped
 
 
@@ -144,7 +145,7 @@ class Scored(NamedTuple):
             "no readings": ~has_any,
             "stopped": has_any * silence * (silence >= shortest),
             "unscored": has_any & (evidence.node_count[:, index] == 0) & evidence.node_count[:, index].any(),
-            "gaps": has_any * (steps - observed) * (observed < 0.8 * steps),
+            "gaps": has_any * (steps - observed) * (steps - observed > _MUCH * steps),
             "frozen": evidence.frozen[:, index],
             "isolated": np.isin(self.schema.nodes, self.graph.isolated()) & (len(self.graph.weights) > 0),
         }
@@ -154,12 +155,14 @@ class Scored(NamedTuple):
         schema, evidence, amounts = self.schema, self.evidence, self._fault_amounts(index)
         mae, baseline, name = evidence.node_mae[:, index], evidence.node_baseline[:, index], evidence.baselines[index]
         last = np.array(time_labels(schema, self.clock, evidence.last_read[:, index].clip(min=0)))
+        has = {kind: own > 0 for kind, own in amounts.items()}
+        has["frozen"] = amounts["frozen"] > _MUCH * evidence.split_stops[-1]  # or a brief freeze of all would mark all
         measures = [
             Measure("MAE of all leads", "error", mae, KEY),
             Measure("MAE at {lead}", "error", evidence.lead_mae[:, :, index]),
             Measure(f"Skill over {name}", "skill", 1 - mae / np.where(baseline > 0, baseline, np.nan), KEY),
             *[Measure("In the band", "share", evidence.node_coverage[:, index])] * (len(schema.quantiles) > 1),
-            Measure("Fault", "word", np.select([own > 0 for own in amounts.values()], list(amounts), "")),
+            Measure("Fault", "word", np.select(list(has.values()), list(has), "")),
             Measure("Last reading", "word", np.where(amounts["stopped"], last, ""), UNLISTED),
             Measure(f"MAE of {name}", "error", baseline, UNLISTED),
             Measure("Missing", "share", 1 - evidence.observed[:, index] / evidence.split_stops[-1], UNLISTED),
