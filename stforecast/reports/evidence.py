@@ -148,8 +148,9 @@ class Gatherer:
         self._by_node: dict[str, np.ndarray] = {}
         self._by_origin = np.zeros((2, len(origins), len(schema.targets)))  # errors, and weights
         wanted = origins if keep_first else origins[::-1]
-        series = len(schema.nodes) * len(schema.targets)
-        self._leads, count = plan_tracks(wanted, schema.horizon, series, bool(schema.grid))
+        self._leads, count = plan_tracks(
+            wanted, schema.horizon, len(schema.nodes), len(schema.targets), bool(schema.grid)
+        )
         self._shown = np.sort(wanted[:count])
         self._kept: list[np.ndarray] = []
         self._by_lead = np.zeros((2, len(self._leads), len(schema.nodes), len(schema.targets)))

@@ -29,7 +29,7 @@ def fill_page(result: "FillResult") -> Page:
     schema, clock, (length, count, targets) = result.schema, result.clock, result.values.shape
     filled, sensors = result.filled.sum(axis=0), count - schema.added_places
     empty = np.sum([np.isnan(result.values[block]).sum(axis=0) for block in time_blocks(result.values.shape)], axis=0)
-    steps = _fullest(result.filled[:, :sensors].sum(axis=(1, 2)), fitting_steps(count * targets))
+    steps = _fullest(result.filled[:, :sensors].sum(axis=(1, 2)), fitting_steps(count, targets))
     in_view = result.filled[steps].sum(axis=0)
     layers = {
         index: _layer(filled[:, index], empty[:, index], in_view[:, index], length, sensors) for index in range(targets)

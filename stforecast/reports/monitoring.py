@@ -43,7 +43,7 @@ def monitor_page(
     by_length = sorted(faults, key=lambda fault: (fault.node is not None, fault.steps.start - fault.steps.stop))
     alarmed = [fault.node for fault in by_length if fault.node is not None]
     shown = range(max(steps.start - len(steps) // 4, 0), steps.stop)  # with some of the time before, to compare with
-    stride = -(-len(shown) // fitting_steps(len(schema.nodes) * len(targets)))
+    stride = -(-len(shown) // fitting_steps(len(schema.nodes), len(targets)))
     drawn = np.array(shown[::-stride][::-1])
     nodes = fitting_nodes(by_worth(np.array(alarmed), len(schema.nodes)), len(targets), 4 * len(drawn), 0)
     readings, expected = np.stack([_series(windows, index, learnt, faults, drawn)[..., nodes] for index in targets], -1)

@@ -90,7 +90,7 @@ class Page:
             }
 
         own = "".join(_source(f"{name}.js") for name in ("page", "explorer"))
-        scripts = [_libraries(), f"'use strict';\n{own}\nstart();"]
+        scripts = [libraries(), f"'use strict';\n{own}\nstart();"]
         digests = [b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts]
         template = _environment().get_template(self.template)
         fixed = {"place": place, "payload": payload, "scripts": scripts, "digests": digests, "mark": mark_of(self.kind)}
@@ -112,7 +112,7 @@ def _environment() -> Environment:
 
 
 @cache
-def _libraries() -> str:
+def libraries() -> str:
     """Vega, Vega-Lite and Vega-Embed as one script. Bundling them takes longer than all else, so a copy is kept."""
     path = user_cache_path("stforecast") / f"vl-convert-{vl_convert.__version__}.js"  # type: ignore[attr-defined]
     with suppress(OSError, ValueError):

@@ -7,6 +7,7 @@ import numpy as np
 MOST_VALUES = 2_800_000  # of two bytes each, which are 7.5 MB of a page's text
 MOST_STEPS = 4032  # in one chart
 _FEWEST_ORIGINS, _FEWEST_STEPS = 48, 300
+_FIGURES_OF_A_TARGET = 50_000  # take as much room as so many values
 _LEAD_COUNTS = (12, 6, 4, 2)
 
 
@@ -47,8 +48,8 @@ def round_leads(horizon: int, most: int) -> np.ndarray:
     return np.arange(horizon, 0, -stride)[::-1]
 
 
-def plan_tracks(origins: np.ndarray, horizon: int, series: int, is_grid: bool) -> tuple[np.ndarray, int]:
-    """The leads to keep of so many series, and of how many of the `origins`, which are in the order of their worth.
+def plan_tracks(origins: np.ndarray, horizon: int, nodes: int, targets: int, is_grid: bool) -> tuple[np.ndarray, int]:
+    """The leads to keep, and of how many of the `origins`, which are in the order of their worth.
 
     Leads go first, down to three. Then origins go, down to 48, and then all leads but the last. A grid is looked at
     lead by lead, so its origins go first.
@@ -59,9 +60,15 @@ def plan_tracks(origins: np.ndarray, horizon: int, series: int, is_grid: bool) -
     for count in _LEAD_COUNTS:
         leads = np.union1d(1, round_leads(horizon, count))
         sizes = spans + 3 * len(leads) * np.arange(1, len(spans) + 1) + per_series(2 * len(leads))
-        if (fitting := np.count_nonzero(series * sizes <= MOST_VALUES)) >= (fewest if is_grid else len(spans)):
+        if (fitting := np.count_nonzero(nodes * targets * sizes <= _room(targets))) >= (
+            fewest if is_grid else len(spans)
+        ):
             break
     return (leads, int(fitting)) if fitting >= fewest else (leads[-1:], fewest)
+
+
+def _room(targets: int) -> int:
+    return max(MOST_VALUES - targets * _FIGURES_OF_A_TARGET, MOST_VALUES // 2)
 
 
 def per_series(by_lead: int) -> int:
@@ -69,14 +76,14 @@ def per_series(by_lead: int) -> int:
     return 2 * by_lead + 24
 
 
-def fitting_steps(series: int) -> int:
-    """How many steps to keep of so many series, where each step has a reading and one forecast."""
-    return int(np.clip((MOST_VALUES // series - per_series(0)) // 4, _FEWEST_STEPS, MOST_STEPS))
+def fitting_steps(nodes: int, targets: int) -> int:
+    """How many steps to keep of each series, where each step has a reading and one forecast."""
+    return int(np.clip((_room(targets) // (nodes * targets) - per_series(0)) // 4, _FEWEST_STEPS, MOST_STEPS))
 
 
 def fitting_nodes(by_worth: np.ndarray, targets: int, track: int, by_lead: int) -> np.ndarray:
     """Those of all nodes whose tracks of this length fit, rising. `by_worth` has the most wanted first."""
-    room = max(MOST_VALUES - len(by_worth) * targets * per_series(by_lead), MOST_VALUES // 8)
+    room = max(_room(targets) - len(by_worth) * targets * per_series(by_lead), MOST_VALUES // 8)
     return np.sort(by_worth[: max(room // (targets * track), 1)])
 
 

@@ -73,7 +73,7 @@ def test_the_data_is_surveyed_a_block_at_a_time(monkeypatch):
 @pytest.mark.parametrize(("horizon", "stride"), [(1, 1), (12, 1), (288, 1), (24, 24)])
 def test_the_tracks_fit_in_a_page_whatever_the_shape(nodes, targets, horizon, stride):
     origins = np.arange(100_000)[::-stride]
-    leads, count = tracks.plan_tracks(origins, horizon, nodes * targets, is_grid=False)
+    leads, count = tracks.plan_tracks(origins, horizon, nodes, targets, is_grid=False)
     track = (count - 1) * stride + horizon + 3 * len(leads) * count
     kept = tracks.fitting_nodes(tracks.by_worth(np.array([nodes - 1]), nodes), targets, track, 2 * len(leads))
     assert targets * (len(kept) * track + nodes * tracks.per_series(2 * len(leads))) <= tracks.MOST_VALUES
@@ -81,7 +81,7 @@ def test_the_tracks_fit_in_a_page_whatever_the_shape(nodes, targets, horizon, st
 
 
 def test_a_page_says_what_it_left_out_and_keeps_the_worst(monkeypatch):
-    monkeypatch.setattr(tracks, "MOST_VALUES", 2200)
+    monkeypatch.setattr(tracks, "MOST_VALUES", 4400)
     model = quick_train(weather("ABCDEFGHIJKL"), BRIEF, target="temp")
     record = read_run(model.run_folder)
     html, evidence = run_page(record, "temp").html, record.evidence
@@ -172,7 +172,7 @@ def test_the_libraries_are_bundled_once_and_a_damaged_copy_is_not_used(monkeypat
     bundles = iter(["first", "second"])
     monkeypatch.setattr(pages, "user_cache_path", lambda _: tmp_path)
     monkeypatch.setattr(pages.vl_convert, "javascript_bundle", lambda: next(bundles))
-    load = pages._libraries.__wrapped__
+    load = pages.libraries.__wrapped__
     assert [load(), load()] == ["first", "first"]
     (copy,) = tmp_path.iterdir()
     copy.write_text(copy.read_text()[1:])
@@ -202,3 +202,11 @@ def test_a_report_that_fails_does_not_cost_the_run(readings, monkeypatch, caplog
     model = quick_train(readings, BRIEF)
     assert MlflowClient().get_run(model.metrics["mlflow_run_id"]).info.status == "FINISHED"
     assert "The report could not be made" in caplog.text
+
+
+def test_the_report_of_an_update_has_both_errors_and_its_own_times(readings):
+    old = quick_train(readings[: 3 * 600], BRIEF, target="temp")
+    new = stforecast.update(old, readings[3 * 400 :], settings=BRIEF)
+    page, before = new.plot(), new.metrics["update"]["old_mae"]["temp"]
+    assert f"the MAE of the old model is {before:.3g}" in page.html
+    assert page.subject.endswith("to 2024-03-04 11:15")

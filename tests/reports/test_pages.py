@@ -1,0 +1,295 @@
+"""The pages in a real browser. What they draw is read back from the SVG, and held against `backtest` and `predict`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from browser import DESKTOP, PHONE, Tab, open_chromium
+from helpers import QUICK, long_table, quick_train, weather
+from selenium.webdriver import Keys
+
+import stforecast
+
+NAMES = ("</script><script>alert(1)</script>", '"><img src=x>', "$a_$ {{ 7 * 7 }} {lead} 站", "plain")
+TARGET = "<b>temp"
+WIDTHS = pytest.mark.parametrize("width", [DESKTOP, PHONE])
+SERIES = "#series .chart"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (browser := open_chromium()):
+        pytest.skip("needs chromium and chromedriver")
+    with browser:
+        browser.set_network_conditions(offline=True, latency=0, throughput=0)
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def table():
+    """Names that look like markup, and a sensor that stops."""
+    table = weather(NAMES).rename(columns={"temp": TARGET})
+    table.loc[(table.node == "plain") & (table.index >= 4 * 950), TARGET] = np.nan
+    return table
+
+
+@pytest.fixture(scope="module")
+def odd(store, table):
+    """Trained as by default, with a report."""
+    nodes = pd.DataFrame(
+        {"id": NAMES, "latitude": [-16.2, -16.9, -16.5, -17], "longitude": [179.9, -179.9, 179, 179.2]}
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("STFORECAST_REPORT")
+        return quick_train(table, nodes=nodes, target=[TARGET, "pressure"])
+
+
+@pytest.fixture(scope="module")
+def report(odd, tmp_path_factory):
+    return shutil.copy(odd.run_folder / "report.html", tmp_path_factory.mktemp("alone"))
+
+
+@pytest.fixture(scope="module")
+def forecasts(odd, table):
+    forecasts = stforecast.backtest(odd, table).forecasts
+    return forecasts.assign(error=(forecasts.forecast - forecasts.observed).abs())
+
+
+def milliseconds(times):
+    return np.asarray(times, "datetime64[ms]").astype(float)
+
+
+def number(text):
+    return float(text.split()[0].replace(",", "").rstrip("%"))
+
+
+def assert_series_are(tab, rows):
+    """The median, the band and the readings, to a thousandth of the chart's height."""
+    (median, readings), (band,) = tab.traced(SERIES), tab.traced(SERIES, "area")
+    near = {"abs": 1e-3 * np.ptp(np.append(band[:, 1], readings[:, 1])), "rel": 0}
+    assert median[:, 0] == pytest.approx(milliseconds(rows.time), abs=5000, rel=0)
+    assert median[:, 1] == pytest.approx(rows.forecast.to_numpy(), **near)
+    edges = np.sort([band[: len(rows), 1], band[len(rows) :, 1][::-1]], axis=0)
+    assert edges == pytest.approx(rows[["q0.05", "q0.95"]].to_numpy().T, **near)
+    if "observed" in rows:
+        read = rows.dropna(subset="observed")
+        assert np.interp(milliseconds(read.time), *readings.T) == pytest.approx(read.observed.to_numpy(), **near)
+
+
+@WIDTHS
+def test_any_sensor_target_and_lead_is_drawn_as_backtest_has_it(browser, report, forecasts, width):
+    tab = Tab(browser, report, width)
+
+    def check(node, variable, lead):
+        own = forecasts[(forecasts.node == node) & (forecasts.variable == variable)]
+        assert_series_are(tab, own[own.lead == lead])
+        assert tab.texts("#series figcaption") == [f"{node}: {variable}, as forecast {5 * lead}min earlier"]
+        facts = tab.facts()
+        assert number(facts["MAE of all leads"]) == pytest.approx(own.error.mean(), rel=0.006)
+        assert number(facts[f"MAE at {5 * lead}min"]) == pytest.approx(own[own.lead == lead].error.mean(), rel=0.006)
+
+    tab.press("#node", "IMG", Keys.ENTER)
+    check(NAMES[1], TARGET, 3)
+    tab.click("#nodes button", NAMES[0])
+    tab.press("#lead input", Keys.HOME)
+    check(NAMES[0], TARGET, 1)
+    tab.click("#target option", "pressure")
+    check(NAMES[0], "pressure", 1)
+    tab.point_at(tab.run("return payload.explorer.names").index(NAMES[2])).click().perform()
+    tab.press("#lead input", Keys.RIGHT)
+    check(NAMES[2], "pressure", 2)
+    assert tab.texts("h1") == ["Forecast of pressure, up to 15min ahead"]
+    own = forecasts[forecasts.variable == "pressure"]
+    by_lead = tab.traced("[data-target='1'] [data-figure]")
+    assert any(line[:, 1] == pytest.approx(own.groupby("lead").error.mean().to_numpy(), rel=1e-3) for line in by_lead)
+    assert tab.troubles() == []
+
+
+def test_the_best_and_the_worst_are_those_of_the_table(browser, report, forecasts):
+    tab, errors = Tab(browser, report), forecasts[forecasts.variable == TARGET].groupby("node").error.mean()
+    assert [row["Sensor"] for row in tab.rows("#nodes")] == list(errors.sort_values(ascending=False).index)
+    for button, node in (("Best", errors.idxmin()), ("Worst", errors.idxmax())):
+        tab.click("#examples button", button)
+        assert tab.texts("#nodes .own button") == [node]
+    tab.click("#nodes th button", "MAE of all leads")
+    assert tab.rows("#nodes")[0]["Sensor"] == errors.idxmin()
+
+
+def test_a_period_and_a_value_are_chosen_by_keyboard(browser, report, forecasts):
+    tab = Tab(browser, report)
+    tab.press("#nodes tbody button", Keys.DOWN)
+    node = tab.rows("#nodes")[1]["Sensor"]
+    own = forecasts[(forecasts.node == node) & (forecasts.variable == TARGET) & (forecasts.lead == 3)]
+    tab.press("#period select", Keys.END)
+    assert_series_are(tab, own[own.time >= own.time.max() - pd.Timedelta("1h")])
+    tab.press("#period input", Keys.LEFT)
+    tab.press(SERIES, Keys.END)
+    row = own.iloc[-2]
+    time, said = tab.texts("#readout")[0].split(": ")
+    assert time == f"{row.time:%Y-%m-%d %H:%M}"
+    assert number(said.partition("forecast ")[2]) == pytest.approx(row.forecast, abs=0.006)
+
+
+def test_names_stay_text_and_the_map_has_them_and_a_coast(browser, report):
+    tab = Tab(browser, report)
+    tab.point_at(tab.run("return payload.explorer.names").index(NAMES[1]))
+    assert tab.texts("#vg-tooltip-element")[0].startswith(f"{NAMES[1]}\nMAE of all leads: ")
+    assert sorted(row["Sensor"] for row in tab.rows("#nodes")) == sorted(NAMES)
+    assert tab.texts("h1") == [f"Forecast of {TARGET}, up to 15min ahead"]
+    assert tab.run("return [document.scripts.length, document.images.length]") == [3, 0]
+    assert set(tab.texts("#heard button")) == set(NAMES) - set(tab.texts("#nodes .own button"))
+    coast = tab.traced("#map .chart")[-1]  # Vanua Levu ends at Udu Point, on the date line
+    assert np.hypot(coast[:, 0] % 360 - 180, coast[:, 1] + 16.15).min() < 0.05
+    assert tab.troubles() == []
+
+
+def test_a_sensor_that_stopped_is_among_the_faults(browser, report):
+    tab = Tab(browser, report)
+    assert "Stopped reporting before the others: 1 sensor (plain)." in tab.texts("li")
+    tab.press("#node", "plain", Keys.ENTER)
+    assert tab.facts()["Last reading"] == f"{pd.Timestamp('2024-03-01') + 949 * pd.Timedelta('5min'):%Y-%m-%d %H:%M}"
+
+
+def test_the_charts_follow_dark_mode(browser, report):
+    def brightness():
+        """Of the page, and of the line of readings."""
+        line = "[...document.querySelectorAll('#series .role-mark.mark-line path')].pop()"
+        colours = tab.run(f"return [getComputedStyle(document.body).backgroundColor, getComputedStyle({line}).stroke]")
+        return [int(colour[4:].partition(",")[0]) > 128 for colour in colours]
+
+    tab = Tab(browser, report)
+    assert brightness() == [True, False]
+    tab = Tab(browser, report, dark=True)
+    assert brightness() == [False, True]
+
+
+@pytest.mark.parametrize("host", ["mlflow", "notebook"])
+def test_the_report_works_in_a_sandboxed_frame(browser, odd, report, forecasts, host, tmp_path):
+    blob = json.dumps(Path(report).read_text("utf-8")).replace("<", "\\u003c")
+    frames = {  # MLflow's UI makes a blob of an artifact
+        "mlflow": '<iframe sandbox="allow-scripts" width="1000" height="900"></iframe><script>'
+        f"const page = new Blob([{blob}], {{type: 'text/html'}});"
+        "document.querySelector('iframe').src = URL.createObjectURL(page)</script>",
+        "notebook": stforecast.load(odd.run_folder).plot()._repr_html_(),
+    }
+    (tmp_path / "host.html").write_text(f'<meta charset="utf-8">{frames[host]}', "utf-8")
+    tab = Tab(browser, tmp_path / "host.html")
+    browser.switch_to.frame(0)
+    tab.wait()
+    tab.press("#node", "img", Keys.ENTER)
+    assert_series_are(
+        tab, forecasts[(forecasts.node == NAMES[1]) & (forecasts.variable == TARGET) & (forecasts.lead == 3)]
+    )
+
+
+@WIDTHS
+def test_a_model_that_loses_without_a_test_period_says_both(browser, width):
+    walk = np.random.default_rng(0).normal(size=(600, 2)).cumsum(axis=0)
+    table = long_table("AB", x=walk)
+    model = quick_train(table, {"split.test": 0, "train.steps": 2}, model="seasonal")
+    tab = Tab(browser, stforecast.report(model.run_folder), width)
+    assert tab.texts(".verdict.poor")[0].startswith("The model does worse than repeating the last reading")
+    assert tab.texts(".box.fair b") == ["There is no test period."]
+    assert number(tab.texts(".tiles b")[0]) == pytest.approx(model.metrics["validation"]["mae"], rel=0.006)
+    assert tab.troubles() == []
+
+
+@WIDTHS
+def test_a_comparison_names_its_failure_and_links_to_its_members(browser, store, readings, width, monkeypatch):
+    monkeypatch.delenv("STFORECAST_REPORT")
+    job = {"models": "gcn,seasonal,conv-lstm", "seeds": 1, "target": "temp", "horizon": 3, "history": 12}
+    result = stforecast.compare(readings, **job, settings=QUICK, out=store / "compared for a page")
+    tab = Tab(browser, result.folder / "report.html", width)
+    assert tab.texts(".box.poor")[-1].startswith("conv-lstm-seed0 failed and is left out.")
+    assert "lead " not in tab.texts(".verdict")[0]
+    errors = {
+        name: stforecast.backtest(result.folder / f"{name}-seed0", readings).scores for name in ("gcn", "seasonal")
+    }
+    errors = {name: scores["temp"]["model"]["mae"] for name, scores in errors.items()}
+    shown = dict(zip(tab.texts("#leaderboard td:first-child"), tab.texts("#leaderboard td:nth-child(2)"), strict=True))
+    assert {name: number(text) for name, text in shown.items()} == pytest.approx(errors, rel=1e-3)
+    assert tab.troubles() == []
+    tab.find("a[href*=seasonal]").click()
+    tab.wait()
+    assert number(tab.texts(".tiles b")[0]) == pytest.approx(errors["seasonal"], rel=0.006)
+
+
+@WIDTHS
+def test_the_coming_forecast_has_its_status_and_its_chances(browser, odd, table, width, tmp_path):
+    limit = round(table[TARGET].iloc[-4:].mean(), 1)
+    odd.plot(table, above=limit, node=NAMES[1]).save(tmp_path / "coming.html")
+    rows = odd.predict(table, above=limit).sel(node=NAMES[1]).to_dataframe().reset_index()
+    rows = rows.rename(columns=lambda name: "forecast" if name.endswith("temp") else name.rpartition("temp_")[2])
+    tab = Tab(browser, tmp_path / "coming.html", width)
+    assert_series_are(tab, rows)
+    tab.press("#lead input", Keys.LEFT)
+    assert number(tab.facts()[f"Chance above {limit}"]) == pytest.approx(100 * rows[f"p_above_{limit}"][1], abs=0.06)
+    assert number(tab.facts()["Forecast in 10min"]) == pytest.approx(rows.forecast[1], abs=0.06)
+    assert {row["Sensor"]: row["Status"] for row in tab.rows("#nodes")}["plain"] == "absent"
+    assert tab.texts(".box.fair li")[0].startswith("absent, 1 sensor (plain)")
+    assert tab.troubles() == []
+
+
+@WIDTHS
+def test_a_backtest_draws_its_own_origins(browser, odd, table, width, tmp_path):
+    forecasts, _ = stforecast.backtest(odd, table, start="2024-03-03T12:00", stride=2, plot=tmp_path / "past.html")
+    tab = Tab(browser, tmp_path / "past.html", width)
+    tab.press("#node", "img", Keys.ENTER)
+    assert_series_are(
+        tab, forecasts[(forecasts.node == NAMES[1]) & (forecasts.variable == TARGET) & (forecasts.lead == 3)]
+    )
+    assert "they are not scored" in tab.texts(".box")[0]
+    assert tab.troubles() == []
+
+
+@WIDTHS
+def test_an_alarm_leads_to_its_sensor(browser, odd, table, width, tmp_path):
+    broken = table.copy()
+    broken.loc[(broken.node == NAMES[1]) & (broken.index >= 4 * 820), "pressure"] += 5000
+    result = stforecast.monitor(odd, broken, plot=tmp_path / "health.html")
+    tab = Tab(browser, tmp_path / "health.html", width)
+    assert tab.texts("#alarms td:nth-child(3)") == [alarm["kind"] for alarm in result.alarms]
+    tab.press("#node", "plain", Keys.ENTER)
+    tab.click("#alarms button", NAMES[1])
+    expected, readings = tab.traced(SERIES)
+    own = broken[broken.node == NAMES[1]].pressure.to_numpy()
+    assert readings[:, 1] == pytest.approx(own[-len(readings) :], abs=1)
+    assert (readings[-150:, 1] - expected[-150:, 1]).mean() == pytest.approx(5000, rel=0.3)
+    assert "red: shifted" in tab.texts("#series figcaption")[0]
+    assert tab.troubles() == []
+
+
+def test_a_grid_steps_through_its_leads(browser, tmp_path):
+    axes = {"time": pd.date_range("2024-01-01", periods=200, freq="h"), "lat": [52.0, 51, 50], "lon": [0.0, 1, 2, 3]}
+    values = np.random.default_rng(0).normal(size=(200, 3, 4)).cumsum(axis=0)
+    values[:, 0, 0] = np.nan
+    grid = xr.DataArray(values, axes, name="sst").to_dataset()
+    model = quick_train(grid, {"train.steps": 2})
+    forecasts = stforecast.backtest(model, grid).forecasts
+    tab = Tab(browser, stforecast.report(model.run_folder))
+    for lead in (3, 2, 1):
+        assert tab.find("#map option:checked").text == f"Forecast for 2024-01-09 05:00, {lead}h earlier"
+        cells = tab.run(
+            "return [...document.querySelectorAll('#map .role-mark.mark-rect path')].map(c => c.__data__.datum)"
+        )
+        own = forecasts[(forecasts.time == "2024-01-09 05:00") & (forecasts.lead == lead)]
+        drawn = {f"{cell['y']:g}N_{cell['x']:g}E": cell["value"] for cell in cells}
+        assert drawn == pytest.approx(dict(zip(own.node, own.forecast, strict=True)), abs=1e-3)
+        tab.press("#map-lead input", Keys.LEFT)
+    assert tab.troubles() == []
+
+
+def test_filled_values_are_drawn_apart_from_the_readings(browser, table, tmp_path):
+    result = stforecast.fill(table, target=TARGET, settings={"train.steps": 2, "train.device": "cpu"})
+    result.plot().save(tmp_path / "filled.html")
+    own = result.to_frame().query("node == 'plain'")
+    for width in (DESKTOP, PHONE):
+        tab = Tab(browser, tmp_path / "filled.html", width)
+        assert_series_are(tab, own[own.filled].rename(columns={"value": "forecast"}))
+        assert len(tab.traced(SERIES)[1]) == 950 and tab.facts()["Values filled"] == "50"
+        assert tab.texts(".verdict")[0].startswith("50 of the 4,000 values are filled (1.2%).")
+        assert tab.troubles() == []
