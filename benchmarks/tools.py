@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, closing
 from functools import partial
 from http.client import HTTPConnection
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from stforecast.data.named.freeway import simulate_freeway
 
 COMMAND = [sys.executable, "-m", "stforecast"]
 UNTRAINED = {"train.steps": 1}  # the weights make no difference to the time
+TESTS = Path(__file__).absolute().parent.parent / "tests"
 CLIENTS, REQUESTS = 8, 1000
 
 
@@ -35,7 +37,7 @@ class Reply(NamedTuple):
 
 
 def time_report(sensors: int = 2000) -> None:
-    readings, _ = simulate_freeway(detectors=sensors, days=2)
+    readings, _ = simulate_freeway(detectors=sensors, days=3)  # more than a page has room for
     places = np.random.default_rng(0).uniform((50, 3), (52, 6), (sensors, 2))
     nodes = pd.DataFrame(places, columns=["latitude", "longitude"]).assign(id=readings.node.unique())
     stforecast.train(readings, nodes=nodes, horizon="1h", out="large", settings=UNTRAINED)
@@ -43,6 +45,12 @@ def time_report(sensors: int = 2000) -> None:
     subprocess.run([*COMMAND, "report", "large"], check=True, capture_output=True)
     took, size = time.perf_counter() - started, Path("large/report.html").stat().st_size
     print(f"Report of {sensors:,} sensors: {took:.1f} s for the whole command, {size / 1e6:.2f} MB")
+    sys.path.insert(0, str(TESTS))
+    browser = import_module("browser")
+    if chromium := browser.open_chromium():
+        with chromium:
+            opened = [browser.Tab(chromium, "large/report.html").run("return performance.now()") for _ in range(3)]
+        print(f"Chromium has drawn every chart after {min(opened) / 1000:.1f} to {max(opened) / 1000:.1f} s")
 
 
 def post(port: int, body: bytes) -> tuple[Reply, bytes]:
