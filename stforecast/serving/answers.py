@@ -24,7 +24,7 @@ from stforecast.inference.network import Network
 _SOURCE = "the request"
 _EXAMPLE = '{"readings": [{"time": "2024-03-31T08:05", "node": "A", "speed": 61.5}, ...]}'
 _MOST_CELLS, _MOST_COLUMNS = 20_000_000, 10_000
-_MOST_SAMPLED_ROWS = 500_000
+_MOST_SAMPLED_ROWS, _MOST_NEW_SENSORS = 500_000, 200
 OPTIONS = ("at", "over", "as", "by", "above", "below", "mean", "samples")  # never a table's path
 
 
@@ -57,6 +57,8 @@ class Answerer:
         """The body is JSON if it starts like JSON, and otherwise a text table, whatever its header claims."""
         panel, options = self._read(body)
         at, question = _question({**query, **options})
+        if (new := len(self._forecaster.schema.strangers(panel))) > _MOST_NEW_SENSORS:  # each is fitted many times
+            raise InputError(f"A request takes {_MOST_NEW_SENSORS} new sensors, not {new:,}. Update the model first.")
         forecaster, panel = self._network.matched(panel, self._limits)
         schema = forecaster.schema
         if (question.samples or 0) * schema.horizon * len(schema.nodes) * len(schema.targets) > _MOST_SAMPLED_ROWS:

@@ -13,6 +13,7 @@ from http.client import HTTPConnection
 import pandas as pd
 import psutil
 import pytest
+from helpers import quick_train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -101,6 +102,7 @@ BAD = {
     "as rows or as columns": lambda table: {"readings": "my data.csv"},
     "the same number": lambda table: {"readings": {"time": [1], "node": []}},
     "holds a list": lambda table: [{"time": [1]}],
+    "200 new sensors": lambda table: [*table.to_dict("records"), *(dict(table.iloc[-1], node=at) for at in range(201))],
     "needs 12 steps": lambda table: table.tail(9).to_dict("records"),
     "'pressure'": lambda table: table.drop(columns="pressure").to_csv(index=False),
     "none of its nodes": lambda table: table.assign(node=table.node + "x").to_dict("records"),
@@ -199,3 +201,17 @@ def test_workers_answer_side_by_side_are_replaced_and_end_with_the_server(model,
         finally:
             server.kill()
         assert server.stdout.read() == ""  # which returns once no worker holds the pipe
+
+
+def test_places_are_read_once_and_come_with_every_answer(readings, recent, tmp_path):
+    stations = pd.DataFrame({"node": list("ABC"), "x": [0, 10, 0], "y": [0, 0, 10]})
+    model = quick_train(readings, {"train.steps": 2}, nodes=stations, target="temp")
+    (places := tmp_path / "places.csv").write_text("name,x,y\nBridge,3,3\n")
+    answerer = Answerer(model, {}, stations, None, places)
+    expected = model.predict(recent, places=places).temp.sel(node="Bridge").values
+    places.unlink()
+    for _ in range(2):
+        rows = json.loads(answerer.answer(recent.to_csv(index=False).encode(), {}))["forecasts"]
+        assert [row["forecast"] for row in rows if row["status"] == "place"] == pytest.approx(expected)
+    with pytest.raises(InputError, match="also the id of a sensor"):
+        Answerer(model, {}, None, None, stations.assign(x=[5, 10, 0]))
