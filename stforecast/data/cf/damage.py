@@ -68,8 +68,7 @@ def check_zarr(item: Item, dataset: xr.Dataset) -> None:
         for name in chunks if listed else some_of(list(chunks), array.size):
             is_there = name in listed if listed else (item.content / array.path / name).exists()
             (stored if is_there else absent).append(name)
-        is_local = isinstance(item.content, Path)
-        for name in (stored if is_local else some_of(stored, array.size)) if is_blosc else ():
+        for name in stored if is_blosc and isinstance(item.content, Path) else ():  # a remote one's, as they are read
             if _is_cut(item.content / array.path / name):
                 raise InputError(f"{item.name}: the chunk {key}/{name} is cut short or damaged. Copy the store again.")
         fill = array.fill_value or 0
