@@ -57,4 +57,6 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,grib,lightgbm,pygt]'
 	@# Its declared torch-sparse and torch-scatter cannot be built in isolation, and it runs without them.
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps torch-geometric-temporal
+	@# The first report would otherwise wait for its chart libraries to be bundled.
+	$(BIN)/python -c 'from stforecast.reports.pages import libraries; libraries()'
 	@touch $@
