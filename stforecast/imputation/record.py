@@ -44,7 +44,7 @@ class Record:
 
     @classmethod
     def of(cls, data: SensorData, settings: Settings, replace_flagged: bool = False) -> Self:
-        panel, targets = _chosen(without_empty_cells(data.panel, len(data.panel)), settings)
+        panel, targets = _chosen(without_empty_cells(data.panel.loaded(), len(data.panel)), settings)
         flagged = FrozenRule.fit(encoded := panel.encoded(), settings.data.mask_frozen).flagged(encoded)
         assert flagged.flags is not None
         unused = flagged.flags & np.uint8(Flag.FROZEN | (Flag.DOUBTFUL if replace_flagged else Flag.NONE)) > 0
