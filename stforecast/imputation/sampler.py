@@ -16,11 +16,12 @@ from stforecast.imputation.record import Record
 
 _WINDOW, _MARGIN = 24, 3  # steps; and those at either side that only lead up to the rest, when filling
 _TRAINING_SHARE, _HELD_OUT_SHARE = 0.12, 0.06
-_TRAINING_VALUES, _MOST_TRAINING_ROUNDS = 1_500_000, 12  # a small record is hidden in several ways
+_TRAINING_VALUES, _MOST_TRAINING_ROUNDS = 2_500_000, 12  # a small record is hidden in several ways
+_MOST_VALUES_HIDDEN_TWICE = 10_000_000
 _HELD_OUT_VALUES, _MOST_HELD_OUT_ROUNDS = 800_000, 4
 _BATCH_VALUES, _FILLED_AT_ONCE, _VALIDATION_VALUES = 8_000, 60_000, 250_000
-_STEPS, _FEWEST_STEPS, _MOST_EPOCHS = 600, 100, 6
-_MOST_VALUES_SEEN = 25_000_000
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 3, 150, 1500
+_MOST_VALUES_SEEN = 20_000_000  # which holds the steps back on a large network
 
 
 class Round(NamedTuple):
@@ -57,6 +58,7 @@ class FillSampler:
         self.held_out = [hide(record, record.gaps.drawn(_HELD_OUT_SHARE, rng), record.coded) for _ in range(count)]
         rest = record.coded_without(np.any([own.hidden for own in self.held_out], axis=0))
         count = min(-(-_TRAINING_VALUES // values), _MOST_TRAINING_ROUNDS)
+        count = max(count, 1 + (values <= _MOST_VALUES_HIDDEN_TWICE))
         self._rounds = [hide(record, record.gaps.drawn(_TRAINING_SHARE, rng), rest) for _ in range(count)]
         self._windows, self._validation = self._with_targets(self._rounds), self._with_targets(self.held_out)
         if not (len(self._windows) and len(self._validation)):
@@ -66,8 +68,8 @@ class FillSampler:
         self._validation = self._validation[::apart]
         self.batch_size = settings.batch_size or max(round(_BATCH_VALUES / size), 2, settings.devices)
         self.batches_an_epoch = -(-len(self._windows) // (self._length * self.batch_size))
-        most = min(_MOST_EPOCHS * self.batches_an_epoch, _MOST_VALUES_SEEN // (self.batch_size * size))
-        self.steps = int(np.clip(most, _FEWEST_STEPS, _STEPS))
+        most = min(_EPOCHS * self.batches_an_epoch, _MOST_VALUES_SEEN // (self.batch_size * size))
+        self.steps = int(np.clip(most, _FEWEST_STEPS, _MOST_STEPS))
 
     def to(self, device: torch.device) -> None:
         """The rounds stay in the host's memory."""
