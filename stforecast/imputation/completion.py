@@ -28,7 +28,7 @@ def complete(record: Record, schema: Schema, sampler: FillSampler, network: nn.M
         readings, own = record.readings[variable], bands[..., variable].mT  # [3, node, time]
         given = readings if record.replaces_flagged else panel.series(name).T
         is_kept = ~np.isnan(given)
-        real, at = _candidates(record, variable, readings, estimates, quantiles, ~is_kept & ~record.idle)
+        real, at = _candidates(record, variable, readings, estimates, quantiles, np.isnan(readings) & ~record.idle)
         policy = Policy.fit(record.codings[variable], trials[variable], (schema.quantiles[0], schema.quantiles[-1]))
         own[:, :sensors] = readings
         own[:, :sensors][:, at] = policy.apply(real)
@@ -36,7 +36,7 @@ def complete(record: Record, schema: Schema, sampler: FillSampler, network: nn.M
         own[:, :sensors] = np.where(is_kept, _as_written(given, dtype), own[:, :sensors])
         filled[..., variable] = ~np.isnan(own[1].T)
         filled[:, :sensors, variable] &= ~is_kept.T
-        scores.append(policy.scores(trials[variable], real))
+        scores.append(policy.scores(trials[variable], real.lengths[~is_kept[at]]))
         notices += _notices(record, variable, np.isnan(own[1, :sensors]))
     if record.idle.any():
         notices.append(

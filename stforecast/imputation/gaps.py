@@ -4,12 +4,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csgraph, csr_array
 
 from stforecast.data.clock import DAY
 
 _GENERIC_SHARE = 0.25  # of the hidden readings lie in gaps of any length, so that rare lengths are learnt too
 _LONGEST_SHARE = 0.25  # of the record
 _LONGEST_WITHOUT_GAPS = 24
+_PERIODS = 8  # no outage has gaps that start in two of them
+_MOST_NEIGHBOURS = 32
 _FEWEST_IDLE_TURNS = 3
 _CHANCE_OF_IDLING = 0.01
 
@@ -48,8 +51,9 @@ def idle_steps(has_readings: np.ndarray, times: pd.DatetimeIndex, step: pd.Timed
 
 
 class Gaps(NamedTuple):
-    """The gaps of the targets, by their start. Those that start together are one outage."""
+    """The gaps of the targets, by their outage."""
 
+    outages: np.ndarray
     starts: np.ndarray
     lengths: np.ndarray
     nodes: np.ndarray  # -1 for the whole network
@@ -58,7 +62,7 @@ class Gaps(NamedTuple):
     targets: int
 
     @classmethod
-    def of(cls, missing: np.ndarray, targets: int, idle: np.ndarray) -> Self:
+    def of(cls, missing: np.ndarray, targets: int, idle: np.ndarray, links: csr_array) -> Self:
         """The gaps of `missing` [variable, node, time], whose first variables are the targets."""
         is_dark = missing[:targets].all(axis=(0, 1))
         series = missing[:targets] & ~missing[:targets].all(axis=2, keepdims=True) & ~idle
@@ -68,16 +72,19 @@ class Gaps(NamedTuple):
         nodes, dark_before = np.where(nodes == missing.shape[1], -1, nodes), np.append(0, np.cumsum(is_dark))
         is_own = (nodes < 0) | (dark_before[stops] - dark_before[starts] < stops - starts)
         starts, lengths, nodes = np.unique(np.stack([starts, stops - starts, nodes])[:, is_own], axis=1)
-        variables = missing[:, nodes, starts + lengths // 2].T
-        return cls(starts, lengths, nodes, variables, missing.shape, targets)
+        outages = _outages(starts, lengths, nodes, links, missing.shape[2])
+        outages, starts, lengths, nodes = (
+            part[outages.argsort(kind="stable")] for part in (outages, starts, lengths, nodes)
+        )
+        return cls(outages, starts, lengths, nodes, missing[:, nodes, starts + lengths // 2].T, missing.shape, targets)
 
-    def drawn(self, share: float, rng: np.random.Generator) -> np.ndarray:
-        """A mask [variable, node, time] over about this share of the targets: real outages at other times."""
+    def drawn(self, share: float, rng: np.random.Generator, generic: float = _GENERIC_SHARE) -> np.ndarray:
+        """A mask [variable, node, time] over about this share of the targets: mostly real outages, at other times."""
         count, nodes, steps = self.shape
         wanted, longest = share * nodes * steps, max(int(_LONGEST_SHARE * steps), 1)
-        parts = [self._generic(wanted * (_GENERIC_SHARE if len(self.starts) else 1), longest, rng)]
+        parts = [self._generic(wanted * (generic if len(self.starts) else 1), longest, rng)]
         if len(self.starts):
-            parts.append(self._copied(wanted * (1 - _GENERIC_SHARE), longest, rng))
+            parts.append(self._copied(wanted * (1 - generic), longest, rng))
         starts, lengths, where, variables = map(np.concatenate, zip(*parts, strict=True))
         gap, variable = np.nonzero(variables)
         edges = np.zeros((count, nodes + 1, steps + 1), np.int32)
@@ -87,21 +94,24 @@ class Gaps(NamedTuple):
         return mask[:, :-1] | mask[:, -1:]
 
     def _copied(self, wanted: float, longest: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """Half of the outages stay at their own nodes. One at an end of the record stays there, at other nodes."""
-        _, nodes, steps = self.shape
-        lengths, (_, firsts, counts) = self.lengths.clip(max=longest), np.unique(self.starts, True, False, True)
-        sizes = lengths * np.where(self.nodes < 0, nodes, 1) * self.variables[:, : self.targets].mean(axis=1)
-        outages = rng.integers(len(firsts), size=int(np.ceil(wanted * len(firsts) / sizes.sum())))
-        outage = np.arange(len(outages)).repeat(counts[outages])
-        gaps = np.arange(len(outage)) + (firsts[outages] - np.cumsum(counts[outages]) + counts[outages])[outage]
-        moves = rng.integers(nodes, size=len(outages)) * rng.integers(2, size=len(outages))
-        where, lengths = np.where(self.nodes[gaps] < 0, -1, (self.nodes[gaps] + moves[outage]) % nodes), lengths[gaps]
-        starts = (rng.random(len(outages))[outage] * (steps - lengths + 1)).astype(int)
-        together = np.minimum.reduceat(starts, np.flatnonzero(np.diff(outage, prepend=-1)))[outage]
-        has_moved, real = where != self.nodes[gaps], self.starts[gaps]
-        is_last = has_moved & (real + self.lengths[gaps] == steps)
-        starts = np.where(has_moved & (real == 0), 0, np.where(is_last, steps - lengths, together))
-        return starts, lengths, where, self.variables[gaps]
+        """Whole outages, moved in time. Half of the lone gaps go to another node, and stay at an end if they were."""
+        (_, nodes, steps), lengths = self.shape, self.lengths.clip(max=longest)
+        _, firsts, counts = np.unique(self.outages, return_index=True, return_counts=True)
+        cells = lengths * np.where(self.nodes < 0, nodes, 1) * self.variables[:, : self.targets].mean(axis=1)
+        # A systematic sample by size, since a few large outages may hold most of what is missing.
+        by_size = np.lexsort((rng.random(len(firsts)), np.add.reduceat(cells, firsts)))
+        spacing = min(cells.sum() / wanted, len(firsts))
+        chosen = by_size[np.arange(rng.random() * spacing, len(firsts), spacing).astype(int).clip(max=len(firsts) - 1)]
+        copy = np.arange(len(chosen)).repeat(counts[chosen])
+        gaps = np.arange(len(copy)) + (firsts[chosen] - np.cumsum(counts[chosen]) + counts[chosen])[copy]
+
+        begin, end = np.minimum.reduceat(self.starts, firsts), np.maximum.reduceat(self.starts + lengths, firsts)
+        shifts = rng.integers(-begin[chosen], steps - end[chosen] + 1)[copy]
+        real, lengths, where = self.starts[gaps], lengths[gaps], self.nodes[gaps]
+        moves = (counts[chosen] == 1)[copy] & (where >= 0) & (rng.random(len(gaps)) < 0.5) & (nodes > 1)
+        starts = np.where(moves & (real + self.lengths[gaps] == steps), steps - lengths, real + shifts)
+        starts[moves & (real == 0)] = 0
+        return starts, lengths, np.where(moves, rng.integers(nodes, size=len(gaps)), where), self.variables[gaps]
 
     def _generic(self, wanted: float, longest: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Gaps at single nodes, with lengths that are even on a log scale."""
@@ -112,3 +122,21 @@ class Gaps(NamedTuple):
         masks = rng.choice(self.variables, count) if len(self.starts) else np.ones((count, variables), bool)
         masks[np.arange(count), rng.integers(self.targets, size=count)] = True
         return rng.integers(steps - lengths + 1), lengths, rng.integers(nodes, size=count), masks
+
+
+def _outages(starts: np.ndarray, lengths: np.ndarray, nodes: np.ndarray, links: csr_array, steps: int) -> np.ndarray:
+    """A number for each gap's outage. Gaps at neighbouring nodes that mostly overlap are one, as under a cloud."""
+    order = np.lexsort((starts, nodes))
+    keys, stops, pairs = (nodes * steps + starts)[order], starts + lengths, [np.empty((2, 0), int)]
+    degrees, own = np.append(np.diff(links.indptr), 0)[nodes], np.arange(len(starts))
+    for rank in range(min(degrees.max(initial=0), _MOST_NEIGHBOURS)):
+        own = own[degrees[own] > rank]
+        beside = links.indices[links.indptr[nodes[own]] + rank].astype(np.int64)
+        other = order[np.searchsorted(keys, beside * steps + starts[own] + lengths[own] // 2, side="right") - 1]
+        shared = np.minimum(stops[own], stops[other]) - np.maximum(starts[own], starts[other])
+        is_one = (nodes[other] == beside) & (2 * shared >= lengths[own] + lengths[other] - shared)
+        pairs.append(np.stack([own[is_one], other[is_one]]))
+    ends = np.hstack(pairs)
+    joined = csr_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(starts),) * 2)
+    # In a very gappy record nearly all would be one.
+    return csgraph.connected_components(joined, directed=False)[1] * _PERIODS + starts * _PERIODS // steps

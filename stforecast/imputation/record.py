@@ -68,7 +68,7 @@ class Record:
         calendar = fit_shared(flagged.of_variables(targets), len(targets), settings.data)[1]
         graph = build_graph(flagged, data, settings)[0]
         links = csr_array((graph.weights.astype(np.float32), tuple(graph.edges)), shape=(len(panel.nodes),) * 2)
-        gaps = Gaps.of(missing, len(targets), idle)
+        gaps = Gaps.of(missing, len(targets), idle, links)
         schema = _schema_of(panel, targets, settings)
         return cls(panel, schema, replace_flagged, readings, codings, coded, times, idle, calendar, graph, links, gaps)
 

@@ -14,13 +14,15 @@ from stforecast.imputation.estimates import Estimates, estimate
 from stforecast.imputation.network import FillBatch
 from stforecast.imputation.record import Record
 
-_WINDOW, _MARGIN = 24, 3  # steps; and those at either side that only lead up to the rest, when filling
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 8, 24  # steps. Many nodes get a short one
+_MARGIN = 1 / 8  # of a window at either side only leads up to the rest, when filling
 _TRAINING_SHARE, _HELD_OUT_SHARE = 0.12, 0.06
+_HELD_OUT_GENERIC = 0.1  # less than in training, so that the scores are those of the real gaps
 _TRAINING_VALUES, _MOST_TRAINING_ROUNDS = 2_500_000, 12  # a small record is hidden in several ways
 _MOST_VALUES_HIDDEN_TWICE = 10_000_000
 _HELD_OUT_VALUES, _MOST_HELD_OUT_ROUNDS = 800_000, 4
 _BATCH_VALUES, _FILLED_AT_ONCE, _VALIDATION_VALUES = 8_000, 60_000, 250_000
-_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 3, 150, 1500
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 3, 250, 1500
 _MOST_VALUES_SEEN = 20_000_000  # which holds the steps back on a large network
 
 
@@ -52,11 +54,15 @@ class FillSampler:
     def __init__(self, record: Record, settings: TrainSettings) -> None:
         _, nodes, steps = record.coded.shape
         values, rng = record.target_channels * nodes * steps, np.random.default_rng([settings.seed, 0])
-        self._seed, self._length = settings.seed, min(_WINDOW, steps)
+        self._seed, self._length = (
+            settings.seed,
+            min(max(_BATCH_VALUES // nodes, _SHORTEST_WINDOW), _LONGEST_WINDOW, steps),
+        )
         self._calendar = record.calendar.features(record.times)
         count = min(-(-_HELD_OUT_VALUES // values), _MOST_HELD_OUT_ROUNDS)
-        self.held_out = [hide(record, record.gaps.drawn(_HELD_OUT_SHARE, rng), record.coded) for _ in range(count)]
-        rest = record.coded_without(np.any([own.hidden for own in self.held_out], axis=0))
+        masks = [record.gaps.drawn(_HELD_OUT_SHARE, rng, _HELD_OUT_GENERIC) for _ in range(count)]
+        self.held_out = [hide(record, mask, record.coded) for mask in masks]
+        rest = record.coded_without(np.any(masks, axis=0))
         count = min(-(-_TRAINING_VALUES // values), _MOST_TRAINING_ROUNDS)
         count = max(count, 1 + (values <= _MOST_VALUES_HIDDEN_TWICE))
         self._rounds = [hide(record, record.gaps.drawn(_TRAINING_SHARE, rng), rest) for _ in range(count)]
@@ -86,12 +92,13 @@ class FillSampler:
     def quantiles(self, network: nn.Module, estimates: Estimates) -> np.ndarray:
         """The network's band and median [3, channel, node, time], coded. At a reading all three are the reading."""
         (channels, nodes, steps), length, wanted = estimates.base.shape, self._length, ~estimates.known.mT
-        device, stride = next(network.eval().parameters()).device, max(length - 2 * _MARGIN, 1)
+        device, margin = next(network.eval().parameters()).device, int(_MARGIN * length)
+        stride = length - 2 * margin
         spans = np.argwhere(np.logical_or.reduceat(wanted.any(axis=2), np.arange(0, steps, stride), axis=1))
         found, size = np.zeros((3, channels, nodes, steps), np.float32), max(_FILLED_AT_ONCE // (length * nodes), 1)
         for start in range(0, len(spans), size):
             own, firsts = (spans[start : start + size] * [1, stride]).T[..., None]
-            times = (firsts - _MARGIN).clip(0, steps - length) + np.arange(length)
+            times = (firsts - margin).clip(0, steps - length) + np.arange(length)
             is_inside = (times >= firsts) & (times < firsts + stride)
             window, time, node = asked = np.array(np.nonzero(wanted[own, times] & is_inside[..., None]))
             parts = (estimates.inputs[own, times], self._calendar[times], own[:, 0], asked, np.empty(0), np.empty(0))

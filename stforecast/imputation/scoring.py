@@ -27,7 +27,7 @@ class Candidates(NamedTuple):
 
     @property
     def classes(self) -> np.ndarray:
-        return np.searchsorted(_SHORTEST, self.lengths, side="right") - 1
+        return _classes(self.lengths)
 
 
 class Trial(NamedTuple):
@@ -77,15 +77,15 @@ class Policy(NamedTuple):
         values = candidates.values[self.methods[classes], np.arange(len(classes))]
         return self.coding.banded(values, candidates.reaches * self.factors[:, classes], candidates.limits)
 
-    def scores(self, trial: Trial, real: Candidates) -> pd.DataFrame:
-        """A row for each class of gap that is hidden or `real`, and a last one for all."""
+    def scores(self, trial: Trial, real: np.ndarray) -> pd.DataFrame:
+        """A row for each class of gap that is hidden or among the `real` lengths, and a last one for all."""
         lower, values, upper = self.apply(trial.candidates)
         errors = _errors(self.coding, np.vstack([values, trial.candidates.values]), trial.truth)
         is_held = (-errors[0] >= lower - values) & (-errors[0] <= upper - values)
         by_value = {"mae": abs(errors[0]), "coverage": is_held, "width": upper - lower}
         by_value |= {f"mae_{name}": abs(own) for name, own in zip(METHODS, errors[1:], strict=True)}
-        classes, real_classes = trial.candidates.classes, real.classes
-        longest = max(trial.candidates.lengths.max(initial=1), real.lengths.max(initial=1))
+        classes, real_classes = trial.candidates.classes, _classes(real)
+        longest = max(trial.candidates.lengths.max(initial=1), real.max(initial=1))
         rows = []
         for own in np.union1d(classes, real_classes):
             first, last = _SHORTEST[own], min([*(_SHORTEST[own + 1 :] - 1), longest])
@@ -94,6 +94,10 @@ class Policy(NamedTuple):
         used = {row["method"] for row in rows}
         labels = ("all", 1, longest, len(real_classes))
         return pd.DataFrame([*rows, _row(labels, "mixed" if len(used) != 1 else used.pop(), classes >= 0, by_value)])
+
+
+def _classes(lengths: np.ndarray) -> np.ndarray:
+    return np.searchsorted(_SHORTEST, lengths, side="right") - 1
 
 
 def _row(labels: tuple[object, ...], method: str, chosen: np.ndarray, by_value: Mapping[str, np.ndarray]) -> dict:

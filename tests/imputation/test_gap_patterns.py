@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 
 from stforecast.imputation.gaps import Gaps, gap_lengths, idle_steps, interpolated
 
@@ -8,7 +9,9 @@ HOUR = pd.Timedelta("1h")
 
 
 def drawn(missing, share=0.1, targets=1):
-    return Gaps.of(missing, targets, np.zeros(missing.shape[2], bool)).drawn(share, np.random.default_rng(0))
+    _, nodes, steps = missing.shape
+    chain = csr_array(np.eye(nodes, k=1) + np.eye(nodes, k=-1))
+    return Gaps.of(missing, targets, np.zeros(steps, bool), chain).drawn(share, np.random.default_rng(0))
 
 
 def test_a_gap_at_an_end_counts_twice():
@@ -37,6 +40,14 @@ def test_an_outage_of_the_whole_network_is_hidden_as_one():
     missing[:, :, 100:110] = missing[0, 0, 90:100] = True
     hidden = drawn(missing)[0]
     assert hidden.all(axis=0).sum() * 8 > 0.45 * hidden.sum()
+
+
+def test_neighbours_that_fail_one_after_another_are_hidden_together():
+    missing = np.zeros((1, 8, 5000), bool)
+    for node in range(2, 6):
+        missing[0, node, 100 + node : 120 + node] = True
+    hidden = drawn(missing)[0]
+    assert hidden[2:6].all(axis=0).sum() * 4 > 0.55 * hidden.sum()  # 17 of 20 steps, in three quarters of all
 
 
 @pytest.mark.parametrize("together", [True, False])

@@ -114,7 +114,7 @@ def test_each_length_of_gap_gets_its_best_method_and_a_true_band():
     limits = np.full((2, count), [[-np.inf], [np.inf]])
     candidates = Candidates(rng.normal(size=(4, count)) * sizes, np.ones((2, count)), lengths, limits)
     trial = Trial(candidates, np.zeros(count), np.ones(count, bool))
-    scores = Policy.fit(Coding(Variable(), np.zeros((1, 1))), trial, (0.05, 0.95)).scores(trial, candidates)
+    scores = Policy.fit(Coding(Variable(), np.zeros((1, 1))), trial, (0.05, 0.95)).scores(trial, lengths)
     assert scores.gap.tolist() == ["1", "48-100", "all"]
     assert scores.method.tolist() == [METHODS[3], METHODS[0], "mixed"]
     assert scores.mae.tolist() == pytest.approx(np.sqrt(2 / np.pi) * np.array([1, 5, 3]), rel=0.05)

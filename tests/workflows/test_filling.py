@@ -152,13 +152,14 @@ def test_nights_and_a_sensor_that_nothing_is_known_of_stay_empty():
 
 def test_places_and_a_silent_station_are_kriged():
     values = np.where(gaps(), np.nan, field())
-    values[:, 4] = np.nan
+    values[:, 4], values[500:540, 3] = np.nan, 55.5  # a frozen neighbour is no source
     places = pd.DataFrame({"id": ["school"], "x": [0.5], "y": [1.5]})
     result = fill(long_table(NODES, "1h", temp=values), nodes=TABLE, places=places)
     assert result.nodes == (*NODES, "school")
     assert result.filled[:, [4, 6]].all()
     expected = field().mean(axis=1, keepdims=True) + np.array([0, -0.5])
     assert abs(result.values[:, [4, 6], 0] - expected).mean() < 0.25
+    assert result.scores.filled.iloc[-1] == result.filled[:, [0, 1, 2, 3, 5]].sum()
     assert (result.upper - result.lower)[:, 6].min() > 0.4
 
 
