@@ -34,10 +34,10 @@ from stforecast.workflows.train import run_training
 
 COMMANDS = get_command(app).commands
 OPTIONS = {name: {flag for option in command.params for flag in option.opts} for name, command in COMMANDS.items()}
-DETECTORS, SERVER = 3, "http://127.0.0.1:8000"
+DETECTORS, SERVER, WALK = 3, "http://127.0.0.1:8000", "docs/walkthrough.md"
 BUDGET = QUICK | {"train.steps": 2, "train.devices": 1}
 FEWER = {"train": {}, "compare": {"seeds": 1}, "tune": {"trials": 1}}
-NO_SETTINGS = {"data.shape", "data.fingerprint", "forecast.csv", "forecast.nc", "forecast.png"}
+NO_SETTINGS = {"data.shape", "data.fingerprint", "forecast.csv", "forecast.html", "forecast.nc", "forecast.png"}
 
 
 @pytest.fixture
@@ -187,7 +187,17 @@ def check_result(result):
     return True
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
+def test_the_walk_through_runs_on_the_sample_and_finds_the_stuck_sensor(run):
+    printed = {}
+    for _, name, *arguments in commands("".join(text for language, text in blocks(WALK) if language == "sh")):
+        budget = [f"--set={key}={value}" for key, value in BUDGET.items() if key.startswith("train.")]
+        status, printed[name], notices = run(name, *arguments, *budget * (name in ("train", "update", "fill")))
+        assert status == (3 if name == "monitor" else 0), notices
+    assert re.search(r"vlinder05 +temperature +stuck .* readings of 17.4", printed["monitor"])[0] in PAGES[WALK]
+    assert pd.read_csv(StringIO(printed["predict"]), index_col="node").status["vlinder05"] == "constant"
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page != WALK])
 @pytest.mark.usefixtures("own_imports")
 def test_a_pages_examples_run_in_their_order(page, run, readers_files, small_budgets, ports, monkeypatch):
     if page == "docs/pyg-temporal.md" and not find_spec("torch_geometric_temporal"):
