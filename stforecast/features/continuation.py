@@ -132,7 +132,7 @@ def _split(panel: Panel, schema: Schema, learnt: int, settings: SplitSettings) -
 def _report_gap(panel: Panel, schema: Schema, first: int) -> None:
     if (gap := first - schema.seen_steps) > schema.horizon:
         log.warning(
-            "%s: the readings start %s after the model's last, of %s. No later update learns the time between.",
+            "%s: the readings start %s after the model's last, of %s. Give those between too, if you can.",
             *(panel.source, format_duration((gap + 1) * schema.clock.step), schema.learnt_until),
         )
 
