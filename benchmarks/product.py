@@ -13,10 +13,8 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from memory import peak_bytes
-from reading import LARGE, speeds
+from reading import speeds
 from timing import Work, race
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -162,22 +160,3 @@ def time_sharing() -> None:
 
     for name, work in works.items():
         race(name, {"alone": work, "two at once": partial(twice, work)}, rounds=1)
-
-
-def _train_large() -> int:
-    stforecast.train(
-        "large.parquet", nodes="places.csv", settings={"train.steps": 20, "split.test": 0, "split.val": 0.01}
-    )
-    return peak_bytes()
-
-
-def measure_large() -> None:
-    table = speeds(*LARGE)
-    table.reset_index().to_parquet("large.parquet")
-    pd.DataFrame(np.random.default_rng(0).random((LARGE[1], 2)), table.columns, ["x", "y"]).to_csv("places.csv")
-    del table
-    started = time.perf_counter()
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        peak = process.submit(_train_large).result()
-    seconds = time.perf_counter() - started
-    print(f"{LARGE[1]:,} nodes × {LARGE[0]:,} steps, with 20 training steps: {peak / 1e9:.1f} GB, {seconds:.0f} s")

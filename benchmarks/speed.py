@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 import gpu
 import layer
 import product
+import store
 from timing import hardware
 
 USUAL = {
@@ -27,7 +28,7 @@ ON_REQUEST = {
     "processes": product.time_processes,
     "start": product.time_fixed_cost,
     "sharing": product.time_sharing,
-    "large": product.measure_large,
+    "large": store.measure_all,
     "gpu": gpu.check_gpu,
 }
 

@@ -1,8 +1,10 @@
 """Parse every item with the reader of its format."""
 
-from collections.abc import Collection, Iterable, Iterator
+import warnings
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +13,7 @@ import pyarrow as pa
 from stforecast.config.settings import DataSettings
 from stforecast.data.labels import any_clash, are_stations
 from stforecast.data.limits import DEFAULT_LIMITS
-from stforecast.data.progress import with_progress
+from stforecast.data.progress import in_threads, with_progress
 from stforecast.data.records import UNNAMED, Records
 from stforecast.data.selection import Span, Tail, chosen, outside_period
 from stforecast.data.sources import Item
@@ -24,6 +26,7 @@ from stforecast.data.tabular.tables import NoReadings, Sheet
 from stforecast.data.tabular.undated import parse_array
 from stforecast.errors import InputError, listing
 
+_FILES_AT_ONCE = 2  # parsing holds the GIL for half of its time
 _VALUES_WORTH_TIDYING = 1_000_000
 
 
@@ -36,6 +39,15 @@ class Loaded:
     roles: dict[str, Any] = field(default_factory=dict)  # the first table's, as settings
     refusals: list[NoReadings] = field(default_factory=list)  # of the tables that were left out
     doubts: list[InputError | None] = field(default_factory=list)  # for each table
+    rows: int = 0  # which a file without times follows on from
+    size: int = 0  # the cells of the records
+
+    def add(self, other: "Loaded") -> None:
+        self.records += other.records
+        self.notices += other.notices
+        self.refusals += other.refusals
+        self.doubts += other.doubts
+        self.roles, self.rows, self.size = self.roles or other.roles, self.rows + other.rows, self.size + other.size
 
 
 def load_records(
@@ -49,7 +61,7 @@ def load_records(
     footers = [read_footer(item) for item in items if item.kind == "parquet"]
     is_large = items[0].limits.is_large(sum(footer.cells for footer in footers), settings.store_above)
     if tail and is_large and (span := tail.span_in([own.span for own in footers if own.cells])):
-        with suppress(NoReadings):
+        with suppress(InputError):  # which comes again below, unless it was for the lack of the other times
             loaded = _load_all(items, settings, nodes, span, is_large)
             if (end := tail.of(loaded.records, settings)) and (tail.at is not None or span.holds_all_of(end, tail)):
                 return replace(loaded, records=end)
@@ -61,26 +73,29 @@ def load_records(
 
 def _load_all(items: list[Item], settings: DataSettings, nodes: Collection[str], span: Span, is_large: bool) -> Loaded:
     """`span` has the times that are wanted at most. It `is_large` if that is known before any item is read."""
-    loaded, size, steps_before, draft = Loaded(), 0, 0, None
-    for item in with_progress("Reading the files", items, len(items)):
-        try:
-            for records in _parsed(item, settings, {*nodes}, len(items) == 1, steps_before, span, is_large, loaded):
-                steps_before += len(records[-1].times) if records else 0
-                records = [own for part in records if (own := chosen(part, settings))]
-                size += sum(part.size for part in records)
-                item.limits.check_cells(item.name, size * (item.limits != DEFAULT_LIMITS))  # others go to disk
-                start = len(loaded.records)
-                loaded.records += records
-                if is_large or item.limits.is_large(size, settings.store_above):
-                    start, draft = start if draft else 0, draft or Draft()
-                    loaded.records[start:] = [spilled(part, draft) for part in loaded.records[start:]]
-                del records
-                if size > _VALUES_WORTH_TIDYING:  # Arrow would keep the memory of a table that has been read
-                    pa.default_memory_pool().release_unused()
-        except NoReadings as refusal:
-            loaded.refusals.append(refusal)
+    loaded, draft, limits = Loaded(), Draft(), items[0].limits
+    read = partial(
+        _read, settings=settings, nodes={*nodes}, is_alone=len(items) == 1, span=span, draft=draft if is_large else None
+    )
+    results: Iterator[Loaded]
+    if is_large and not settings.start and all(item.kind == "parquet" for item in items):
+        results = in_threads("Reading the files", partial(read, before=Loaded()), items, _FILES_AT_ONCE)
+    else:
+        results = with_progress("Reading the files", (read(item, before=loaded) for item in items), len(items))
+    with warnings.catch_warnings():  # threads may leave each other's filters in place
+        for item, own in zip(items, results, strict=True):
+            was_large = limits.is_large(loaded.size, settings.store_above)
+            loaded.add(own)
+            if limits != DEFAULT_LIMITS:
+                limits.check_cells(item.name, loaded.size)
+            elif limits.is_large(loaded.size, settings.store_above):
+                start = len(loaded.records) - len(own.records) if was_large else 0
+                loaded.records[start:] = [spilled(part, draft) for part in loaded.records[start:]]
+            own.records.clear()
+            if loaded.size > _VALUES_WORTH_TIDYING:  # Arrow would keep the memory of a table that has been read
+                pa.default_memory_pool().release_unused()
     if not (records := loaded.records):
-        raise loaded.refusals[0] if loaded.refusals and not steps_before else outside_period(items[0].name, settings)
+        raise loaded.refusals[0] if loaded.refusals and not loaded.rows else outside_period(items[0].name, settings)
     wide, stations = (
         [part for part in records if part.layout == WIDE],
         [part for part in records if part.nodes is UNNAMED],
@@ -109,39 +124,51 @@ def _check_succession(counted: list[Records]) -> list[str]:
     return [f"Files without times are taken to follow one another, in the order {order}."] * (len(counted) > 1)
 
 
-def _parsed(
+def _read(
     item: Item,
+    *,
     settings: DataSettings,
     nodes: Collection[str],
     is_alone: bool,
-    steps_before: int,
     span: Span,
-    in_pieces: bool,
-    loaded: Loaded,
-) -> Iterator[list[Records]]:
-    """An item's records, a table at a time. What else it shows is added to what is `loaded`."""
-    if item.kind in ("netcdf", "zarr", "grib", "xarray") or (item.kind == "hdf5" and not is_pandas_hdf5(item)):
-        from stforecast.data.cf.readings import parse_item  # xarray is slow to load
+    draft: Draft | None,
+    before: Loaded,
+) -> Loaded:
+    """What one item holds. With a `draft`, its tables are read in pieces and spilled there."""
+    loaded = Loaded()
 
-        yield parse_item(item, settings, bool(nodes), sum(part.size for part in loaded.records))
-    elif item.kind == "numpy":
-        yield [parse_array(item, settings, steps_before)]
-    else:
-        sheets: Iterable[Sheet]
-        if item.kind == "parquet" and in_pieces:
-            sheets = parquet_pieces(item, span)
+    def add(records: list[Records]) -> None:
+        wanted = [own for part in records if (own := chosen(part, settings))]
+        loaded.rows = loaded.rows * (item.kind == "parquet") + (len(records[-1].times) if records else 0)
+        loaded.size += sum(part.size for part in wanted)
+        loaded.records += [spilled(part, draft) for part in wanted] if draft else wanted
+
+    def add_table(sheet: Sheet, is_only: bool) -> None:
+        loaded.notices += sheet.notices
+        rows_before = before.rows + loaded.rows * (item.kind == "parquet")
+        try:
+            records, roles, doubt = parse_sheet(sheet, settings, nodes, is_alone and is_only, rows_before)
+        except NoReadings as refusal:
+            refusal.sheet = sheet
+            loaded.refusals.append(refusal)
+            return
+        loaded.roles = loaded.roles or roles
+        loaded.doubts.append(doubt)
+        add(records)
+
+    try:
+        if item.kind in ("netcdf", "zarr", "grib", "xarray") or (item.kind == "hdf5" and not is_pandas_hdf5(item)):
+            from stforecast.data.cf.readings import parse_item  # xarray is slow to load
+
+            add(parse_item(item, settings, bool(nodes), before.size))
+        elif item.kind == "numpy":
+            add([parse_array(item, settings, before.rows)])
+        elif item.kind == "parquet" and draft:
+            for sheet in parquet_pieces(item, span):
+                add_table(sheet, is_only=True)
         else:
-            is_alone &= len(sheets := read_sheets(item, settings.encoding)) == 1
-        for sheet in sheets:
-            loaded.notices += sheet.notices
-            try:
-                records, roles, doubt = parse_sheet(sheet, settings, nodes, is_alone, steps_before)
-            except NoReadings as refusal:
-                refusal.sheet = sheet
-                loaded.refusals.append(refusal)
-                continue
-            loaded.roles = loaded.roles or roles
-            loaded.doubts.append(doubt)
-            steps_before += len(records[-1].times) * (item.kind == "parquet")
-            del sheet
-            yield records
+            for sheet in (sheets := read_sheets(item, settings.encoding)):
+                add_table(sheet, len(sheets) == 1)
+    except NoReadings as refusal:
+        loaded.refusals.append(refusal)
+    return loaded

@@ -17,25 +17,21 @@ _SECONDS_BETWEEN_LINES = 10
 _MOST_THREADS = 4  # each holds a block of readings several times over
 
 
-def with_progress(
-    title: str, results: Iterable[Result], total: int, size: Callable[..., int] = lambda _: 1
-) -> Iterator[Result]:
+def with_progress(title: str, results: Iterable[Result], total: int) -> Iterator[Result]:
     """The results, with a line now and then on how much of the `total` is done. A quick step says nothing."""
     started = told = time.monotonic()
-    done = 0
-    for result in results:
+    for done, result in enumerate(results, 1):
         yield result
-        done += size(result)
         if (now := time.monotonic()) - told > max(_SECONDS_BETWEEN_LINES, (now - started) / 10) and done < total:
             log.info("%s: %d %%, about %d s to go.", title, 100 * done // total, (now - started) * (total / done - 1))
             told = now
 
 
-def in_threads(title: str, work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+def in_threads(
+    title: str, work: Callable[[Task], Result], tasks: Sequence[Task], most: int = _MOST_THREADS
+) -> Iterator[Result]:
     """The result of each task, in their order. Only a few are made ahead, so that they do not fill the memory."""
-    threads = min(
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, _MOST_THREADS
-    )
+    threads = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, most)
 
     def results() -> Iterator[Result]:
         with ThreadPoolExecutor(threads) as pool:

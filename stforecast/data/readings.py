@@ -4,6 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -20,11 +21,11 @@ from stforecast.data.descriptions import is_amount
 from stforecast.data.detected import DetectedFormat
 from stforecast.data.labels import label_nodes, label_variables
 from stforecast.data.limits import DEFAULT_LIMITS, Limits
-from stforecast.data.names import match_name, require_names, same_unit
+from stforecast.data.names import match_ids, match_name, require_names, same_unit
 from stforecast.data.panel import Coordinates, Panel
 from stforecast.data.parsers import Loaded, load_records
 from stforecast.data.records import UNNAMED, Labels, Records, in_memory
-from stforecast.data.selection import Tail, wanted_records
+from stforecast.data.selection import Tail, in_region, wanted_records
 from stforecast.data.sources import Source, opened
 from stforecast.data.steps import Resampling
 from stforecast.data.store.entries import Entry
@@ -64,7 +65,7 @@ def read_panel(
     again = partial(read_panel, sources, settings, trained, limits, name, split)
     entry = None if tail or limits != DEFAULT_LIMITS else Entry(sources, settings, [trained, split], again)
     if entry and (found := entry.open()):
-        return found
+        return _in_region(found[0], settings, trained), found[1]
     with opened(sources, name=name) as items:
         if entry:
             entry.note_versions()
@@ -86,7 +87,19 @@ def read_panel(
     detected = replace(detected, stamps=resampling.stamps if resampling else settings.stamps, sentinels=sentinels)
     time_columns = next(part for part in records if part.nodes.names).time_columns
     _summarise(panel, detected, time_columns, resampling, bool(trained))
-    return (entry.keep(panel, detected) if entry and isinstance(panel, StoredPanel) else panel), detected
+    panel = entry.keep(panel, detected) if entry and isinstance(panel, StoredPanel) else panel
+    return _in_region(panel, settings, trained), detected
+
+
+def _in_region(panel: Panel, settings: DataSettings, trained: Trained | None) -> Panel:
+    """Fresh data without the stations that the model lacks, unless they are known to lie in its region."""
+    if not (trained and settings.region) or panel.grid:
+        return panel
+    is_kept = np.isin(np.arange(len(panel.nodes)), match_ids(trained.nodes, panel.nodes))
+    if places := panel.coordinates:
+        with suppress(InputError):
+            is_kept |= in_region("", places.points[:, 0], places.points[:, 1], places.geographic, settings.region)
+    return panel.of_nodes(np.flatnonzero(is_kept)) if 0 < is_kept.sum() < len(is_kept) else panel
 
 
 def _labelled(

@@ -10,7 +10,7 @@ from stforecast.features.dataset import WindowDataset
 from stforecast.features.merging import MergedStatistics
 from stforecast.features.scaling import StoredTargets
 from stforecast.features.slots import ENOUGH_READINGS, SlotStatistics
-from stforecast.features.stored_slots import StoredStatistics
+from stforecast.features.stored_slots import Known, StoredStatistics
 from stforecast.features.windows import Series, StepUsual
 from stforecast.models.batch import Batch
 
@@ -39,9 +39,9 @@ class OutOfFoldWindows:
         if not self._is_folded and stop == dataset.splits.train.stop and not dataset.earlier:
             return
         if isinstance(scaled, StoredTargets):
-            at_hand = StoredStatistics(
-                scaled, windows.slots[:stop], features.calendar, windows.season_terms, usual.seasons
-            )
+            known = None if dataset.earlier else Known(usual.table, usual.counts, dataset.splits.train.stop)
+            slots, terms = windows.slots[:stop], windows.season_terms
+            at_hand = StoredStatistics(scaled, slots, features.calendar, terms, usual.seasons, known)
         else:
             if features.calendar.seasons:
                 scaled -= np.tensordot(windows.season_terms[:stop], usual.seasons, 1)

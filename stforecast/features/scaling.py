@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 
 from stforecast.angles import SCALED_TURN, from_vector, shorter_way, to_vector
-from stforecast.data.limits import DEFAULT_LIMITS
 from stforecast.data.moments import Moments
 from stforecast.data.panel import Flag, Panel, time_blocks
 from stforecast.data.store.panel import StoredPanel
@@ -128,13 +127,6 @@ class StoredTargets:
         values -= self.scaler.mean[: values.shape[-1]]
         values /= self.scaler.spread[: values.shape[-1]]
         return self.scaler.unfold(values)
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        DEFAULT_LIMITS.check_cells(self.panel.source, self.panel.values.size)
-        values = np.empty(self.shape, np.float32)
-        for steps in time_blocks(self.shape):
-            values[steps] = self[steps]
-        return values
 
     def few_nodes(self) -> tuple[np.ndarray, np.ndarray]:
         """The positions of a few nodes, and their targets at all steps."""

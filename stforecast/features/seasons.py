@@ -3,6 +3,7 @@
 import numpy as np
 
 _RIDGE = 0.002  # holds back a node that has seen only part of a year
+_LONG = 100_000  # steps
 
 
 def fit_seasons(anomalies: np.ndarray, terms: np.ndarray) -> np.ndarray:
@@ -13,6 +14,9 @@ def fit_seasons(anomalies: np.ndarray, terms: np.ndarray) -> np.ndarray:
 def season_sums(anomalies: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Both sides of the normal equations, [series, term, term] and [series, term]. They add up over blocks of time."""
     flat, count = anomalies.reshape(len(anomalies), -1), terms.shape[1]
+    if len(terms) > _LONG:  # whose products would take more memory than the readings
+        grams = [(own := terms[~np.isnan(series)]).T @ own for series in flat.T]
+        return np.stack(grams), np.nan_to_num(flat).T @ terms
     products = (terms[:, :, None] * terms[:, None]).reshape(len(terms), -1)
     return (~np.isnan(flat).T @ products).reshape(-1, count, count), np.nan_to_num(flat).T @ terms
 

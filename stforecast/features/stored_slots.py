@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,32 +12,53 @@ from stforecast.data.progress import in_threads
 from stforecast.features.calendar import Calendar
 from stforecast.features.scaling import StoredTargets
 from stforecast.features.seasons import season_sums, solve_seasons
-from stforecast.features.slots import ENOUGH_READINGS, LEVELS, SlotStatistics, quantiles_of
+from stforecast.features.slots import ENOUGH_READINGS, LEVELS, SlotStatistics, quantiles_of, shrunk_mean
 
 MOST_READINGS = 500_000_000  # beyond these a slot rests on an even sample of its readings, though on enough
-_MOST_SEASON_READINGS, _FEWEST_TIMES_OF_DAY, _FEWEST_DAYS = 40_000_000, 6, 366
+_MOST_SEASON_READINGS, _FEWEST_TIMES_OF_DAY, _FEWEST_DAYS = 12_000_000, 6, 366
 _CELLS_AT_ONCE = 16_000_000
+
+
+class Known(NamedTuple):
+    """What has been fitted to the steps before `stop`, so that they need not be read again."""
+
+    table: np.ndarray
+    counts: np.ndarray
+    stop: int
 
 
 class StoredStatistics(SlotStatistics):
     """One pass gives the sums and the quantiles. Where steps are left out, the quantiles move as the mean does."""
 
     def __init__(
-        self, values: StoredTargets, slots: np.ndarray, calendar: Calendar, terms: np.ndarray, seasons: np.ndarray
+        self,
+        values: StoredTargets,
+        slots: np.ndarray,
+        calendar: Calendar,
+        terms: np.ndarray,
+        seasons: np.ndarray,
+        known: Known | None = None,
     ) -> None:
         self._targets, self._terms, self._seasons = values, terms, seasons
-        self._slots, self._calendar, width = slots, calendar, prod(values.shape[1:])
-        self._steps, count = _by_slot(slots), calendar.kinds * calendar.slots
-        if len(values) * width > MOST_READINGS:
-            most = max(MOST_READINGS // (len(self._steps) * width), ENOUGH_READINGS)
-            self._steps = {slot: _evenly(steps, most) for slot, steps in self._steps.items()}
-        self._sums = np.zeros((count, 2, *values.shape[1:]), np.float32)
-        self.whole_table = np.full((count, 1 + len(LEVELS), *values.shape[1:]), np.nan, np.float32)
-        for _ in in_threads("Fitting the usual values", self._gather, list(self._bands(width))):
-            pass
-        self.counts = self._sums[:, 1].copy()
-        for row, means in zip(self.whole_table, self.means(), strict=True):
-            np.copyto(row, means, where=np.isnan(row))
+        self._slots, self._calendar, shape = slots, calendar, values.shape[1:]
+        start, count = known.stop if known else 0, calendar.kinds * calendar.slots
+        sampled = _sampled(slots, start or len(slots), prod(shape))
+        self._steps = {slot: steps[steps >= start] for slot, steps in sampled.items()}
+        self._sums = np.zeros((count, 2, *shape), np.float32)
+        self._known, has_later = known, start < len(slots)
+        self.whole_table = (
+            known.table if known and not has_later else np.full((count, 1 + len(LEVELS), *shape), np.nan, np.float32)
+        )
+        if known:
+            # The sums whose shrunk means are those of the table.
+            self._sums[:, 0], self._sums[:, 1] = known.table[:, 0] * known.counts, known.counts
+            self._sums[:, 0] += (known.table[:, 0] - self.means()) * known.counts
+        if has_later:
+            for _ in in_threads("Fitting the usual values", self._gather, list(self._bands(prod(shape)))):
+                pass
+            for row, means in zip(self.whole_table, self.means(), strict=True):
+                np.copyto(row, means, where=np.isnan(row))
+        self.counts, self._steps = self._sums[:, 1].copy(), sampled
         self._last_left_out = range(0), self._sums
 
     def sums(self, left_out: range = range(0)) -> np.ndarray:
@@ -54,6 +76,12 @@ class StoredStatistics(SlotStatistics):
             sums[:, 0] *= sums[:, 1] > 0  # or rounding would be left
             self._last_left_out = left_out, sums
         return self._last_left_out[1]
+
+    def means(self, left_out: range = range(0)) -> np.ndarray:
+        sums = self.sums(left_out)
+        by_time = sums.reshape(self._calendar.kinds, -1, *sums.shape[1:]).sum(axis=0)
+        means = [shrunk_mean(by_time.sum(axis=0), by_time, kind) for kind in np.split(sums, self._calendar.kinds)]
+        return np.concatenate(means)
 
     def table(self, wanted: np.ndarray, left_out: range = range(0)) -> np.ndarray:
         if not left_out:
@@ -89,6 +117,15 @@ class StoredStatistics(SlotStatistics):
             for part in [readings] if is_read else (at(some[block]) for block in self._blocks(some)):
                 part[is_missing := np.isnan(part)] = 0
                 self._sums[slot] += part.sum(axis=0), len(part) - is_missing.sum(axis=0, dtype=np.int32)
+            if self._known:
+                self._merge(slot, self._known.table[slot, 1:], self._known.counts[slot])
+
+    def _merge(self, slot: int, earlier: np.ndarray, counts: np.ndarray) -> None:
+        """Weigh a slot's quantiles with the `earlier` ones, of which a median on a pile stays there."""
+        later, share = self.whole_table[slot, 1:], 1 - counts / self._sums[slot, 1].clip(min=1)
+        moves = np.nan_to_num(later - earlier) * np.where(counts > 0, share, 1)
+        moves[:2] *= (earlier[0] != earlier[1]) | (share > 0.5)
+        later[:] = earlier + moves
 
     def _blocks(self, steps: np.ndarray) -> Iterator[slice]:
         return time_blocks((len(steps), *self._sums.shape[2:]), cells=_CELLS_AT_ONCE)
@@ -126,13 +163,29 @@ def stored_seasons(values: StoredTargets, slots: np.ndarray, terms: np.ndarray, 
         counts = len(own) - np.isnan(own).sum(axis=0, dtype=np.float32)
         own -= np.nansum(own, axis=0) / counts.clip(min=1)
         own *= counts / (counts - 1).clip(min=1)
-        return season_sums(own, terms[steps])
+        # At one time of day the terms are a few waves over the year, and the work goes with the square of their number.
+        _, sizes, basis = np.linalg.svd(terms[steps], full_matrices=False)
+        basis = basis[sizes > 1e-4 * sizes[0]]
+        grams, moments = season_sums(own, terms[steps] @ basis.T)
+        return (grams.reshape(width, -1) @ np.kron(basis, basis)).reshape(width, terms.shape[1], -1), moments @ basis
 
     grams, moments = np.zeros((width, terms.shape[1], terms.shape[1])), np.zeros((width, terms.shape[1]))
     for own_grams, own_moments in in_threads("Fitting the seasons", sums, groups):
         grams += own_grams
         moments += own_moments
     return solve_seasons(grams, moments, sum(map(len, groups))).reshape(-1, *values.shape[1:])
+
+
+def _sampled(slots: np.ndarray, stop: int, width: int) -> dict[int, np.ndarray]:
+    """The steps of each slot that are read: as many before `stop` as are allowed, and the same share after it."""
+    by_slot = _by_slot(slots)
+    if stop * width <= MOST_READINGS:
+        return by_slot
+    most = max(MOST_READINGS // (len(by_slot) * width), ENOUGH_READINGS)
+    later = round(most * (len(slots) - stop) / stop)
+    return {
+        slot: np.r_[_evenly(own[own < stop], most), _evenly(own[own >= stop], later)] for slot, own in by_slot.items()
+    }
 
 
 def _by_slot(slots: np.ndarray) -> dict[int, np.ndarray]:

@@ -58,11 +58,20 @@ def test_a_table_is_cut_to_its_variables_and_its_local_days(tmp_path, above, by_
     np.testing.assert_array_equal(panel.read(), values[24:48, :, None])
 
 
+def test_numbered_stations_keep_their_numbers_in_a_region():
+    places = {"x": ("station", [0.0, 5, 1, 6]), "y": ("station", [0.0, 9, 0, 8])}
+    values = np.random.default_rng(0).random((96, 4), np.float32)
+    panel = read(xr.DataArray(values, {"time": TIMES, **places}, ("time", "station")), region=[7, 10, 4, 7])
+    assert panel.nodes == ("1", "3")
+    np.testing.assert_array_equal(panel.read()[..., 0], values[:, [1, 3]])
+
+
 def test_stations_are_chosen_by_the_node_table(tmp_path):
     (tmp_path / "nodes.csv").write_text("node,lat,lon\nA,50,179\nB,50,-179\nC,50,170\nD,40,179\n")
     table = long_table(list("ABCD"), speed=np.random.default_rng(0).random((300, 4)))
     settings = {"data.nodes": str(tmp_path / "nodes.csv"), "data.region": [45, 55, 175, -175]}
-    assert dataset_of(table, settings).windows.schema.nodes == ("A", "B")
+    schema = dataset_of(table, settings).windows.schema
+    assert schema.nodes == schema.read_as_given(table, schema.reading).nodes == ("A", "B")
     with pytest.raises(InputError, match="the nodes have no coordinates"):
         dataset_of(table, {"data.region": [45, 55, 175, -175]})
 

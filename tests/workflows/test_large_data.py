@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 import xarray as xr
-from helpers import dataset_of, quick_train
+from helpers import QUICK, dataset_of, quick_train
 
 import stforecast
 from stforecast.config.settings import Settings
@@ -15,6 +15,7 @@ from stforecast.features import scaling, stored_slots
 from stforecast.features.folds import OutOfFoldWindows
 from stforecast.inference.network import Network
 from stforecast.training.sampler import WindowSampler
+from stforecast.workflows.train import run_training
 
 STORED = {"data.store_above": 0}
 
@@ -91,6 +92,15 @@ def test_the_usual_means_of_a_short_record_have_not_seen_their_window(in_blocks)
     assert (ours - theirs).abs().mean() < 0.03
 
 
+def test_the_closing_usual_values_take_in_the_validation_period(in_blocks):
+    stored, loaded = (dataset_of(traffic(800), own) for own in (STORED, {}))
+    ours, theirs = (OutOfFoldWindows(own, loaded.splits.validation.stop).usual for own in (stored, loaded))
+    np.testing.assert_array_equal(ours.counts, theirs.counts)
+    np.testing.assert_allclose(ours.table[:, 0], theirs.table[:, 0], atol=1e-3)
+    # Each quantile rests on at most 96 readings, which are other ones.
+    assert abs(ours.table - theirs.table).mean() * loaded.windows.features.scaler.spread < 1.5 / np.sqrt(96)
+
+
 def test_a_model_from_a_store_scores_as_one_from_memory(source, from_memory, in_blocks):
     metrics = quick_train(source, STORED).metrics
     assert metrics["test"]["mae"] == pytest.approx(from_memory.metrics["test"]["mae"], rel=0.02)
@@ -143,3 +153,22 @@ def test_too_little_memory_gets_a_message(run, monkeypatch):
     monkeypatch.setattr("stforecast.workflows.inspect.read_sources", lambda *_: np.empty(2**60, np.uint8))
     status, _, told = run("inspect", "my data.csv")
     assert (status, "too little memory" in told, "data.store_above" in told) == (1, True, True)
+
+
+def test_a_comparison_makes_one_store_for_all_its_trainings(source, tmp_path, monkeypatch):
+    monkeypatch.setenv("STFORECAST_STORES", str(tmp_path / "stores"))
+    made, write = [], ingestion.write_summaries
+    monkeypatch.setattr(ingestion, "write_summaries", lambda *given: made.append(1) or write(*given))
+    monkeypatch.setattr(
+        "stforecast.workflows.compare.run_jobs",
+        lambda jobs, *_: ((name, run_training(job) and None) for name, job in jobs.items()),
+    )
+    settings = QUICK | STORED | {"train.steps": 2, "split.scored": 20}
+    stforecast.compare(source, models=["gcn"], seeds=2, horizon=3, out=tmp_path / "out", settings=settings)
+    assert len(made) == 1 and len(list((tmp_path / "out").rglob("metrics.json"))) >= 2
+
+
+def test_a_store_is_monitored_as_memory_is(source, from_memory):
+    stored, loaded = (stforecast.monitor(from_memory, source, settings=own) for own in (STORED, {}))
+    pd.testing.assert_frame_equal(stored.alarms, loaded.alarms)
+    assert {"2", "3"} <= {*stored.alarms.node}

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
@@ -23,14 +23,14 @@ from stforecast.data.cf.axes import (
     station_ids,
     with_numbered_cells,
 )
-from stforecast.data.cf.fields import Field, as_slice
+from stforecast.data.cf.fields import Field
 from stforecast.data.cf.files import open_datasets
+from stforecast.data.cf.regions import grid_in_region, stations_in_region
 from stforecast.data.grid import Level
 from stforecast.data.limits import DEFAULT_LIMITS
 from stforecast.data.names import as_label, is_flag, named_columns
 from stforecast.data.panel import Coordinates
 from stforecast.data.records import EVERYWHERE, UNNAMED, Labels, Records, Unread
-from stforecast.data.selection import in_region
 from stforecast.data.sources import Item
 from stforecast.errors import InputError, listing
 
@@ -57,7 +57,9 @@ def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings, is_late: boo
     dataset = in_plain_degrees(dataset, space)
     time_dims = [str(dim) for dim in dataset[time].dims if dim not in space.dims]
     if settings.region and len(space.dims) == 2:
-        dataset = _in_region(name, dataset, space, time_dims, settings.region)
+        dataset = grid_in_region(name, dataset, space, time_dims, settings.region)
+    elif settings.region and space.dims and space.position and _owners_of_rows(dataset, time, space, time_dims) is None:
+        dataset = stations_in_region(name, dataset, space, time_dims, settings)
     fields, flags = _fields(dataset, time, time_dims, space, settings)
     if empty := [dim for field in fields for dim in field.dims if not field.sizes[dim]]:
         raise InputError(f"{name}: {empty[0]!r} has a length of 0, as after a selection that matched nothing. Redo it.")
@@ -113,31 +115,6 @@ def _parse(item: Item, dataset: xr.Dataset, settings: DataSettings, is_late: boo
                 if own_space or owners is not None or not space.dims
                 else replace(part, nodes=EVERYWHERE, grid=None)
             )
-
-
-def _in_region(
-    name: str, dataset: xr.Dataset, space: Space, time_dims: list[str], region: Sequence[float]
-) -> xr.Dataset:
-    """The rows and columns of a grid that have a cell in the region, side by side even across the grid's own edge."""
-    assert space.position is not None
-    pair = xr.broadcast(
-        *(dataset[key].isel(dict.fromkeys(time_dims, 0), missing_dims="ignore") for key in space.position)
-    )
-    first, second = (own.transpose(*space.dims).values.astype(float) for own in pair[:: 1 if space.geographic else -1])
-    is_inside, chosen = in_region(name, first, second, space.geographic, region), {}
-    for axis, dim in enumerate(space.dims):
-        kept = np.flatnonzero(is_inside.any(axis=1 - axis))
-        if dataset[space.position[1]].dims == (dim,) and len(breaks := np.flatnonzero(np.diff(kept) > 1)):
-            chosen[dim] = np.roll(kept, -1 - breaks[0])
-        else:
-            chosen[dim] = np.arange(kept[0], kept[-1] + 1)
-    dataset = dataset.isel({dim: as_slice(kept) for dim, kept in chosen.items()})
-    longitudes = dataset[space.position[1]]
-    if space.geographic and longitudes.ndim == 1 and (abs(np.diff(longitudes)) > 180).any():
-        turned = np.unwrap(longitudes.values, period=360)
-        turned = (turned - 360 * (turned.max() >= 360)).astype(longitudes.dtype)
-        dataset = dataset.assign_coords({space.position[1]: longitudes.variable.copy(data=turned)})
-    return dataset
 
 
 def _is_summed(field: xr.DataArray) -> bool:

@@ -4,7 +4,7 @@ import os
 import shutil
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -27,7 +27,7 @@ class Claim:
 
     def __init__(self, folder: Path, temporary: bool = False) -> None:
         self.folder, lock = folder, FileLock(folder / _USERS / uuid4().hex, thread_local=False)
-        with suppress(PermissionError):  # nor can this user remove another's store
+        with nullcontext() if temporary else suppress(OSError):  # a store may be shared for reading only
             lock.acquire()
         self.release = weakref.finalize(self, _release, lock, folder if temporary else None)
 

@@ -5,22 +5,23 @@ Any Zarr library can open them.
 """
 
 import hashlib
+import struct
 import zlib
 from collections.abc import Iterable
+from functools import cache
+from itertools import groupby
 from math import prod
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
-from numcodecs import blosc  # type: ignore[import-untyped]
 
 from stforecast.data.moments import Moments
 from stforecast.errors import ForecastError
 
-blosc.use_threads = False  # as Zarr sets it. The shared threads would let only one call in at a time
-
+_HEADER = struct.Struct("<4xI4xI")  # of a chunk: its length unpacked, and packed
 READINGS = "readings.zarr"
-_CELLS_A_CHUNK = 16_384
+_CELLS_A_CHUNK = 8192
 _STEPS_BETWEEN_LATEST = 64
 _WHOLE_NODES, _WHOLE_CELLS = 8, 4_000_000  # at least so many nodes are also kept side by side, or up to so many cells
 
@@ -69,7 +70,7 @@ def write_shard(folder: Path, layout: Layout, steps: range, values: np.ndarray) 
             chunk = values[start : start + layout.chunk]
             if len(chunk) < layout.chunk:
                 chunk = np.pad(chunk, ((0, layout.chunk - len(chunk)), (0, 0), (0, 0)), constant_values=np.nan)
-            entry[:] = end, (size := file.write(blosc.compress(chunk, b"lz4", 9, blosc.BITSHUFFLE, 0)))
+            entry[:] = end, (size := file.write(compressed(chunk)))
             end += size
         file.write(index.tobytes())
     stops = [
@@ -142,9 +143,12 @@ class Shards:
         shards, inside = np.divmod(needed, shard // chunk)
         # Chunks that follow one another in a file are read at once.
         starts = np.flatnonzero((np.diff(needed, prepend=-2) > 1) | (inside == 0)).tolist()
+        runs = zip(starts, [*starts[1:], len(needed)], strict=False)
         try:
-            for start, stop in zip(starts, [*starts[1:], len(needed)], strict=False):
-                self._read(int(shards[start]), int(inside[start]), chunks[start:stop])
+            for number, own in groupby(runs, lambda run: int(shards[run[0]])):
+                with _shard_path(self.folder, number).open("rb", buffering=0) as file:
+                    for start, stop in own:
+                        self._read(file, number, int(inside[start]), chunks[start:stop])
         except (OSError, RuntimeError, ValueError) as error:
             raise ForecastError(
                 f"{self.folder}: the local store cannot be read ({error}). Delete it, and it will be made again."
@@ -176,19 +180,35 @@ class Shards:
         offset = start * prod(shape) * np.dtype(dtype).itemsize
         return np.fromfile(self.folder / name, dtype, count * prod(shape), offset=offset).reshape(count, *shape)
 
-    def _read(self, shard: int, first: int, chunks: np.ndarray) -> None:
-        with _shard_path(self.folder, shard).open("rb", buffering=0) as file:
-            if shard not in self._indexes:
-                file.seek(-16 * (self.layout.shard // self.layout.chunk), 2)
-                self._indexes[shard] = np.frombuffer(file.read(), "<u8").reshape(-1, 2)
-            entries = self._indexes[shard][first : first + len(chunks)].tolist()
-            file.seek(start := entries[0][0])
-            content = memoryview(file.read(sum(entries[-1]) - start))
+    def _read(self, file: BinaryIO, shard: int, first: int, chunks: np.ndarray) -> None:
+        if shard not in self._indexes:
+            file.seek(-16 * (self.layout.shard // self.layout.chunk), 2)
+            self._indexes[shard] = np.frombuffer(file.read(), "<u8").reshape(-1, 2)
+        entries = self._indexes[shard][first : first + len(chunks)].tolist()
+        file.seek(start := entries[0][0])
+        content = memoryview(file.read(sum(entries[-1]) - start))
         for (offset, size), chunk in zip(entries, chunks, strict=True):
-            packed = content[offset - start : offset - start + size]
-            if int.from_bytes(packed[12:16], "little") != len(packed):  # Blosc would read past the end
-                raise ValueError("a chunk is damaged")
-            blosc.decompress(packed, chunk)
+            decompress(content[offset - start : offset - start + size], chunk)
+
+
+def compressed(array: np.ndarray) -> bytes:
+    """LZ4 on shuffled bits halves most readings, at several times the speed of a disk."""
+    return bytes(_blosc().compress(array, b"lz4", 9, _blosc().BITSHUFFLE, 0))
+
+
+def decompress(packed: bytes | memoryview, into: np.ndarray) -> None:
+    # Blosc believes the lengths that a chunk states.
+    if len(packed) < _HEADER.size or _HEADER.unpack_from(packed) != (into.nbytes, len(packed)):
+        raise ValueError("a chunk is damaged")
+    _blosc().decompress(packed, into)
+
+
+@cache
+def _blosc() -> Any:
+    from numcodecs import blosc  # type: ignore[import-untyped]  # small data does without
+
+    blosc.use_threads = False  # as Zarr sets it. The shared threads would let only one call in at a time
+    return blosc
 
 
 def last_of(values: np.ndarray) -> np.ndarray:
@@ -200,4 +220,4 @@ def last_of(values: np.ndarray) -> np.ndarray:
 
 
 def _shard_path(folder: Path, shard: int) -> Path:
-    return folder / READINGS / "c" / str(shard) / "0" / "0"
+    return Path(f"{folder}/{READINGS}/c/{shard}/0/0")

@@ -1,8 +1,8 @@
 """The rows of large tables, which wait on disk between their parsing and their place in the store."""
 
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from uuid import uuid4
 
 import numpy as np
@@ -10,9 +10,12 @@ import pandas as pd
 
 from stforecast.data.records import Labels, Records, Unread
 from stforecast.data.store.places import Claim, explaining_full_disk
+from stforecast.data.store.shards import compressed, decompress
 from stforecast.errors import InputError
 
 _ONE_TIME_IN = 256
+_CELLS_A_BLOCK, _MOST_ROWS_A_BLOCK = 1 << 17, 1 << 14
+_COLUMNS = ("ticks", "values", "nodes", "variables")
 
 
 def save_array(path: Path, array: np.ndarray) -> None:
@@ -26,56 +29,70 @@ def save_array(path: Path, array: np.ndarray) -> None:
 class Draft:
     """A folder for spills, which is made when the first needs it."""
 
-    @cached_property
+    def __init__(self) -> None:
+        self._claim: Claim | None = None
+        self._lock = Lock()
+
+    @property
     def claim(self) -> Claim:
-        return Claim.draft()
+        with self._lock:
+            self._claim = self._claim or Claim.draft()
+        return self._claim
 
 
 class Spill:
-    """All the rows of some Records, in the order of time."""
+    """All the rows of some Records, in the order of time, compressed a few rows at a time."""
 
     def __init__(self, records: Records, draft: Claim) -> None:
-        self._draft, self._name, self.size = draft, uuid4().hex, records.values.size
-        ticks = records.ticks
-        order = slice(None) if records.times.is_monotonic_increasing else np.argsort(ticks, kind="stable")
-        columns = {
-            "ticks": ticks,
-            "values": records.values,
-            "nodes": records.nodes.of_row,
-            "variables": records.variables.of_row,
-        }
-        with explaining_full_disk():
+        self._draft, self._path, self.size = draft, draft.folder / uuid4().hex, records.values.size
+        order = slice(None) if records.times.is_monotonic_increasing else np.argsort(records.ticks, kind="stable")
+        given = (records.ticks, records.values, records.nodes.of_row, records.variables.of_row)
+        columns = {name: own[order] for name, own in zip(_COLUMNS, given, strict=True) if own is not None}
+        self._kinds = {name: (column.dtype, column.shape[1:]) for name, column in columns.items()}
+        self._rows = len(records.times)
+        self._length = int(np.clip(_CELLS_A_BLOCK * self._rows // self.size // 8 * 8, 8, _MOST_ROWS_A_BLOCK))
+        self._firsts, self._offsets = columns["ticks"][:: self._length].copy(), dict[str, np.ndarray]()
+        with explaining_full_disk(), self._path.open("wb") as file:
             for name, column in columns.items():
-                if column is not None:
-                    save_array(self._path(name), column[order])
+                starts = range(0, self._rows, self._length)
+                blocks = (np.ascontiguousarray(column[start : start + self._length]) for start in starts)
+                self._offsets[name] = np.cumsum([file.tell(), *(file.write(compressed(own)) for own in blocks)])
 
     def between(self, outline: Records, first: int, stop: int) -> Records:
         """The rows of these times, under the names that the `outline` has been given since."""
-        rows = slice(*np.searchsorted(np.load(self._path("ticks"), "r"), [first, stop]))
-
-        def column(name: str) -> np.ndarray:
-            return np.array(np.load(self._path(name), "r")[rows])
+        start, end = np.searchsorted(self._firsts, [first, stop])
+        ticks = self._column("ticks", blocks := range(max(start - 1, 0), end))
+        rows = slice(*np.searchsorted(ticks, [first, stop]))
+        if rows.start == rows.stop:
+            return replace(outline.rows(np.arange(0)), spill=None)
 
         def labels(name: str, own: Labels) -> Labels:
-            return own if own.of_row is None else Labels(own.names, column(name))
+            return own if own.of_row is None else Labels(own.names, self._column(name, blocks)[rows])
 
-        times, zone = pd.DatetimeIndex(column("ticks").view("datetime64[us]")), outline.times.tz
+        times, zone = pd.DatetimeIndex(ticks[rows].view("datetime64[us]")), outline.times.tz
         return replace(
             outline,
             times=times.tz_localize("UTC").tz_convert(zone) if zone else times,
-            values=column("values"),
+            values=self._column("values", blocks)[rows],
             nodes=labels("nodes", outline.nodes),
             variables=labels("variables", outline.variables),
             spill=None,
         )
 
-    def _path(self, name: str) -> Path:
-        return self._draft.folder / f"{self._name}-{name}.npy"
+    def _column(self, name: str, blocks: range) -> np.ndarray:
+        (kind, shape), length = self._kinds[name], self._length
+        column = np.empty((min(blocks.stop * length, self._rows) - blocks.start * length, *shape), kind)
+        offsets = self._offsets[name][blocks.start : blocks.stop + 1]
+        with self._path.open("rb") as file:
+            file.seek(offsets[0])
+            for at, size in enumerate(np.diff(offsets)):
+                decompress(file.read(size), column[at * length : (at + 1) * length])
+        return column
 
 
 def spilled(records: Records, draft: Draft) -> Records:
     """An outline of the records: their first and last times, and a few others that are the same in every file."""
-    if isinstance(records.values, Unread) or records.issued is not None:
+    if records.spill or isinstance(records.values, Unread) or records.issued is not None:
         return records
     ticks, source = records.ticks, records.source
     is_kept = (pd.util.hash_array(ticks) % _ONE_TIME_IN == 0) | (ticks == ticks.min()) | (ticks == ticks.max())

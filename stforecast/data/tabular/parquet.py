@@ -63,10 +63,11 @@ def parquet_pieces(item: Item, wanted: Span) -> Iterator[Sheet]:
         pieces = -(-rows // min(max(_CELLS_A_PIECE // metadata.num_columns, 2), _ROWS_A_PIECE))
         floats = _many_floats(schema)
         others = pd.Index(schema.names).difference(floats, sort=False).tolist()
-        for batch in file.iter_batches(-(-rows // pieces), groups):
+        for batch in file.iter_batches(-(-rows // pieces), groups, use_threads=False):
             if floats:
-                block = batch.select(floats).to_tensor(null_to_nan=True, row_major=True).to_numpy()
-                sheet = _wide_sheet(item, pa.Table.from_batches([batch.select(others)]), block.copy(), floats)
+                # Column by column, as Arrow and pandas both have it.
+                block = batch.select(floats).to_tensor(null_to_nan=True, row_major=False).to_numpy()
+                sheet = _wide_sheet(item, pa.Table.from_batches([batch.select(others)]), block, floats)
             else:
                 sheet = _sheet_of(item, pa.Table.from_batches([batch]))
             batch = block = None
