@@ -170,5 +170,5 @@ def test_a_comparison_makes_one_store_for_all_its_trainings(source, tmp_path, mo
 
 def test_a_store_is_monitored_as_memory_is(source, from_memory):
     stored, loaded = (stforecast.monitor(from_memory, source, settings=own) for own in (STORED, {}))
-    pd.testing.assert_frame_equal(stored.alarms, loaded.alarms)
-    assert {"2", "3"} <= {*stored.alarms.node}
+    assert stored.alarms == loaded.alarms
+    assert {"2", "3"} <= {alarm["node"] for alarm in stored.alarms}
