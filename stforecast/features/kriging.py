@@ -13,6 +13,7 @@ _MOST_LEFT_OUT, _FEWEST_SENSORS = 64, 3
 # Matérn covariances: rough or smooth, a range in the sensors' spacings, and a nugget. A saved model has this order.
 _COVARIANCES = list(itertools.product((False, True), (1, 2, 4, 8, 16), (0.003, 0.02, 0.1, 0.4, 2)))
 _CONVICTION = 2  # independent errors that each sensor which is left out counts as
+_FAVOUR = 3
 _LEAST_SHARE = 0.02
 _TRIMMED = 0.15  # of the weight, at each end
 _ROUGH = 0.6  # of the plain mean's error
@@ -47,7 +48,7 @@ class Weights(NamedTuple):
 class Kriging(NamedTuple):
     """Each target's mix of covariances and its errors, both found by leaving each sensor out in turn."""
 
-    shares: np.ndarray  # [target, covariance]; NaN where too few sensors have both a place and readings
+    shares: np.ndarray  # [target, covariance and then inverse distance]; NaN with too few sensors
     is_trimmed: np.ndarray  # [target]
     spacing: np.ndarray  # [target]
     errors: np.ndarray  # [target, share]: the quantiles of the absolute errors over their deviations
@@ -83,7 +84,7 @@ def _fit(values: np.ndarray, points: np.ndarray, is_angle: bool) -> tuple[np.nda
     usable = ~np.isnan(values).all(axis=0) & ~np.isnan(points).any(axis=1)
     values, points = values[~np.isnan(values[:, usable]).all(axis=1)][:, usable], points[usable]
     if len(points) < _FEWEST_SENSORS or not (spacing := spacing_of(points)):
-        return np.full(len(_COVARIANCES), np.nan), False, np.nan, np.full(len(_SHARES), np.nan), np.full(2, np.nan)
+        return np.full(len(_COVARIANCES) + 1, np.nan), False, np.nan, np.full(len(_SHARES), np.nan), np.full(2, np.nan)
     left_out = np.linspace(0, len(points) - 1, min(len(points), _MOST_LEFT_OUT)).astype(int)
     near = nearest(points, points[left_out], _NEIGHBOURS + 1)
     # By id, since two sensors at one spot tie for first place.
@@ -95,10 +96,14 @@ def _fit(values: np.ndarray, points: np.ndarray, is_angle: bool) -> tuple[np.nda
     def errors(weights: Weights) -> np.ndarray:
         return abs(shorter_way(weights(whole, is_angle) - truth, is_angle))
 
-    each = [Weights(near, *_mixed(alone, offsets), False) for alone in np.eye(len(_COVARIANCES))]
+    *each, inverse = (Weights(near, *_mixed(alone, offsets), False) for alone in np.eye(len(_COVARIANCES) + 1))
     maes = np.array([np.nanmean(errors(weights)) for weights in each]) + 1e-30
     shares = (maes.min() / maes) ** (_CONVICTION * len(left_out))
     shares *= shares > _LEAST_SHARE
+    shares = np.append(shares / shares.sum(), 0)
+    # The best of many covariances flatters itself, so inverse distances keep a share unless they clearly lose.
+    losses = np.nanmean(errors(inverse) - errors(Weights(near, *_mixed(shares, offsets), False)), axis=0)
+    shares[-1] = _FAVOUR * np.exp(-len(losses) * max(losses.mean(), 0) ** 2 / (2 * losses.var() + 1e-30))
     shares /= shares.sum()
     plain = Weights(near, *_mixed(shares, offsets), False)
     best, alike = plain, plain._replace(weights=np.full(near.shape, 1 / near.shape[1]))
@@ -119,8 +124,9 @@ def _mixed(shares: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndar
     """Ordinary kriging's weights and deviations for neighbours at these `offsets` [place, neighbour, axis]."""
     distances = np.linalg.norm(offsets, axis=-1)
     between = np.linalg.norm(offsets[:, None] - offsets[:, :, None], axis=-1)
-    weights, deviations = np.zeros_like(distances), np.zeros(len(distances))
-    for index in np.flatnonzero(shares):
+    inverse = 1 / (np.square(distances) + 1e-6)
+    weights, deviations = shares[-1] * inverse / inverse.sum(axis=1, keepdims=True), np.zeros(len(distances))
+    for index in np.flatnonzero(shares[:-1]):
         is_smooth, reach, nugget = _COVARIANCES[index]
         own, mutual = (np.exp(-part / reach) * (1 + is_smooth * part / reach) for part in (distances, between))
         solved = np.linalg.solve(mutual + nugget * np.eye(own.shape[1]), np.stack([own, np.ones_like(own)], axis=-1))
