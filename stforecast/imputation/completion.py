@@ -76,7 +76,9 @@ def _candidates(
     values = [network.value[at], *(coding.decode(own, readings).value[at] for own in simple)]
     bounded = coding.bounded(np.stack([*values, coding.interpolate(readings)[at]]), limits[:, at])
     reaches = np.stack([network.below[at], network.above[at]])
-    return Candidates(bounded, reaches, gap_lengths(missing)[at], limits[:, at]), at
+    return Candidates(
+        bounded, reaches, gap_lengths(missing)[at], estimates.peers_at_hand[channels.start][at], limits[:, at]
+    ), at
 
 
 def _as_written(readings: np.ndarray, dtype: type) -> np.ndarray:

@@ -9,18 +9,19 @@ from scipy.ndimage import uniform_filter1d
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from stforecast.imputation.conditional import conditional_means
 from stforecast.imputation.gaps import interpolated, nearest_readings
 from stforecast.imputation.peers import Peers, choose_peers
 from stforecast.imputation.record import Record
 from stforecast.imputation.regression import Lagged, carried, ridge
 
 # What else a value could be. Each is an input, as its distance from the base in the series' scale.
-RIVALS = ("neighbours", "interpolation", "alone", "regression", "first", "usual", "last", "next", "before", "after")
+RIVALS = ("neighbours", "interpolation", "alone", "regression", "gaussian", "usual", "last", "next", "before", "after")
 _CLOSEST = 3  # peers whose values and residuals are inputs
 INPUTS = len(RIVALS) + 2 * _CLOSEST + 8
 
 _PEERS_AT_LAG = {0: 32, 1: 8, 2: 4, 4: 4, 8: 4}  # before and after; and as many as at the last, a day away
-_ITERATIONS = (15, 15, 15, 40)  # for each pass. The first is without peers
+_ITERATIONS = (15, 15, 15, 15, 40)  # for each pass. The first is without peers
 _SHORT_LAGS, _DAILY_LAGS = (1, 2, 3, 4, 6, 9, 12), (7, 14, 21)
 _PRIOR_READINGS = 24
 _VALUES_AT_ONCE = 4_000_000
@@ -33,6 +34,11 @@ class Estimates(NamedTuple):
     known: np.ndarray  # [channel, node, time]
     scales: np.ndarray  # [channel, node]: the mean size of the regression's residuals
     inputs: np.ndarray  # [channel, time, node, INPUTS], in float16
+
+    @property
+    def peers_at_hand(self) -> np.ndarray:
+        """Like `base`: the share of a series' peers that have a reading, by their likeness."""
+        return self.inputs[..., len(RIVALS)].mT
 
     @property
     def neighbours(self) -> np.ndarray:
@@ -49,10 +55,14 @@ def estimate(record: Record, coded: np.ndarray) -> Estimates:
     usual = _usual(values[:count], known[:count], record)
     neighbours = _neighbours(values[:count], known[:count], lines[:count], record.links)
     regression = _Regression(record, lines.clone(), known, usual)
-    passes = [regression.run(None, _ITERATIONS[0])]
+    regression.run(None, _ITERATIONS[0])
+    alone = regression.completed[:count].clone()
     shaped = (regression.completed.view(coded.shape), known.view(coded.shape))
     peers = choose_peers(*shaped, torch.from_numpy(~np.isnan(record.coded)), channels, record.links)
-    passes += [regression.run(peers, iterations) for iterations in _ITERATIONS[1:]]
+    regression.condition()
+    gaussian = regression.completed[:count].clone()
+    for iterations in _ITERATIONS[1:]:
+        regression.run(peers, iterations)
 
     completed, residuals = regression.completed, (regression.completed[:count] - regression.fitted) * known[:count]
     scales = _shrunk(residuals.abs().sum(dim=1), known[:count].sum(dim=1), channels).clamp(min=1e-3)[:, None]
@@ -64,12 +74,12 @@ def estimate(record: Record, coded: np.ndarray) -> Estimates:
         last, following = (torch.from_numpy(part.astype(np.int64)) for part in nearest_readings(~has.numpy()))
         sides = [own.gather(1, part.clamp(0, steps - 1)) for part in (last, following)]
         days = Lagged(own, day)(torch.arange(len(own)), torch.tensor([[day], [-day]]))
-        rivals = [neighbours[rows], lines[rows], passes[0][rows], regression.fitted[rows], passes[1][rows], usual[rows]]
+        rivals = [part[rows] for part in (neighbours, lines, alone, regression.fitted, gaussian, usual)]
         parts = [(rival - own) / scales[rows] for rival in (*rivals, *sides, *days)]
         now, weights = torch.arange(steps), peers.likeness[rows, None] ** 5
         distances = [(now - last).where(last >= 0, steps), (following - now).where(following < steps, steps)]
         at_hand = (weights @ known[peers.series[rows]].float())[:, 0] / (weights.sum(dim=2) + 1e-9)
-        parts += [has.float(), *(part.log1p() / 2 for part in distances), at_hand, own, base[rows]]
+        parts += [at_hand, has.float(), *(part.log1p() / 2 for part in distances), own, base[rows]]
         parts += [_local_size(residuals[rows] / scales[rows], has), scales[rows].log().expand_as(own)]
         is_peer = (peers.likeness[rows, :_CLOSEST, None] > 0).float()
         theirs = residuals[closest % count] / scales[closest % count] * (closest < count)[..., None]
@@ -95,12 +105,13 @@ class _Regression:
         cycles = (day - 1, day, day + 1, 2 * day, 7 * day) if day > 1 else _DAILY_LAGS
         self._own_lags = torch.tensor(sorted({lag for lag in (*_SHORT_LAGS, *cycles) if lag == 1 or lag < steps / 3}))
         self._peers_at = {day: _PEERS_AT_LAG[8]} | _PEERS_AT_LAG
-        terms = [calendar.features(record.times), calendar.season_terms(record.times)]
+        # No waves of the day: from them and the usual value, which lacks a reading, that reading could be worked out.
+        terms = [np.ones((steps, 1), np.float32), calendar.season_terms(record.times)]
         self._terms = torch.from_numpy(np.hstack(terms).T.copy())
 
-    def run(self, peers: Peers | None, iterations: int) -> Tensor:
-        """One pass, and its estimates [series, time]."""
-        lagged, count = Lagged(self.completed, max(self._peers_at)), len(self.fitted)
+    def run(self, peers: Peers | None, iterations: int) -> None:
+        """One pass, which renews `fitted` and the gaps in `completed`."""
+        lagged = Lagged(self.completed, max(self._peers_at))
         pairs = [(rank, own) for lag, most in self._peers_at.items() for own in {lag, -lag} for rank in range(most)]
         ranks, lags = torch.tensor([pair for pair in pairs if not peers or pair[0] < peers.series.shape[1]]).T
         channels, nodes, steps = self._record.target_channels, len(self._record.nodes), self.fitted.shape[1]
@@ -124,7 +135,14 @@ class _Regression:
             if peers:
                 typical = (residuals.abs() * has).sum(dim=1, keepdim=True) / has.sum(dim=1, keepdim=True).clamp(min=1)
                 self._weights[rows] = has / (residuals.abs() / (typical + 1e-9)).clamp(min=1)
-        return self.completed[:count].clone()
+
+    def condition(self) -> None:
+        """After the pass without peers, bring in the readings of the same time."""
+        nodes, links = len(self._record.nodes), self._record.links
+        for first in range(0, len(self.fitted), nodes) if links.nnz else ():
+            rows = slice(first, first + nodes)
+            own, has, fitted = self.completed[rows], self._known[rows], self.fitted[rows]
+            self.completed[rows] = own.where(has, fitted + conditional_means(own - fitted, has, links))
 
 
 def _groups(channels: int, nodes: int, values_each: int) -> Iterator[tuple[int, slice]]:

@@ -28,7 +28,7 @@ def choose_peers(values: Tensor, known: Tensor, recorded: Tensor, channels: int,
     count, nodes = values.shape[:2]
     width = min(PEERS, count * nodes)
     series, likeness = torch.zeros(channels, nodes, width, dtype=torch.long), torch.zeros(channels, nodes, width)
-    for own, near in _neighbourhoods(links):
+    for own, near in neighbourhoods(links):
         near_values, near_known, near_recorded = (part[:, near].flatten(0, 1) for part in (values, known, recorded))
         ids, theirs = (torch.arange(count)[:, None] * nodes + near).flatten(), _views(near_values, near_known)
         for channel in range(channels):
@@ -47,7 +47,7 @@ def choose_peers(values: Tensor, known: Tensor, recorded: Tensor, channels: int,
     return Peers(series.flatten(0, 1), likeness.flatten(0, 1))
 
 
-def _neighbourhoods(links: csr_array) -> Iterator[tuple[Tensor, Tensor]]:
+def neighbourhoods(links: csr_array) -> Iterator[tuple[Tensor, Tensor]]:
     """Groups of nodes that lie together, each with the nodes within some hops of it. A small network is one group."""
     if (nodes := links.shape[0]) <= _CANDIDATES:
         yield torch.arange(nodes), torch.arange(nodes)

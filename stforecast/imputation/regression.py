@@ -1,5 +1,7 @@
 """Many small linear models at once: ridge regression, and an autoregression that carries a series across its gaps."""
 
+from collections.abc import Callable
+
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
@@ -80,17 +82,21 @@ def smoothed(series: Tensor, known: Tensor, lags: Tensor, weights: Tensor, itera
     def times_precision(x: Tensor) -> Tensor:
         return torch.fft.irfft(torch.fft.rfft(x).mul_(precision), length).mul_(free)
 
-    def dot(x: Tensor, y: Tensor) -> Tensor:
-        return torch.linalg.vecdot(x, y)[:, None] + 1e-12
-
     x = pad(series, (0, length - steps))
-    residual = -times_precision(x)
-    direction, size = residual.clone(), dot(residual, residual)
+    return x.sub_(conjugate_gradients(times_precision, times_precision(x), iterations))[:, :steps]
+
+
+def conjugate_gradients(times_matrix: Callable[[Tensor], Tensor], sides: Tensor, iterations: int) -> Tensor:
+    """For each row of `sides`, nearly the x that a positive definite matrix of its own turns into it."""
+
+    def dot(x: Tensor, y: Tensor) -> Tensor:
+        return torch.linalg.vecdot(x, y)[:, None].clamp(min=1e-12)
+
+    x, residual, direction, size = torch.zeros_like(sides), sides.clone(), torch.zeros_like(sides), torch.ones(())
     for _ in range(iterations):
-        product = times_precision(direction)
-        rate = size / dot(direction, product).clamp(min=1e-12)
+        size, earlier = dot(residual, residual), size
+        product = times_matrix(direction.mul_(size / earlier).add_(residual))
+        rate = size / dot(direction, product)
         x.addcmul_(rate, direction)
         residual.addcmul_(rate, product, value=-1)
-        size, earlier = dot(residual, residual), size
-        direction.mul_(size / earlier).add_(residual)
-    return x[:, :steps]
+    return x

@@ -12,6 +12,7 @@ from stforecast.imputation.coding import Coding
 METHODS = ("network", "regression", "neighbours", "interpolation")
 
 _SHORTEST = np.array([1, 2, 4, 12, 48, 192, 768])  # of each class of gap, in steps
+_COMPANY = (0.05, 0.5)
 _ENOUGH_GAPS = 20  # readings in one gap err together, so it is gaps that count as evidence
 _LEAST_FACTOR = 0.25
 _LEAST_REACH = 1e-12
@@ -23,11 +24,17 @@ class Candidates(NamedTuple):
     values: np.ndarray  # [method, value]
     reaches: np.ndarray  # [2, value]: below and above
     lengths: np.ndarray  # of their gaps
+    peers_at_hand: np.ndarray  # a share
     limits: np.ndarray  # [2, value]: the least and the most that is possible
 
     @property
     def classes(self) -> np.ndarray:
         return _classes(self.lengths)
+
+    @property
+    def company(self) -> np.ndarray:
+        """Whether hardly any of the peers have a reading, or some, or most."""
+        return np.searchsorted(_COMPANY, self.peers_at_hand)
 
 
 class Trial(NamedTuple):
@@ -49,11 +56,11 @@ class Policy(NamedTuple):
 
     coding: Coding
     methods: np.ndarray  # [class]: positions in METHODS
-    factors: np.ndarray  # [2, class]: of the band's reach below and above
+    factors: np.ndarray  # [2, class, company]: of the band's reach below and above
 
     @classmethod
     def fit(cls, coding: Coding, trial: Trial, levels: tuple[float, float]) -> Self:
-        """A class with few gaps follows all classes together. The factors are split conformal quantiles."""
+        """A class with few gaps follows all classes together."""
         classes, errors = trial.candidates.classes, _errors(coding, trial.candidates.values, trial.truth)
         members = [classes == own for own in range(len(_SHORTEST))]
         gaps, overall = np.array([trial.is_first[own].sum() for own in members]), abs(errors).sum(axis=1).argmin()
@@ -61,21 +68,18 @@ class Policy(NamedTuple):
         methods = np.where(gaps >= _ENOUGH_GAPS, best, overall)
         missed = errors[methods[classes], np.arange(len(classes))]
         scores = np.stack([missed, -missed]) / trial.candidates.reaches.clip(min=_LEAST_REACH)
-
-        def log_factors(own: np.ndarray) -> np.ndarray:
-            sides = zip(scores[:, own], (1 - levels[0], levels[1]), strict=True)
-            return np.log(
-                [max(np.quantile(*side, method="higher"), _LEAST_FACTOR) if own.any() else 1 for side in sides]
-            )
-
-        trust, pooled = gaps / (gaps + _ENOUGH_GAPS), log_factors(classes >= 0)[:, None]
-        return cls(coding, methods, np.exp(pooled + trust * (np.transpose(list(map(log_factors, members))) - pooled)))
+        company = trial.candidates.company
+        by_company = _factors(scores, company, len(_COMPANY) + 1, trial.is_first, levels)
+        by_class = _factors(scores / by_company[:, company], classes, len(_SHORTEST), trial.is_first, levels)
+        return cls(coding, methods, (by_class[:, :, None] * by_company[:, None]).clip(min=_LEAST_FACTOR))
 
     def apply(self, candidates: Candidates) -> np.ndarray:
         """The band's lower edge, the value and the upper edge, [3, value]."""
         classes = candidates.classes
         values = candidates.values[self.methods[classes], np.arange(len(classes))]
-        return self.coding.banded(values, candidates.reaches * self.factors[:, classes], candidates.limits)
+        return self.coding.banded(
+            values, candidates.reaches * self.factors[:, classes, candidates.company], candidates.limits
+        )
 
     def scores(self, trial: Trial, real: np.ndarray) -> pd.DataFrame:
         """A row for each class of gap that is hidden or among the `real` lengths, and a last one for all."""
@@ -94,6 +98,20 @@ class Policy(NamedTuple):
         used = {row["method"] for row in rows}
         labels = ("all", 1, longest, len(real_classes))
         return pd.DataFrame([*rows, _row(labels, "mixed" if len(used) != 1 else used.pop(), classes >= 0, by_value)])
+
+
+def _factors(
+    scores: np.ndarray, groups: np.ndarray, count: int, is_first: np.ndarray, levels: tuple[float, float]
+) -> np.ndarray:
+    """Each group's split conformal quantiles [2, group] of the scores [2, value], drawn to those of all groups."""
+
+    def logs(own: np.ndarray) -> np.ndarray:
+        sides = zip(scores[:, own], (1 - levels[0], levels[1]), strict=True)
+        return np.log([max(np.quantile(*side, method="higher"), _LEAST_FACTOR) if own.any() else 1 for side in sides])
+
+    gaps, pooled = np.bincount(groups, is_first, count), logs(groups >= 0)[:, None]
+    each = np.transpose([logs(groups == own) for own in range(count)])
+    return np.exp(pooled + gaps / (gaps + _ENOUGH_GAPS) * (each - pooled))
 
 
 def _classes(lengths: np.ndarray) -> np.ndarray:

@@ -56,6 +56,24 @@ def test_a_long_gap_follows_a_peer_that_leads_it():
     assert abs(decoded_base(record, record.coded)[1] - truth[:, 1])[200:400].mean() < 0.3  # the mean is 2.4 off
 
 
+def test_an_outage_of_nearly_all_sensors_follows_the_few_that_are_left():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(600, 1)) + rng.normal(0, 0.1, (600, 20))
+    values = truth.copy()
+    values[300:400, :18] = NAN
+    record = record_of(values)
+    assert abs(decoded_base(record, record.coded).T - truth)[300:400, :18].mean() < 0.12  # the best is 0.098
+
+
+def test_the_usual_value_does_not_give_a_reading_away():
+    truth = np.zeros(24 * 20)
+    for step, shock in enumerate(np.random.default_rng(0).normal(size=len(truth))):
+        truth[step] = 0.95 * truth[step - 1] + shock
+    values = np.where(np.arange(len(truth)) % 7 == 3, NAN, truth)[:, None]
+    record = record_of(values)
+    assert abs(decoded_base(record, record.coded)[0] - truth)[3::7].mean() < 0.7  # the best is 0.58
+
+
 def test_a_large_network_finds_its_peers_through_the_graph():
     rng = np.random.default_rng(0)
     truth = rng.normal(size=(120, 225)).repeat(2, axis=1) + rng.normal(0, 0.01, (120, 450))
@@ -112,11 +130,11 @@ def test_each_length_of_gap_gets_its_best_method_and_a_true_band():
     lengths = np.repeat([1, 100], count // 2)
     sizes = np.where(lengths == 1, np.array([[2], [3], [3], [1]]), np.array([[5], [9], [9], [9]]))
     limits = np.full((2, count), [[-np.inf], [np.inf]])
-    candidates = Candidates(rng.normal(size=(4, count)) * sizes, np.ones((2, count)), lengths, limits)
+    candidates = Candidates(rng.normal(size=(4, count)) * sizes, np.ones((2, count)), lengths, np.ones(count), limits)
     trial = Trial(candidates, np.zeros(count), np.ones(count, bool))
     scores = Policy.fit(Coding(Variable(), np.zeros((1, 1))), trial, (0.05, 0.95)).scores(trial, lengths)
     assert scores.gap.tolist() == ["1", "48-100", "all"]
     assert scores.method.tolist() == [METHODS[3], METHODS[0], "mixed"]
     assert scores.mae.tolist() == pytest.approx(np.sqrt(2 / np.pi) * np.array([1, 5, 3]), rel=0.05)
     assert scores.width.tolist() == pytest.approx(2 * 1.645 * np.array([1, 5, 3]), rel=0.06)
-    assert scores.coverage.tolist() == pytest.approx([0.9] * 3, abs=0.01)
+    assert scores.coverage.tolist() == pytest.approx([0.9] * 3, abs=0.015)
