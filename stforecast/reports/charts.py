@@ -181,6 +181,17 @@ def gaps(axis: str) -> Spec:
     )
 
 
+def _degrees(value: str, negative: str, positive: str) -> str:
+    return f"format(abs({value}), '~f') + '°' + ({value} < 0 ? '{negative}' : {value} > 0 ? '{positive}' : '')"
+
+
+def _map_axis(middle: str, half: str, in_degrees: str) -> Spec:
+    label = f"units == 'degrees' ? {in_degrees} : units ? format(datum.value, '~s') : ''"
+    axis = alt.Axis(tickCount=5, labelOverlap=True, labelBound=True, labelFontSize=11, labelExpr=label, gridOpacity=0.6)
+    scale = alt.Scale(domain=_expr(f"[{middle} - {half}, {middle} + {half}]"), nice=False, zero=False)
+    return {"scale": scale, "axis": axis, "title": None}
+
+
 def places(kind: str) -> Spec:
     """A map of `nodes` (x, y, value, tip) as "dots" or as "cells", which have their corners too.
 
@@ -188,26 +199,10 @@ def places(kind: str) -> Spec:
     to those that it has `heard` (x, y, x2, y2). A `box` (x, y, width, height) is fitted in without distortion.
     """
     unit = "max(box[2] * stretch / width, box[3] / height)"  # of y, for each pixel
-    x_ends, y_ends = (
-        f"[{middle} - {half}, {middle} + {half}]"
-        for middle, half in (("box[0]", f"{unit} * width / 2 / stretch"), ("box[1]", f"{unit} * height / 2"))
-    )
-    degrees = "format(abs({0}), '~f') + '°' + ({0} < 0 ? '{1}' : {0} > 0 ? '{2}' : '')"
-    x, y = (
-        channel(
-            f"{name}:Q",
-            scale=alt.Scale(domain=_expr(ends), nice=False, zero=False),
-            axis=alt.Axis(
-                tickCount=5, labelOverlap=True, labelBound=True, labelFontSize=11, labelExpr=label, gridOpacity=0.6
-            ),
-            title=None,
-        )
-        for channel, name, ends, angle in (
-            (alt.X, "x", x_ends, degrees.format("((datum.value + 900) % 360 - 180)", "W", "E")),
-            (alt.Y, "y", y_ends, "abs(datum.value) > 90 ? '' : " + degrees.format("datum.value", "S", "N")),
-        )
-        for label in [f"units == 'degrees' ? {angle} : units ? format(datum.value, '~s') : ''"]
-    )
+    longitude = _degrees("((datum.value + 900) % 360 - 180)", "W", "E")
+    latitude = "abs(datum.value) > 90 ? '' : " + _degrees("datum.value", "S", "N")
+    x = alt.X("x:Q", **_map_axis("box[0]", f"{unit} * width / 2 / stretch", longitude))
+    y = alt.Y("y:Q", **_map_axis("box[1]", f"{unit} * height / 2", latitude))
     legend = alt.Legend(
         values=_expr("[limits[0], (limits[0] + limits[1]) / 2, limits[1]]"),
         labelExpr="limitNames[datum.value == limits[0] ? 0 : datum.value == limits[1] ? 2 : 1]",
@@ -220,30 +215,23 @@ def places(kind: str) -> Spec:
     ink, quiet = _expr("theme.ink"), _expr("theme.quiet")
     nodes = _data("nodes").encode(x, y, tooltip="tip:N")
     valued = nodes.transform_filter("isValid(datum.value)").encode(alt.Fill("value:Q", scale=scale, legend=legend))
-    size = _expr("dotSize * min(1, width / 400)")
-    if kind == "cells":
-        corners: Spec = {"x": alt.X("left:Q", title=None), "x2": "right", "y": _y("bottom"), "y2": "top"}
-        seams = {"stroke": _expr("scale('fill', datum.value)"), "strokeWidth": 0.7}  # or else they show between cells
-        marks = valued.mark_rect(clip=True, **seams).encode(**corners)
-    else:
-        marks = valued.mark_point(size=size, opacity=1, stroke=quiet, strokeWidth=_expr("dotSize > 20 ? 0.7 : 0.2"))
-        marks = marks.encode(order="value:Q")  # the highest on top
     thin: Spec = {"order": False, "clip": True, "strokeJoin": "round"}
-    links, coast = _data("links").encode(x, y), _data("coast").encode(x, y)
-    layers = [
-        links.mark_line(color=quiet, strokeWidth=0.5, opacity=0.3, **thin),
-        coast.mark_line(color=ink if kind == "cells" else quiet, strokeWidth=0.9, **thin),
-        _data("heard").mark_rule(color=_expr("theme.model"), strokeWidth=1.5).encode(x, y, x2="x2", y2="y2"),
-        nodes.transform_filter("!isValid(datum.value)").mark_point(
-            shape="M-1,-1L1,1M-1,1L1,-1", size=_expr("dotSize / 2"), color=quiet, strokeWidth=1.5
-        ),
-        marks,
-        _data("chosen").mark_point(size=_expr("2.4 * dotSize + 60"), color=ink, strokeWidth=2, opacity=1).encode(x, y),
-    ]
+    coast = _data("coast").mark_line(color=ink if kind == "cells" else quiet, strokeWidth=0.9, **thin).encode(x, y)
+    heard = _data("heard").mark_rule(color=_expr("theme.model"), strokeWidth=1.5).encode(x, y, x2="x2", y2="y2")
+    ring = _data("chosen").mark_point(size=_expr("2.4 * dotSize + 60"), color=ink, strokeWidth=2, opacity=1)
     if kind == "cells":
-        layers = [marks, *layers[1:3], layers[-1]]
+        seams = {"stroke": _expr("scale('fill', datum.value)"), "strokeWidth": 0.7}  # or else they show between cells
+        corners = {"x": alt.X("left:Q", title=None), "x2": "right", "y": _y("bottom"), "y2": "top"}
+        layers = [valued.mark_rect(clip=True, **seams).encode(**corners), coast, heard]
+    else:
+        links = _data("links").mark_line(color=quiet, strokeWidth=0.5, opacity=0.3, **thin).encode(x, y)
+        cross = {"shape": "M-1,-1L1,1M-1,1L1,-1", "size": _expr("dotSize / 2"), "color": quiet, "strokeWidth": 1.5}
+        dot = {"size": _expr("dotSize * min(1, width / 400)"), "strokeWidth": _expr("dotSize > 20 ? 0.7 : 0.2")}
+        dots = valued.mark_point(opacity=1, stroke=quiet, **dot).encode(order="value:Q")  # the highest on top
+        layers = [links, coast, heard, nodes.transform_filter("!isValid(datum.value)").mark_point(**cross), dots]
     return _spec(
         *layers,
+        ring.encode(x, y),
         height=340,
         layout={"autosize": {"type": "none"}, "padding": MAP_PADDING},
         box=[0, 0, 1, 1],

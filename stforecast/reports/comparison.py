@@ -9,7 +9,7 @@ from stforecast.config.comparison import entry_name
 from stforecast.reports.figures import COLOURS, GREY, MODEL, Figure, Line, error_by_lead, listed, loss_figure
 from stforecast.reports.leaderboard import BEHIND, TIED, Leaderboard
 from stforecast.reports.pages import Page
-from stforecast.reports.run import ELSEWHERE, method_of, scored_of, shown_settings
+from stforecast.reports.run import ELSEWHERE, caveats_of, method_of, scored_of, shown_settings
 from stforecast.reports.scored import band_finding
 from stforecast.reports.wording import ahead, axis_label, counted, number, printable, unit_of
 
@@ -56,6 +56,11 @@ def comparison_page(board: Leaderboard, failures: Mapping[str, str]) -> Page:
         scored.explorer([0], ELSEWHERE) if scored else None,
         content,
         lambda: [figures[:2], figures[2:]],
+        caveats=[
+            *board.findings(),
+            *(f"{name} failed and is left out." for name in failures),
+            *caveats_of(leader.split),
+        ],
     )
 
 

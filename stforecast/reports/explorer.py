@@ -128,7 +128,8 @@ class Explorer:
         def places(steps: Any) -> list[float]:
             return time_places(self.schema, self.clock, np.array(steps, int)).tolist()
 
-        spans = [span.steps for span in self.layers[index].spans if span.node == node]
+        marked = [span for span in self.layers[index].spans if span.node == node]
+        spans, shaded = [span.steps for span in marked], "; ".join({span.name: None for span in marked})
         band = dict(zip(("low", "y", "high"), listed(tracks.forecasts[own, :, row, index].T), strict=True))
         data = {
             "readings": {"x": places(tracks.steps), "y": listed(tracks.readings[:, row, index])},
@@ -136,7 +137,7 @@ class Explorer:
             "spans": {"x": places([own.start for own in spans]), "x2": places([own.stop for own in spans])},
         }
         figure, every = self._series(index), data["readings"]["x"] + data["forecasts"]["x"]
-        title = f"{name}: {self._titled(figure.title + self.caption, lead)}"
+        title = f"{name}: {self._titled(figure.title + self.caption, lead)}" + f" · red: {shaded}" * bool(shaded)
         period = {"period": [min(every), max(every)]}
         return Figure(title, figure.chart, {**figure.data, **data}, {**figure.parameters, **period}, 170)
 
@@ -154,9 +155,12 @@ class Explorer:
 
     def figures(self, index: int) -> list[Figure]:
         """The series of a target's examples and its map, for a picture."""
-        examples = {node: name for name, node in self.layers[index].examples.items() if node in self.tracks.nodes}
-        series = [(name, self.series_figure(index, node)) for node, name in examples.items()]
-        named = [own._replace(title=f"{name}, {own.title}" if len(series) > 1 else own.title) for name, own in series]
+        named = []
+        for node, label in {node: label for label, node in self.layers[index].examples.items()}.items():
+            if node in self.tracks.nodes:
+                figure = self.series_figure(index, node)
+                is_name = figure.title.startswith(label.removesuffix("…")) or len(self.schema.nodes) == 1
+                named.append(figure if is_name else figure._replace(title=f"{label}, {figure.title}"))
         return named + ([self.map_figure(index, self.mapped)] if self.ground else [])
 
     def _titled(self, text: str, lead: int) -> str:

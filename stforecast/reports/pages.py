@@ -42,6 +42,7 @@ class Page:
     rows: Callable[[], Rows]  # of a picture
     target: int = 0  # that it opens on
     node: int | None = None
+    caveats: Sequence[str] = ()  # that a picture must not go without
     picture_title: str = ""  # where a picture has more than that target
 
     def __repr__(self) -> str:
@@ -60,7 +61,7 @@ class Page:
         if (suffix := path.suffix.lower()) in PICTURE_SUFFIXES:
             from stforecast.reports.pictures import picture
 
-            heading = [self.picture_title or self.titles[self.target], self.subject, self.verdict]
+            heading = [self.picture_title or self.titles[self.target], self.subject, self.verdict, *self.caveats]
             content = picture(heading, self.rows(), suffix, mark_of(self.kind))
         else:
             content = self.html.encode()

@@ -15,7 +15,7 @@ from stforecast.reports.evidence import Gatherer, RunRecord
 from stforecast.reports.figures import GREY, Figure, Line, loss_figure
 from stforecast.reports.pages import Page
 from stforecast.reports.rival_record import RivalRecord
-from stforecast.reports.scored import Scored
+from stforecast.reports.scored import Finding, Scored
 from stforecast.reports.wording import (
     ahead,
     counted_nodes,
@@ -44,6 +44,7 @@ def run_page(record: RunRecord, target: str) -> Page:
         context | content | {"metrics": metrics, "learning": learning, "settings": shown_settings(record.settings)},
         lambda: [*scored.rows(explorer, index), [learning]],
         index,
+        caveats=caveats_of(record.split, content["sections"][index]["band"]),
     )
 
 
@@ -66,6 +67,8 @@ def backtest_page(windows: Windows, gatherer: Gatherer, scores: Mapping[str, Any
         explorer,
         content | {"origins": len(evidence.origins) - unscored, "unscored": unscored},
         lambda: scored.rows(explorer, 0),
+        caveats=caveats_of("test", content["sections"][0]["band"])
+        + [f"{unscored:,} origins forecast times that the model has learnt, and are not scored."] * bool(unscored),
     )
 
 
@@ -73,6 +76,11 @@ def scored_of(record: RunRecord) -> Scored:
     starts = {name: period.start for name, period in _periods(record).items()}
     scores, schema = record.metrics["splits"][record.split], record.schema
     return Scored(schema, schema.clock, record.graph, record.leaders, record.evidence, scores, starts)
+
+
+def caveats_of(split: str, band: Finding | None = None) -> list[str]:
+    flattered = ["There is no test period, so these scores flatter a little."] * (split != "test")
+    return [band.text, *flattered] if band else flattered
 
 
 def method_of(record: RunRecord | RivalRecord) -> dict[str, Any]:

@@ -145,7 +145,8 @@ def test_a_lone_constant_sensor_without_bands_or_a_test_period_has_a_report(tmp_
     page = model.plot()
     assert "There is no test period" in page.html and ">nan" not in page.html and 'id="map"' not in page.html
     page.save(tmp_path / "page.svg")
-    assert not any("band" in text for text in texts_in((tmp_path / "page.svg").read_bytes()))
+    text = " ".join(texts_in((tmp_path / "page.svg").read_bytes()))
+    assert "There is no test period" in text and "band" not in text
 
 
 def test_predict_draws_the_nodes_asked_for_and_still_prints_the_table(model, run, tmp_path):
@@ -153,6 +154,23 @@ def test_predict_draws_the_nodes_asked_for_and_still_prints_the_table(model, run
     texts = [text.partition(",")[0] for text in texts_in((tmp_path / "coming.svg").read_bytes())]  # less any status
     assert (status, out) == run("predict", model.run_folder, "my data.csv")[:2]
     assert {"Forecast from 2024-03-04 11:15", "B: temp", "B: rain", "90% band"} <= set(texts) and "A: temp" not in texts
+
+
+@pytest.mark.parametrize(
+    ("command", "title"),
+    [
+        (["predict", "MODEL", "my data.csv", "--set", "data.store_above=0"], "Forecast from 2024-03-04 11:15"),
+        (["backtest", "MODEL", "my data.csv", "--over", "15min", "--as", "max"], "Backtest of temp, up to 15min ahead"),
+        (["monitor", "MODEL", "my data.csv"], "Health of the sensors and the model"),
+        (
+            ["fill", "my data.csv", "--target", "temp", "--out", "whole.csv", "--set", "train.steps=2"],
+            "The gaps in temp",
+        ),
+    ],
+)
+def test_each_command_takes_plot(model, run, tmp_path, command, title):
+    status, *_ = run(*[model.run_folder if part == "MODEL" else part for part in command], "--plot", "drawn.svg")
+    assert status in (0, 3) and texts_in((tmp_path / "drawn.svg").read_bytes())[0].startswith(title)
 
 
 def test_a_page_replaces_only_one_of_its_own_kind(model, run):
