@@ -156,7 +156,7 @@ def _record(run: "Run", comparison: Comparison, plan: Plan) -> None:
     run.mark_members(dict.fromkeys(leaders, "best") | dict.fromkeys(failures, "failed"))
     run.log_path(folder / LEADERBOARD)
     with best_effort("The report"):
-        from stforecast.reports.comparison import comparison_page  # Matplotlib is slow to load
+        from stforecast.reports.comparison import comparison_page  # Altair is slow to load
 
         record_page(run, comparison_page(board, {name: str(own) for name, own in failures.items()}), folder)
 
