@@ -12,6 +12,7 @@ from stforecast.features.schema import Schema
 _DAYS_AND_WEEKS = (7, 4)  # that are looked back on
 _DAYS_AND_WEEKS_OF_DAILY_DATA = (21, 10)  # whose history has two weeks already
 _LEAST_SPACING = 5
+_MANY_SERIES = 1000
 
 
 def lags_of(schema: Schema, calendar: Calendar) -> list[np.ndarray]:
@@ -34,5 +35,18 @@ def calibration_spacing(schema: Schema) -> int:
 
 def median_of(values: np.ndarray) -> np.ndarray:
     """The median over a short first axis, without the gaps. NumPy's nanmedian is several times slower."""
-    ordered, last = np.sort(values, axis=0), np.maximum((~np.isnan(values)).sum(axis=0, keepdims=True) - 1, 0)
+    ordered, last = _sorted(values), np.maximum((~np.isnan(values)).sum(axis=0, keepdims=True) - 1, 0)
     return (np.take_along_axis(ordered, last // 2, 0)[0] + np.take_along_axis(ordered, (last + 1) // 2, 0)[0]) / 2
+
+
+def _sorted(values: np.ndarray) -> np.ndarray:
+    """As `np.sort` along the first axis, which is slow for many short series. Neighbours are swapped in all at once."""
+    if values[0].size < _MANY_SERIES:
+        return np.sort(values, axis=0)
+    ordered = values.copy()
+    for turn in range(len(ordered)):
+        lower, upper = ordered[turn % 2 : -1 : 2], ordered[turn % 2 + 1 :: 2]
+        least = np.fmin(lower, upper)
+        np.maximum(lower, upper, out=upper)  # a gap goes to the end
+        lower[:] = least
+    return ordered

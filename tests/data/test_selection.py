@@ -31,6 +31,15 @@ def test_one_field_is_taken_over_one_region_and_period(tmp_path, above):
     np.testing.assert_array_equal(panel.series("t")[:, panel.nodes.index("50N_10W")], expected)
 
 
+def test_a_long_period_is_read_in_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr("stforecast.data.cf.fields._CELLS_A_TILE", 1)
+    monkeypatch.setattr("stforecast.data.cf.readings._READ_AT_ONCE", 0)
+    data = globe().t.transpose("lat", "time", "lon")
+    data.to_zarr(tmp_path / "x.zarr", consolidated=False, encoding={"t": {"chunks": (17, 10, 36)}})
+    panel = read(tmp_path / "x.zarr", since="2019-12-30T05:00", totals=[])
+    np.testing.assert_array_equal(panel.series("t")[:, panel.nodes.index("80S_0E")], 1000 * np.arange(5, 96))
+
+
 def test_only_what_is_chosen_counts_towards_the_limits():
     values = np.broadcast_to(np.float32(1), (400_000, 721, 1440))
     places = {"lat": np.linspace(90, -90, 721), "lon": np.arange(1440) / 4}

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import dataset_of, long_table
 
 from stforecast.features.folds import OutOfFoldWindows
+from stforecast.features.recent import median_of
 from stforecast.features.windows import Windows
 
 STEPS = 24 * 60
@@ -57,3 +59,12 @@ def test_a_training_target_leaves_no_trace_in_them_nor_in_the_other_kind_of_day(
 
 def test_under_two_weeks_of_training_cannot_teach_their_use(values):
     assert not hourly(values[: 24 * 19]).windows.lags
+
+
+@pytest.mark.parametrize("lags", [1, 4, 7, 21])
+def test_the_median_of_many_short_series_passes_over_their_gaps(lags):
+    values = np.random.default_rng(0).normal(size=(lags, 50, 40)).astype(np.float32)
+    values[values > 0.5] = np.nan
+    np.testing.assert_array_equal(
+        median_of(values), pd.DataFrame(values.reshape(lags, -1)).median().to_numpy().reshape(50, 40)
+    )

@@ -1,6 +1,6 @@
 """A field's values: masked, with its levels first, and read only at the times that are asked for."""
 
-from itertools import product
+from itertools import pairwise, product, starmap
 from math import prod
 from pathlib import Path
 from uuid import uuid4
@@ -41,8 +41,22 @@ class Field:
         """The values at these rising positions along the one dimension of time."""
         if self._tiles:
             return self._arranged(self._from_tiles(rows))
-        with reading(self._source):
-            return self._arranged(load_masked(self._field.isel({self._time_dims[0]: as_slice(rows)}), self._dtype))
+        field, time = self._field, self._time_dims[0]
+        length = max(_CELLS_A_TILE * field.sizes[time] // (field.size * self.chunk), 1) * self.chunk
+
+        def load(own: slice) -> np.ndarray:
+            with reading(self._source):
+                return load_masked(field.isel({time: as_slice(rows[own])}), self._dtype)
+
+        if len(rows) <= length:
+            return self._arranged(load(slice(None)))
+        # Pieces end where chunks do, so that none is unpacked twice.
+        ends = [0, *np.flatnonzero(np.diff(rows // length)) + 1, len(rows)]
+        pieces, axis = list(starmap(slice, pairwise(ends))), field.get_axis_num(time)
+        values = np.empty((*field.shape[:axis], len(rows), *field.shape[axis + 1 :]), self._dtype)
+        for own, piece in zip(pieces, in_threads(f"Reading {self._source}", load, pieces), strict=True):
+            values[(*[slice(None)] * axis, own)] = piece
+        return self._arranged(values)
 
     def spill(self, rows: np.ndarray, folder: Path) -> None:
         """Unpack each chunk at these times once, into tiles from which a few times can be read cheaply.
