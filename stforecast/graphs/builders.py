@@ -16,7 +16,7 @@ def distance_graph(nodes: tuple[str, ...], pairs: np.ndarray, distances: np.ndar
     """A Gaussian kernel, exp(-(d / σ)²), whose width σ is the mean length of an edge."""
     lengths = distances[pairs[0] != pairs[1]]
     width = float(lengths.mean()) if lengths.any() else 1.0
-    return Graph.from_pairs(nodes, pairs, np.maximum(np.exp(-((distances / width) ** 2)), _LIGHTEST), width)
+    return Graph.from_pairs(nodes, pairs, np.maximum(np.exp(-((distances / width) ** 2)), _LIGHTEST))
 
 
 def listed_graph(
@@ -39,7 +39,7 @@ def listed_graph(
         return distance_graph(nodes, pairs[:, order[ranks < neighbours]], amounts[order[ranks < neighbours]])
     width = float(amounts.std() or 1) if are_distances else None
     weights = np.exp(-((amounts / width) ** 2)) if width else amounts
-    return Graph.from_pairs(nodes, pairs, np.where(weights >= (threshold or 0), weights, 0), width)
+    return Graph.from_pairs(nodes, pairs, np.where(weights >= (threshold or 0), weights, 0))
 
 
 def grid_graph(nodes: tuple[str, ...], cells: np.ndarray, wraps: bool, points: np.ndarray, geographic: bool) -> Graph:

@@ -35,7 +35,7 @@ def from_format_1(manifest: dict[str, Any], arrays: Arrays) -> tuple[dict[str, A
     # A slot without readings was given its mean in place of each quantile.
     is_empty = (table[:, 1:] == table[:, :1]).all(axis=1)
     arrays["usual.counts"] = ~is_empty * _steps_by_slot(manifest)[:, None, None]
-    graph = {"lambda_max": manifest["lambda_max"], "kernel_width": None}
+    graph = {"lambda_max": manifest["lambda_max"]}
     return manifest | {"graph": graph, "encoders": [], "schema": _described(manifest["schema"], arrays)}, arrays
 
 

@@ -70,7 +70,7 @@ def write(folder: Location, model: SavedModel) -> None:
     content = safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
     manifest = {
         "format": FORMAT,
-        "graph": {"kernel_width": nodes.graph.kernel_width, "lambda_max": nodes.graph.lambda_max},
+        "graph": {"lambda_max": nodes.graph.lambda_max},
         "encoders": nodes.encoders,
         "calendar": features.calendar.model_dump(mode="json"),
         "schema": model.schema.model_dump(mode="json"),
