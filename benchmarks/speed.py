@@ -29,6 +29,7 @@ ON_REQUEST = {
     "start": product.time_fixed_cost,
     "sharing": product.time_sharing,
     "large": store.measure_all,
+    "stored": store.compare_errors,
     "gpu": gpu.check_gpu,
 }
 

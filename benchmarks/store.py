@@ -16,6 +16,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -143,8 +144,9 @@ def steps(source: Source) -> str:
     )
     loaded.to(torch.device("cpu"))
     task = ForecastTask(network, sizes_of(schema, features), schema.quantiles, 1).train()
-    optimizer, seconds = build_optimizer(task, settings.train, bf16=False), np.zeros((2, 3, 6))
-    for turn, sampler, step in np.ndindex(3, 2, 6):
+    turns = max(3, 8000 // source.nodes)
+    optimizer, seconds = build_optimizer(task, settings.train, bf16=False), np.zeros((2, turns, 6))
+    for turn, sampler, step in np.ndindex(turns, 2, 6):
         started = time.perf_counter()
         optimizer.zero_grad()
         task.step((stored, loaded)[sampler].training(6 * turn + step, 1, slice(None))).loss.backward()
@@ -185,6 +187,22 @@ def measure_all() -> None:
     ):
         with TemporaryDirectory(dir=".") as folder, chdir(folder):
             measure(source)
+
+
+def compare_errors() -> None:
+    """The sample's test error from memory, and from a store that is fitted from blocks and samples as a large one is."""
+    import stforecast
+
+    os.environ["STFORECAST_STORES"] = str(Path("stores").absolute())
+    with (
+        patch("stforecast.features.scaling.MOST_LOADED_TARGETS", 0),
+        patch("stforecast.data.store.panel.SAMPLED_CELLS", 100_000),
+    ):
+        for name, above in (("memory", 10**9), ("a store", 0)):
+            settings = {"data.store_above": above, "model.members": 1, "train.steps": 400}
+            models = [stforecast.train(seed=seed, settings=settings) for seed in range(3)]
+            errors, usual = [f"{own.metrics['test']['mae']:.4f}" for own in models], models[0].metrics["baselines"]
+            print(f"Test MAE from {name}: {', '.join(errors)}; of the usual mean: {usual['seasonal']['mae']:.4f}")
 
 
 def _with_peak(name: str, source: Source) -> str:

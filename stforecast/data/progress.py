@@ -6,7 +6,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
+from functools import cache
+from threading import Lock
+from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
 
@@ -15,6 +18,7 @@ Result = TypeVar("Result")
 
 _SECONDS_BETWEEN_LINES = 10
 _MOST_THREADS = 4  # each holds a block of readings several times over
+_limiting = Lock()
 
 
 def with_progress(title: str, results: Iterable[Result], total: int) -> Iterator[Result]:
@@ -27,14 +31,38 @@ def with_progress(title: str, results: Iterable[Result], total: int) -> Iterator
             told = now
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's products on the calling thread, where other threads want the cores. One caller at a time sets it."""
+    if not _limiting.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _limiting.release()
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
+
+    return ThreadpoolController().select(user_api="blas")
+
+
 def in_threads(
     title: str, work: Callable[[Task], Result], tasks: Sequence[Task], most: int = _MOST_THREADS
 ) -> Iterator[Result]:
     """The result of each task, in their order. Only a few are made ahead, so that they do not fill the memory."""
-    threads = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, most)
+    threads = min(cores(), most)
 
     def results() -> Iterator[Result]:
-        with ThreadPoolExecutor(threads) as pool:
+        with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
             waiting: deque[Future[Result]] = deque()
             for task in tasks:
                 waiting.append(pool.submit(work, task))

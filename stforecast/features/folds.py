@@ -92,14 +92,14 @@ class OutOfFoldWindows:
             last = last[torch.from_numpy(numbers).to(last.device, non_blocking=True)]
         else:
             needed, rows = np.unique(rows, return_inverse=True)
-            series, last = self._series(needed), self._windows.last(origins)
+            series, last = self._series(needed, rows[:, self._windows.schema.history :]), self._windows.last(origins)
         return series.batch(
             torch.from_numpy(rows).to(last.device, non_blocking=True), self._windows.schema.history, last
         )
 
-    def _series(self, rows: np.ndarray | slice) -> Series:
+    def _series(self, rows: np.ndarray | slice, ahead: np.ndarray | None = None) -> Series:
         table_rows = self._table[self._table_rows[rows]].astype(np.float32, copy=False)
-        return self._windows.series(self._steps[rows], StepUsual(table_rows, self._means, self._folds[rows]))
+        return self._windows.series(self._steps[rows], StepUsual(table_rows, self._means, self._folds[rows]), ahead)
 
 
 def _has_full_slots(dataset: WindowDataset) -> bool:

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from stforecast.data.progress import one_blas_thread
 from stforecast.features.calendar import Calendar
 from stforecast.features.scaling import StoredTargets
 from stforecast.features.seasons import fit_seasons
@@ -58,7 +59,11 @@ class UsualValues:
 
     def with_seasons(self, rows: np.ndarray, terms: np.ndarray) -> np.ndarray:
         """The table's rows [..., statistic, node, target] at the times that have these terms [..., term]."""
-        return rows + np.tensordot(terms, self.seasons, 1)[..., None, :, :] if len(self.seasons) else rows
+        if not len(self.seasons):
+            return rows
+        # NumPy's threads would go on spinning while torch's run the network, which halves its speed.
+        with one_blas_thread():
+            return rows + np.tensordot(terms, self.seasons, 1)[..., None, :, :]
 
 
 def _mostly_lowest(values: np.ndarray, slots: np.ndarray) -> np.ndarray:

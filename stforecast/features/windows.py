@@ -125,23 +125,34 @@ class Windows:
         latest = self.readings(origins)[..., : len(self.schema.targets)]
         if len(lacking := np.flatnonzero(np.isnan(latest).any(axis=(1, 2)))):
             if isinstance(self.panel, StoredPanel):  # a frozen reading is the same as the last before the freeze
-                earlier = np.stack([self.panel.latest(origin)[:, : latest.shape[-1]] for origin in origins[lacking]])
+                latest[lacking] = [self.panel.latest(origin)[:, : latest.shape[-1]] for origin in origins[lacking]]
             else:
-                earlier = self._last_before_block[(origins[lacking] + 1) // history]
-            latest[lacking] = _latest(self.readings(self.steps(origins[lacking])[:, :history]), earlier)
+                readings = self.readings(self.steps(origins[lacking])[:, :history])
+                latest[lacking] = _latest(readings, self._last_before_block[(origins[lacking] + 1) // history])
         return torch.from_numpy(self.features.scaler.scale(latest))
 
-    def series(self, steps: np.ndarray, usual: StepUsual | None = None) -> Series:
-        """These steps, laid out for assembling. Those past the panel's end have no readings."""
+    def series(self, steps: np.ndarray, usual: StepUsual | None = None, ahead: np.ndarray | None = None) -> Series:
+        """These steps, laid out for assembling. Those past the panel's end have no readings.
+
+        `ahead` are the positions of those that are forecast, if not all are. Only they get their recent anomalies.
+        """
         if usual is None:
             table = self.features.nodes.usual.table
             usual = StepUsual(table[self.slots[steps]], table[None, :, 0], np.zeros(len(steps), int))
         scale, within = self.features.scaler.scale, steps.clip(max=len(self.panel) - 1)
-        readings, targets = scale(self.readings(within)), scale(self.truth(within))
+        assert self.panel.flags is not None
+        values, flags = scale(self.panel.read(within)), self.panel.flags[within]
+        readings, targets = (
+            np.where(flags & np.uint8(own), np.nan, values) for own in (Flag.KNOWN_FROZEN, Flag.FROZEN)
+        )
+        targets = np.ascontiguousarray(targets[..., : len(self.schema.targets)])
         readings[steps > within] = targets[steps > within] = np.nan
         future = readings[..., len(self.schema.targets + self.schema.past_inputs) :]
         other_kind = usual.means[usual.fits, self.features.calendar.other_slots(self.slots[steps])] - usual.rows[:, 0]
-        departures = self._recent(steps, usual), other_kind[..., : targets.shape[-1]]
+        departures = (
+            self._recent(steps, usual, np.arange(len(steps)) if ahead is None else np.unique(ahead)),
+            other_kind[..., : targets.shape[-1]],
+        )
         for part in departures:  # an angle's usual values are a sine and a cosine
             part[..., self.features.scaler.is_angle[: targets.shape[-1]]] = 0
         known = readings, self.usual(steps, usual.rows), self.calendar[steps], future, *departures, self.days[steps]
@@ -149,7 +160,8 @@ class Windows:
 
     def batch(self, origins: np.ndarray) -> Batch:
         steps, rows = np.unique(self.steps(origins), return_inverse=True)
-        return self.series(steps).batch(torch.from_numpy(rows), self.schema.history, self.last(origins))
+        series = self.series(steps, ahead=rows[:, self.schema.history :])
+        return series.batch(torch.from_numpy(rows), self.schema.history, self.last(origins))
 
     def _last_before_blocks(self) -> np.ndarray:
         """The latest reading before every `history`-th step. Each window holds one, so no search goes further."""
@@ -161,13 +173,14 @@ class Windows:
             last[block] = _latest(readings[None], last[None, block - 1])[0]
         return last
 
-    def _recent(self, steps: np.ndarray, usual: StepUsual) -> np.ndarray:
+    def _recent(self, steps: np.ndarray, usual: StepUsual, wanted: np.ndarray) -> np.ndarray:
         """The median anomaly [step, series, node, target] over each series' lags, or NaN where none has a reading."""
         nodes, targets, fitted = len(self.schema.nodes), len(self.schema.targets), self.features.nodes.usual
         recent = np.full((len(steps), len(self.lags), nodes, targets), np.nan, np.float32)
         for series, lags in enumerate(self.lags):
             lags = lags[lags <= steps.max()]
-            for block in time_blocks((len(steps), len(lags), nodes, targets)) if len(lags) else ():
+            for some in time_blocks((len(wanted), len(lags), nodes, targets)) if len(lags) else ():
+                block = wanted[some]
                 earlier = (steps[block] - lags[:, None]).clip(min=0)
                 means = usual.means[usual.fits[block], self.slots[earlier], None]
                 anomalies = self.features.scaler.scale(self.readings(earlier)[..., :targets])

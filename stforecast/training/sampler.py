@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from stforecast.config.settings import Settings
+from stforecast.data.progress import cores
 from stforecast.data.store.panel import StoredPanel
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.folds import OutOfFoldWindows
@@ -64,7 +65,7 @@ class WindowSampler:
         recent = dataset.all_origins(dataset.splits.validation)
         count = min(len(recent), int(np.clip(_VALIDATION_WINDOWS // nodes, *_VALIDATION_ORIGINS)))
         self._held_out = recent[np.linspace(0, len(recent) - 1, count).astype(int)]
-        self._prefetcher = Prefetcher[tuple[Batch, Draws]]() if isinstance(dataset.windows.panel, StoredPanel) else None
+        self._prefetcher, self._is_on_gpu = Prefetcher[tuple[Batch, Draws]](), False
         share = round(_RECENT_SHARE * self.batch_size)
         # Each pool has its origins, its part of a batch and its own random stream.
         self._pools = [(self.folds.origins, self.batch_size, 0)]
@@ -74,11 +75,16 @@ class WindowSampler:
 
     def to(self, device: torch.device) -> None:
         self.folds.to(device)
+        self._is_on_gpu = device.type == "cuda"
 
     def training(self, step: int, progress: float, rows: slice) -> Batch:
-        batch, draws = (
-            self._prefetcher.get(self._augmented, step, rows) if self._prefetcher else self._augmented(step, rows)
-        )
+        # Where the network has every core, a thread that reads ahead only holds it up.
+        if isinstance(self.dataset.windows.panel, StoredPanel) and (
+            self._is_on_gpu or torch.get_num_threads() < cores()
+        ):
+            batch, draws = self._prefetcher.get(self._augmented, step, rows)
+        else:
+            batch, draws = self._augmented(step, rows)
         if progress >= self._teaching_share:
             return batch
         # Scheduled sampling (Bengio et al., 2015): the chance of being fed the truth falls linearly from 1 to 0.

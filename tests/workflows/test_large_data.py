@@ -51,7 +51,8 @@ def in_blocks(monkeypatch):
     monkeypatch.setattr(ingestion, "_CELLS_A_BLOCK", 4000)
 
 
-def test_a_store_gives_the_batches_that_memory_gives_in_any_order(source):
+def test_a_store_gives_the_batches_that_memory_gives_in_any_order(source, monkeypatch):
+    monkeypatch.setattr("stforecast.training.sampler.cores", lambda: 10**6)  # so that it reads ahead
     stored, loaded = (WindowSampler(dataset_of(source, own), Settings(), closing=True) for own in (STORED, {}))
     for step, rows in [(0, slice(None)), (1, slice(None)), (2, slice(1, None, 2)), (9, slice(None)), (1, slice(None))]:
         torch.testing.assert_close(

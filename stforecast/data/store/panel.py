@@ -151,10 +151,13 @@ class StoredPanel(Panel):
         """The last readings [node, variable] up to this step, however old."""
         view = self.values
         start, earlier = view.source.latest_before(own := view.steps[step])
-        latest = last_of(np.concatenate([earlier[None], view.source.rows(np.arange(start, own + 1))]))
+        rows = view.source.rows(np.arange(start, own + 1))
+        latest = np.where(np.isnan(latest := last_of(rows)), earlier, latest)
         for period, nodes in view.gaps:
-            if period.start <= own:  # only what was read since then is sure not to be left out
-                latest[nodes] = np.nan
+            if period.start <= own:  # only what was read since is sure not to be left out
+                latest[nodes] = last_of(np.concatenate([latest[None] * np.nan, rows[max(period.stop - start, 0) :]]))[
+                    nodes
+                ]
         return view.picked(latest)
 
     def without_readings(self, steps: range, nodes: np.ndarray) -> "StoredPanel":
