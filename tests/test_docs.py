@@ -36,7 +36,7 @@ COMMANDS = get_command(app).commands
 OPTIONS = {name: {flag for option in command.params for flag in option.opts} for name, command in COMMANDS.items()}
 DETECTORS, SERVER, WALK = 3, "http://127.0.0.1:8000", "docs/walkthrough.md"
 BUDGET = QUICK | {"train.steps": 2, "train.devices": 1}
-FEWER = {"train": {}, "compare": {"seeds": 1}, "tune": {"trials": 1}}
+FEWER = {"train": {}, "fill": {}, "compare": {"seeds": 1}, "tune": {"trials": 1}}
 NO_SETTINGS = {"data.shape", "data.fingerprint", "forecast.csv", "forecast.html", "forecast.nc", "forecast.png"}
 
 
@@ -176,7 +176,7 @@ def check_result(result):
         if "sample" in result:
             result = result.groupby(["lead", "node"], observed=True).median(numeric_only=True)
         if "q0.05" in result:
-            median = result["forecast" if "forecast" in result else "speed"]
+            median = result[next(name for name in ("forecast", "value", "speed") if name in result)]
             summed = DETECTORS if "node" in result and set(result["node"]) == {"all"} else 1
             assert len(result) * summed % DETECTORS == 0 and median.between(0, 130 * summed).all()
             assert median.between(result["q0.05"], result["q0.95"]).all()
