@@ -19,7 +19,7 @@ from stforecast.geometry import cartesian
 
 
 def run(name: str) -> None:
-    settings = load_task(name, None).settings
+    name, settings, _ = load_task(name, None)
     panel, _, edges = read_sources(resolve(None, settings))
     (target,), times = panel.targets_named(settings["data.targets"]), panel.clock.times(np.arange(len(panel)))
     keys = pd.MultiIndex.from_product([times, panel.nodes], names=["time", "node"])
