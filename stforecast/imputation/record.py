@@ -1,5 +1,6 @@
 """The Record: a panel as it is laid out for filling, with all that does not depend on which readings are hidden."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,6 +24,7 @@ from stforecast.imputation.coding import Coding
 from stforecast.imputation.gaps import Gaps, idle_steps
 
 FEWEST_READINGS = 48
+MOST_VALUES = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ class Record:
 
     @classmethod
     def of(cls, data: SensorData, settings: Settings, replace_flagged: bool = False) -> Self:
+        if (count := math.prod(data.panel.shape)) > MOST_VALUES:
+            raise InputError(
+                f"{data.panel.source}: {count:,} values are more than the {MOST_VALUES:,} that fill takes. Fill a part "
+                "at a time, as with data.since and data.until, data.region or data.inputs."
+            )
         panel, targets = _chosen(without_empty_cells(data.panel.loaded(), len(data.panel)), settings)
         flagged = FrozenRule.fit(encoded := panel.encoded(), settings.data.mask_frozen).flagged(encoded)
         assert flagged.flags is not None

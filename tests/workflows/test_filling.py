@@ -224,3 +224,9 @@ def test_a_table_of_the_users_own_is_not_overwritten(run, tmp_path):
 def test_what_cannot_be_filled_is_refused(steps, flags, message):
     with pytest.raises(InputError, match=message):
         fill(long_table(NODES, "1h", temp=field()[:steps]), **flags)
+
+
+def test_a_record_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("stforecast.imputation.record.MOST_VALUES", 4319)
+    with pytest.raises(InputError, match="4,320 values are more than the 4,319"):
+        fill(long_table(NODES, "1h", temp=field()))
