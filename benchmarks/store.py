@@ -190,7 +190,7 @@ def measure_all() -> None:
 
 
 def compare_errors() -> None:
-    """The sample's test error from memory, and from a store that is fitted from blocks and samples as a large one is."""
+    """The sample's test error from memory, and from a store that is fitted from blocks and samples as if large."""
     import stforecast
 
     os.environ["STFORECAST_STORES"] = str(Path("stores").absolute())

@@ -77,11 +77,13 @@ def words(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W_]+", bare.casefold()))
 
 
+@lru_cache(maxsize=1 << 16)
 def is_flag(name: str) -> bool:
     """Whether a column tells of the readings' quality, and is not one itself."""
     return bool(_FLAG.search(name))
 
 
+@lru_cache(maxsize=1 << 16)
 def is_counter(name: str) -> bool:
     """Whether a column numbers the rows, or repeats a part of their time."""
     return bool(_COUNTER.fullmatch(plain_name(name)))
@@ -105,6 +107,7 @@ def same_unit(one: str, other: str) -> bool:
     return normalize("NFKC", one).casefold() == normalize("NFKC", other).casefold()
 
 
+@lru_cache(maxsize=1 << 16)
 def split_unit(header: str) -> tuple[str, str | None]:
     """The variable and the unit in a name such as `speed (km/h)` or `speed [km/h]`."""
     if not (match := re.search(r"(?<=.)[(\[（]([^()\[\]（）]+)[)\]）]$", header)):

@@ -66,7 +66,9 @@ def load_records(
             if (end := tail.of(loaded.records, settings)) and (tail.at is not None or span.holds_all_of(end, tail)):
                 return replace(loaded, records=end)
     loaded = _load_all(items, settings, nodes, Span.of(settings), is_large)
-    if tail and (is_large or items[0].limits.is_large(sum(part.size for part in loaded.records), settings.store_above)):
+    if tail and (
+        is_large or items[0].limits.is_large(sum(part.cells for part in loaded.records), settings.store_above)
+    ):
         loaded.records = tail.of(loaded.records, settings) or loaded.records  # which then say what is wrong
     return loaded
 

@@ -75,7 +75,7 @@ def read_panel(
         clock, known = (trained.clock, trained.noticed) if trained else (None, ())
         plan = Plan(axes, amounts, settings, split, clock, bool(known))
         assembled = None
-        if entry and limits.is_large(sum(part.size for part in records), settings.store_above):
+        if entry and limits.is_large(sum(part.cells for part in records), settings.store_above):
             entry.note_versions(items)
             assembled = ingest(records, plan, entry)
         if not assembled:

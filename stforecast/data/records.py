@@ -135,6 +135,11 @@ class Records:
         return int((self.spill or self.values).size)
 
     @property
+    def cells(self) -> int:
+        """The readings and, in a long table, the time and the node of each row."""
+        return self.size + 2 * self.size // prod(self.values.shape[1:]) * (self.nodes.of_row is not None)
+
+    @property
     def ticks(self) -> np.ndarray:
         """The times in microseconds since 1970."""
         return np.asarray(self.times.as_unit("us").asi8)

@@ -4,6 +4,8 @@ import logging
 
 import numpy as np
 
+from stforecast.data.progress import in_threads
+from stforecast.data.store.panel import StoredPanel
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.normality import mixed_share
 from stforecast.graphs.leaders import Leaders, Regression, find_leaders
@@ -37,10 +39,19 @@ def choose_leaders(dataset: WindowDataset) -> Leaders:
 
     now, third = reading(0), max(horizon // 3, 1)
     ahead = np.unique(np.linspace(1, min(2 * third, horizon), 8).round().astype(int))
-    level, trend = np.nan_to_num(now)[..., 0].T, -since(-third)
-    usual = [windows.usual(origins + lead)[:, 0, :, 0].T for lead in (0, third, ahead[-1])]
-    own = [np.ones_like(level), level, trend, since(-1), since(-2 * third), since(-horizon), *usual]
-    change = np.mean([since(lead) for lead in ahead], axis=0)
+    leads = sorted({-third, -1, -2 * third, -horizon, *ahead.tolist()})
+    is_stored = isinstance(windows.panel, StoredPanel)
+    changes = dict(
+        zip(leads, in_threads("Choosing leaders", since, leads) if is_stored else map(since, leads), strict=True)
+    )
+    level, trend, change = (
+        np.nan_to_num(now)[..., 0].T,
+        -changes[-third],
+        np.mean([changes.pop(lead) for lead in ahead], axis=0),
+    )
+    # Only the means are kept, and not the tables that they are a view of.
+    usual = [windows.usual(origins + lead)[:, 0, :, 0].copy().T for lead in (0, third, ahead[-1])]
+    own = [np.ones_like(level), level, trend, changes[-1], changes[-2 * third], changes[-horizon], *usual]
     leaders = find_leaders(Regression(change, np.stack(own, axis=1), np.stack([level, trend])), graph, model.leaders)
     if leaders.beat_chance(independent):
         return leaders

@@ -15,7 +15,6 @@ from filelock import FileLock
 
 from stforecast.config.settings import DataSettings
 from stforecast.data.detected import DetectedFormat
-from stforecast.data.limits import DEFAULT_LIMITS
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Item, Source, expand_sources, files_under, reading, source_key
 from stforecast.data.store import manifest
@@ -30,7 +29,7 @@ log = logging.getLogger(__name__)
 
 ReadAgain = Callable[[], tuple[Panel, DetectedFormat]]
 
-_NOT_FOR_READING = {"files", "nodes", "edges", "static", "holidays", "mask_frozen", "store_above", "targets"}
+_NOT_FOR_READING = {"files", "nodes", "edges", "static", "holidays", "mask_frozen", "targets"}
 
 
 class Store(Shards):
@@ -90,11 +89,10 @@ class Entry:
             if not any(home().glob(f"{(name := self._name(named))}-*")):
                 continue
             self.note_versions([Item(str(place), "", "zarr", place) for place in self._places if place.is_dir()])
-            if (folder := self._folder(name)) and (found := self._read(folder)):
-                is_large = DEFAULT_LIMITS.is_large(found[0].values.size, self._settings.store_above)
-                if is_large and (named == targets or {*targets} <= {*found[0].variables}):
-                    log.info("%s: unchanged, so its local store is used, in %s.", found[0].source, folder)
-                    return found
+            found = self._read(folder) if (folder := self._folder(name)) else None
+            if found and (named == targets or {*targets} <= {*found[0].variables}):
+                log.info("%s: unchanged, so its local store is used, in %s.", found[0].source, folder)
+                return found
         return None
 
     def note_versions(self, items: Sequence[Item] = ()) -> None:

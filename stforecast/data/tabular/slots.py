@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +71,7 @@ def find_slots(
     stated = settings.slots
     if stated == () or (not stated and not dates and table.frame.shape[1] <= _FEWEST_SLOTS):
         return None
-    series = _series([own for own in table.frame.columns.tolist() if own not in stamps and own not in known])
+    series = _series_of([own for own in table.frame.columns.tolist() if own not in stamps and own not in known])
     if not stated and not dates and all(len(own) < _FEWEST_SLOTS for own in series.values()):
         return None
     wall = (times.tz_convert(settings.timezone) if times.tz and settings.timezone else times).tz_localize(None)
@@ -147,13 +148,18 @@ def _stated_columns(table: Table, stated: Sequence[str]) -> list[str]:
     columns, names = table.frame.columns.tolist(), [table.require(name, "data.slots") for name in stated]
     if len(names) != 2:
         return names
-    run = next((own for own in _series(columns).values() if {*names} <= {*own.values()}), None)
+    run = next((own for own in _series_of(columns).values() if {*names} <= {*own.values()}), None)
     columns = [run[number] for number in sorted(run)] if run else columns
     first, last = sorted(map(columns.index, names))
     return columns[first : last + 1]
 
 
-def _series(columns: Sequence[str]) -> dict[tuple[str, str], dict[int, str]]:
+def _series_of(columns: Sequence[str]) -> dict[tuple[str, str], dict[int, str]]:
+    return {key: dict(run) for key, run in _series(tuple(columns)).items()}
+
+
+@lru_cache(maxsize=2)  # the files of a folder have the same thousands of columns
+def _series(columns: tuple[str, ...]) -> dict[tuple[str, str], dict[int, str]]:
     """Runs of columns, by the kind of their numbers (minute, month or number) and the rest of their names."""
     series: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
     shapes = defaultdict(list)
