@@ -213,7 +213,9 @@ def test_a_pages_examples_run_in_their_order(page, run, readers_files, small_bud
             check_snippet(text, names)
         elif language == "yaml":
             Path("example.yaml").write_text(text)
-            assert stforecast.inspect(config="example.yaml")["nodes"] == DETECTORS
+            assert resolve(Path("example.yaml")).model_fields_set
+            if "files:" in text:  # the others are parts of a config
+                assert stforecast.inspect(config="example.yaml")["nodes"] == DETECTORS
         elif language == "csv":
             check_table(text)
         elif language == "json":
