@@ -14,6 +14,7 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 
+from stforecast.errors import redacted
 from stforecast.features.schema import Schema
 from stforecast.tracking.client import connect, reason_of
 from stforecast.tracking.labels import create_named_run, mark_members, name_differences
@@ -41,7 +42,8 @@ class Run:
         self._model_id: str | None = None  # of the logged model, which later metrics belong to as well
         self._waiting: deque[Action] = deque()
         self._failed: list[Action] = []
-        self._details, self._may_exist, self._warn = (key, name, dict(tags)), not is_new, warn
+        tags = {tag: redacted(text) for tag, text in tags.items()}
+        self._details, self._may_exist, self._warn = (key, name, tags), not is_new, warn
         self._client: MlflowClient | None = None
         self._is_away = self._has_warned = False
         self._parameters: set[str] = set()
@@ -65,7 +67,7 @@ class Run:
     def log_parameters(self, parameters: Mapping[str, Any]) -> None:
         """Log the parameters that the run lacks. A resumed run keeps its own, since MLflow allows no change."""
         texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in parameters.items()}
-        given = [Param(key, text[:_LONGEST_PARAMETER]) for key, text in texts.items()]
+        given = [Param(key, redacted(text)[:_LONGEST_PARAMETER]) for key, text in texts.items()]
         self._call(
             lambda client, run: client.log_batch(run, params=[p for p in given if p.key not in self._parameters])
         )

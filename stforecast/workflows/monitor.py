@@ -95,11 +95,14 @@ def monitor(
 def _read(
     forecaster: Forecaster, data: Source | Sequence[Source], settings: Mapping[str, Any] | None
 ) -> tuple[Windows, tuple[str, ...]]:
-    """The readings of the model's own sensors, and the ids of the others."""
+    """The readings of the sensors that the model has learnt, and the ids of the others."""
     schema, given = forecaster.schema, Network(forecaster, settings).read_as_given(data)
-    panel = schema.checked(given)
+    panel, unknown = schema.checked(given), tuple(given.nodes[node] for node in schema.strangers(given))
     log_notices(panel.notices)
-    return Windows(panel, schema, forecaster.features), tuple(given.nodes[node] for node in schema.strangers(given))
+    is_new = forecaster.features.nodes.is_unread[:, : len(schema.targets)].all(axis=1)
+    if is_new.any() and len(new := np.flatnonzero(is_new & panel.counts().any(axis=1))):
+        panel, unknown = panel.without_readings(range(len(panel)), new), (*unknown, *(schema.nodes[at] for at in new))
+    return Windows(panel, schema, forecaster.features), unknown
 
 
 def _steps_to_judge(windows: Windows, learnt: int, start: object) -> range:
