@@ -22,6 +22,7 @@ DAY_PARTS = 8
 
 # The evidence at which a factor moves half of the way to what it shows.
 _HALF_TRUST_ERRORS, _HALF_TRUST_ORIGINS, _HALF_TRUST_DAYS = 10, 24, 6
+_HARM = 1.002  # the most that correcting the bias may raise the error by
 _LEANING, _MOST_LEANING = 4, 0.25  # a record of n horizons has bands that are wider by 4 / n
 
 
@@ -33,6 +34,7 @@ class Calibration:
     by_node: np.ndarray  # [node, target]: further factors, which are 1 in the mean square
     by_time: np.ndarray  # [part of the day, target]: the same
     by_headroom: np.ndarray  # [headroom, target]: factors for the upper side, which come before all others
+    bias_gain: np.ndarray  # [target]: 1, or 0 where correcting the bias did harm
     blend: np.ndarray  # [rule, node, target]
     fitted_steps: int  # errors on the steps that the weights were fitted to say nothing
     kriging: Kriging | None = None  # what leaving sensors out showed, where they have coordinates
@@ -44,7 +46,7 @@ class Calibration:
         others = (np.ones((rows, targets), np.float32) for rows in (nodes, DAY_PARTS, len(HEADROOMS)))
         by_node, by_time, by_headroom = others
         blend = np.zeros((len(RULES), nodes, targets), np.float32)
-        return cls(by_lead, by_node, by_time, by_headroom, blend, fitted_steps)
+        return cls(by_lead, by_node, by_time, by_headroom, np.ones(targets, np.float32), blend, fitted_steps)
 
 
 class ErrorSums(NamedTuple):
@@ -76,7 +78,7 @@ class Calibrator:
         # Without a graph nothing passes between nodes, not even their errors.
         self.is_apart = len(schema.nodes) > 1 and not len(windows.features.nodes.graph.weights)
         self.leaning = np.float32(1 + min(_LEANING * schema.horizon / schema.seen_steps, _MOST_LEANING))
-        self._total = NO_ERRORS
+        self._total, self._errors = NO_ERRORS, np.zeros((2, targets))  # with the bias corrected, and without
 
     def spaced(self, origins: np.ndarray) -> np.ndarray:
         """Those of the origins that are calibration origins, which lie on a fixed grid of the model's clock."""
@@ -116,6 +118,10 @@ class Calibrator:
     def add(self, forecast: Forecast) -> None:
         for sums in self.sums(forecast.origins, forecast.raw):
             self._total = self._total.plus(sums)
+        scaler, middle = self._windows.features.scaler, forecast.schema.quantiles.index(0.5)
+        truth = scaler.scale(self._windows.truth(forecast.steps))
+        medians = np.stack([scaler.scale(forecast.encoded[..., middle]), forecast.raw[..., middle]])
+        self._errors += np.nansum(abs(scaler.shorter_way(truth - medians)), axis=(1, 2, 3), dtype=float)
 
     def calibration(self, neutral: Calibration) -> Calibration:
         """The factors that all forecasts which were added call for. Few errors move them little from `neutral`."""
@@ -123,7 +129,9 @@ class Calibrator:
         trust = (errors / (errors + _HALF_TRUST_ERRORS)).astype(np.float32)
         by_lead = np.nan_to_num(self.bands.factors_for(self._total.counts), nan=1) ** trust
         by_node, by_time = self.group_factors(self._total, neutral, self.spacing)
-        return replace(neutral, by_lead=by_lead, by_node=by_node, by_time=by_time, kriging=fit_kriging(self._windows))
+        factors = replace(neutral, by_lead=by_lead, by_node=by_node, by_time=by_time)
+        is_harmless = self._errors[0] <= _HARM * self._errors[1]
+        return replace(factors, bias_gain=is_harmless.astype(np.float32), kriging=fit_kriging(self._windows))
 
 
 def _towards(prior: np.ndarray, sums: np.ndarray, trust: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ def steadied(model: SavedModel, old: Forecaster, validation_steps: int) -> Saved
     weight = np.float32(min(validation_steps / min(enough, _ENOUGH_SHARE * schema.seen_steps), 1))
     factors = {
         name: (1 - weight) * getattr(old.calibration, name) + weight * getattr(model.calibration, name)
-        for name in ("by_lead", "by_node", "by_time", "by_headroom")
+        for name in ("by_lead", "by_node", "by_time", "by_headroom", "bias_gain")
     }
     model = model._replace(calibration=replace(model.calibration, **factors))
     if weight >= 0.5:

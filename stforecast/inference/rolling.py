@@ -51,7 +51,8 @@ class RollingBands:
         self._calibrator, self._horizon = Calibrator(windows), windows.schema.horizon
         self.is_apart, self._grid = self._calibrator.is_apart, self._choose_origins()
         has_day = windows.schema.model.adapts and windows.features.calendar.slots > 1
-        self._is_corrected = has_day & ~self._calibrator.is_sparse  # a shower must not lift a dry day's median
+        # A shower must not lift a dry day's median.
+        self._bias_gain = stored.bias_gain * has_day * ~self._calibrator.is_sparse
         self._sums: dict[int, ErrorSums] = {}
         self._in_use: set[int] = set()
         self._total, self._factors = NO_ERRORS, self._stored_factors()
@@ -67,10 +68,10 @@ class RollingBands:
         for row, (start, stop, parts) in enumerate(zip(starts, stops, calibrator.day_parts(origins), strict=True)):
             by_lead_and_node, by_time = self._factors_from(earlier := self._grid[start:stop])
             factors.append(by_lead_and_node * (calibrator.leaning * by_time[parts, None, :, None]))
-            if self._is_corrected.any():
+            if self._bias_gain.any():
                 errors = [self._sums[origin].signed for origin in earlier.tolist()]
                 days_apart = (origins[row] - earlier) / self._windows.features.calendar.slots
-                shifts[row, ..., 0] = self._is_corrected * bias_of(quantiles[row], errors, days_apart)
+                shifts[row, ..., 0] = self._bias_gain * bias_of(quantiles[row], errors, days_apart)
         return calibrator.bands.calibrated(quantiles + shifts, np.stack(factors))
 
     def _choose_origins(self) -> np.ndarray:

@@ -59,6 +59,13 @@ def calibrate_save_score(
                     fitter.add(forecast)
         return board.summary()
 
+    def shaped(model: storage.SavedModel, period: range) -> DistributionFitter:
+        fitter = DistributionFitter(dataset.windows, dataset.origins(period))
+        with run.signals.at_once():
+            for forecast in on_device(model).forecast(dataset.windows, fitter.origins):
+                fitter.add(forecast)
+        return fitter
+
     chosen = {name.removeprefix("network."): weight for name, weight in state.best_weights.items()}
     normal = Distribution.normal(schema.quantiles, len(schema.targets))
     uncalibrated = Calibration.neutral(schema, schema.seen_steps - len(splits.validation))
@@ -72,19 +79,18 @@ def calibrate_save_score(
             uncalibrated = replace(uncalibrated, by_headroom=fit_headroom(dataset.windows, sample))
         model = model._replace(calibration=uncalibrated)
     by_split = {"validation": score(model, splits.validation, calibrator, blender, shaper)}
+    calibration = replace(calibrator.calibration(uncalibrated), fitted_steps=schema.seen_steps)
+    if not calibration.bias_gain.all():  # so those errors are not the ones that the model will make
+        uncorrected = replace(uncalibrated, bias_gain=calibration.bias_gain)
+        shaper = shaped(model._replace(calibration=uncorrected), splits.validation)
 
     if run.samplers.closing:  # the usual values that the closing steps went with
         dataset = dataset.with_node_state(usual=run.samplers.closing.folds.usual)
-    calibration = replace(calibrator.calibration(uncalibrated), fitted_steps=schema.seen_steps)
     if run.job.settings.forecast.blend and schema.model.name not in BASELINES:
         calibration = replace(calibration, blend=blender.weights())
     model = storage.SavedModel(schema, dataset.windows.features, calibration, normal, run.network.state_dict())
-    longer = None
-    if shaper.piles_up.any():  # a few weeks hold too few showers, and of one season only
-        longer = DistributionFitter(dataset.windows, dataset.origins(range(splits.validation.stop)))
-        with run.signals.at_once():
-            for forecast in on_device(model).forecast(dataset.windows, longer.origins):
-                longer.add(forecast)
+    # A few weeks hold too few showers, and of one season only.
+    longer = shaped(model, range(splits.validation.stop)) if shaper.piles_up.any() else None
     model = revised(model._replace(distribution=shaper.distribution(longer)))
     _save(model, run.folder.path / MODEL)
     if test:

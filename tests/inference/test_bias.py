@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import long_table, quick_train
+from scipy.signal import lfilter
 
 import stforecast
 from stforecast.inference.bias import bias_of, relative_errors
@@ -26,7 +29,14 @@ def test_a_day_that_changes_its_shape_is_followed(monkeypatch):
         rows = stforecast.backtest(model, table, start=table.time.iloc[40 * 24 * 30]).forecasts
         return abs(2 * ((rows.observed - rows.forecast) * np.exp(1j * np.pi * rows.time.dt.hour / 12)).mean())
 
+    model = replace(model, calibration=replace(model.calibration, bias_gain=np.ones(1, np.float32)))
     corrected = missed_wave()
     monkeypatch.setattr("stforecast.inference.bias._GAIN", 0)
     assert corrected < 0.7 * missed_wave()
     assert missed_wave() > 0.5
+
+
+def test_it_is_turned_off_where_errors_are_only_noise():
+    noise = lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=(4000, 10)), axis=0)
+    model = quick_train(long_table([f"n{node}" for node in range(10)], x=noise), {"split.val": 0.4, "split.test": 0})
+    assert not model.calibration.bias_gain.any()
