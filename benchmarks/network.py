@@ -7,6 +7,7 @@ fifth. Those then start a day, or 96 steps if that is more, before the rest of t
 """
 
 import argparse
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ def run(name: str) -> None:
             split = {"split.val": 0.125, "split.test": 0}
             return stforecast.train(rows[rows.time < times[given]], **terms, out=out, settings=split)
 
-    def forecasts(model: stforecast.Forecaster, rows: pd.DataFrame, **tables: object) -> pd.DataFrame:
+    def forecasts(model: stforecast.Forecaster, rows: pd.DataFrame, **tables: Any) -> pd.DataFrame:
         return stforecast.backtest(model, rows, start=times[given - 1], **tables).forecasts
 
     def scored(rows: pd.DataFrame) -> tuple[float, float]:

@@ -64,7 +64,7 @@ class Periods(NamedTuple):
         if not schema.reading.dated:
             digits = len(schema.seen_digests) // schema.seen_steps
             digests = schema.seen_digests[: self.first * digits] + step_digests(seen, schema.targets[0])
-        changed = {"seen_steps": self.first + len(seen), "seen_digests": digests, "trained_nodes": None}
+        changed = {"seen_steps": self.first + len(seen), "seen_digests": digests, "trained_nodes": None, "unlisted": ()}
         return schema.model_copy(update=changed)
 
 

@@ -36,7 +36,7 @@ class _Fit(NamedTuple):
 
 def is_unread(windows: Windows) -> np.ndarray:
     """Whether the nodes' state has had no reading of each [node, target]."""
-    return np.isnan(windows.features.nodes.moments.lowest[:, : len(windows.schema.targets)])
+    return windows.features.nodes.is_unread[:, : len(windows.schema.targets)]
 
 
 def with_newcomers(windows: Windows, newcomers: np.ndarray, last: int) -> tuple[NodeState, np.ndarray]:
@@ -60,7 +60,7 @@ def with_newcomers(windows: Windows, newcomers: np.ndarray, last: int) -> tuple[
         sines, cosines = to_vector(readings[..., at], SCALED_TURN)
         series += [(at, at, sines), (at, targets + rank, cosines)]
     for variable, column, values in sorted(series, key=lambda own: -own[0]):
-        known = np.flatnonzero(~np.isnan(state.moments.lowest[:, variable]))
+        known = np.flatnonzero(~state.is_unread[:, variable])
         expected = np.broadcast_to(state.centre[:, variable], values.shape)
         if column is not None:
             expected = usual.table[slots, 0, :, column] + terms @ usual.seasons[..., column]
@@ -90,7 +90,7 @@ def with_newcomers(windows: Windows, newcomers: np.ndarray, last: int) -> tuple[
                 usual.counts[:, node, column] = counts + _BORROWED_COUNT * state.usual.counts[..., column].any(axis=1)
 
     restored = {
-        name: np.where(np.isnan(state.moments.lowest), own * scaler.spread + scaler.mean, getattr(state.moments, name))
+        name: np.where(state.is_unread, own * scaler.spread + scaler.mean, getattr(state.moments, name))
         for name, own in (("lowest", lowest), ("highest", highest))
     }
     graph = _linked(state.graph, newcomers, shares) if is_linked else state.graph

@@ -52,10 +52,11 @@ class Schema(BaseModel):
     model: ModelSettings
     graph: GraphSettings = GraphSettings()
     seed: int
-    moved_at: dict[str, int] = {}  # for a sensor that an update has found elsewhere: the step since which it is there
-    # These two are of a model that has been extended for one forecast.
+    moved_at: dict[str, int] = {}  # for a sensor that has moved: the step since which it is where it is
+    # These three are of a model that has been extended for one forecast.
     trained_nodes: int | None = None  # the first of the nodes
     added_places: int = 0  # the last of them
+    unlisted: tuple[str, ...] = ()  # new ids that no node table has, which may be misspelled or no sensor at all
 
     @property
     def variables(self) -> tuple[str, ...]:

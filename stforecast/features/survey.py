@@ -64,10 +64,11 @@ class Survey(NamedTuple):
             range(len(nodes))
         )
         groups = {name: values + (None,) * len(new) for name, values in schema.groups.items()}
-        moved, order = np.arange(0), list[str]()
+        moved, order, unlisted = np.arange(0), list[str](), np.arange(known, len(nodes))
         if self.nodes:
             table = read_node_table(self.nodes, nodes)
             facts, groups = table.facts.combine_first(facts), groups | groups_of(table.facts)
+            unlisted = np.setdiff1d(unlisted, table.order)
             order = [nodes[at] for at in table.order] if (table.order >= 0).all() else order
             if table.coordinates and not schema.grid:
                 geographic = _require_alike(table.name, table.coordinates, schema)
@@ -86,12 +87,13 @@ class Survey(NamedTuple):
             unlinked, count = np.setdiff1d(fresh, graph.edges), schema.graph.neighbours
             graph = joined_by_place(graph, cartesian(points, geographic), unlinked, count)
         changed = {"nodes": nodes, "groups": groups, "trained_nodes": schema.trained_nodes or known}
+        changed["unlisted"] = tuple(nodes[at] for at in unlisted)
         if not schema.grid:
             changed |= {"places": _as_places(points), "geographic": geographic}
         notices = {
             "new, so forecast from their own readings and those of the others": range(known, len(nodes)),
-            "moved, so forecast as new": moved,
             "linked otherwise than in training": relinked if self.edges else (),
+            "moved, so forecast as new": moved,
         }
         told = [
             f"Sensors that are {how}: {listing(nodes[at] for at in some)}."

@@ -19,47 +19,52 @@ from stforecast.inference.storage import SavedModel
 log = logging.getLogger(__name__)
 
 _CYCLES = 2  # days or horizons of readings, without which a sensor stays new
-_BORROWED_SHARE = 0.1  # of the longest record: what the state that a sensor has borrowed counts for
+_BORROWED_SHARE = 0.1  # of the longest record: what the usual values that a sensor has borrowed count for
 
 
-def admit(extended: Forecaster, trained: Forecaster, periods: Periods) -> tuple[SavedModel, Periods, np.ndarray]:
+def admit(extended: Forecaster, periods: Periods) -> tuple[SavedModel, Periods, np.ndarray]:
     """The model that an update starts from, its periods, and the nodes that it admits.
 
-    `extended` is the `trained` model with rows for its newcomers. One whose record is too short is left out of the
+    `extended` is the trained model with rows for its newcomers. One whose record is too short is left out of the
     periods: it stays new, and so is fitted again at each forecast.
     """
-    schema, panel, targets = extended.schema, periods.panel, len(extended.schema.targets)
+    schema, panel = extended.schema, periods.panel
     is_new, stop = _is_new(extended), periods.splits.train.stop
-    after = _with_moves(periods.schema_after(schema), trained, is_new)
+    after = periods.schema_after(schema)
     if not is_new.any():
         return extended.parts._replace(schema=after), periods, np.arange(0)
 
-    least = max(_CYCLES * max(schema.horizon, extended.features.calendar.slots), schema.history + schema.horizon)
-    is_ready = is_new & (panel.period(range(stop)).counts(Flag.FROZEN)[:, :targets].max(axis=1) >= least)
-    admitted, waiting = np.flatnonzero(is_ready), np.flatnonzero(is_new & ~is_ready & panel.counts().any(axis=1))
+    waiting = waiting_in(extended, periods)
+    admitted = np.setdiff1d(np.flatnonzero(is_new & panel.counts().any(axis=1)), waiting)
     if len(admitted):
         log.info("The model takes in %s.", listing(schema.nodes[at] for at in admitted))
     if len(waiting):
-        names = listing(schema.nodes[at] for at in waiting)
-        log.warning("Still new, with under %d readings before the validation period: %s.", least, names)
         panel = panel.without_readings(range(len(panel)), waiting)
     model = extended.with_newcomers(Windows(panel, schema, extended.features), Stage(np.arange(0), admitted, stop - 1))
-    features = _with_weight(model.features, admitted, panel.period(range(periods.learnt)))
+    features = _with_weight(model.features, admitted)
     start = model.parts._replace(schema=_with_offsets(after, panel, admitted), features=features)
     return start, periods._replace(panel=panel), admitted
+
+
+def waiting_in(extended: Forecaster, periods: Periods) -> np.ndarray:
+    """The newcomers that have readings, but too few before the validation period."""
+    if not (is_new := _is_new(extended)).any():
+        return np.arange(0)
+    counts = periods.panel.period(periods.splits.train).counts(Flag.FROZEN)[:, : len(extended.schema.targets)]
+    return np.flatnonzero(
+        is_new & (counts.max(axis=1) < fewest_readings(extended)) & periods.panel.counts().any(axis=1)
+    )
+
+
+def fewest_readings(model: Forecaster) -> int:
+    """The readings that a sensor needs to be admitted."""
+    schema = model.schema
+    return max(_CYCLES * max(schema.horizon, model.features.calendar.slots), schema.history + schema.horizon)
 
 
 def _is_new(model: Forecaster) -> np.ndarray:
     """Whether the model has had no reading of any of a node's targets."""
     return np.asarray(model.features.nodes.is_unread[:, : len(model.schema.targets)].all(axis=1))
-
-
-def _with_moves(schema: Schema, trained: Forecaster, is_new: np.ndarray) -> Schema:
-    """The schema, which knows since when the sensors that have moved are where they are."""
-    was_read = ~_is_new(trained)
-    moved = np.flatnonzero(was_read & is_new[: len(was_read)] & schema.reading.dated)
-    moved_at = schema.moved_at | {schema.nodes[at]: trained.schema.seen_steps for at in moved}
-    return schema.model_copy(update={"moved_at": moved_at})
 
 
 def _with_offsets(schema: Schema, panel: Panel, admitted: np.ndarray) -> Schema:
@@ -73,12 +78,13 @@ def _with_offsets(schema: Schema, panel: Panel, admitted: np.ndarray) -> Schema:
     return schema.model_copy(update={"descriptions": descriptions})
 
 
-def _with_weight(features: Features, admitted: np.ndarray, learnt: Panel) -> Features:
+def _with_weight(features: Features, admitted: np.ndarray) -> Features:
     """The features with sums behind the borrowed state, so that it gives way as the sensors' own readings add up."""
     nodes, scaler, counts = features.nodes, features.scaler, features.nodes.usual.counts.copy()
     counts[:, admitted] += (counts[:, admitted] > 0) * np.maximum(_BORROWED_SHARE * counts.max(axis=1)[:, None], 1)
     is_borrowed = np.isin(range(len(nodes.scale)), admitted)[:, None] & ~nodes.is_unread
-    many = learnt.counts(Flag.FROZEN) + int(_BORROWED_SHARE * nodes.usual.counts.sum(axis=0).max()) + 1
+    # The centre stands for the whole record, as the others' do, or its first days' weather would set it apart.
+    many = int(nodes.usual.counts.sum(axis=0).max()) + 1
     sums = many, many * (nodes.centre * scaler.spread + scaler.mean), many * np.square(nodes.scale * scaler.spread)
     merged = (np.where(is_borrowed, *parts) for parts in zip(sums, nodes.moments, strict=False))
     moments = Moments(*merged, *nodes.moments[len(sums) :])

@@ -39,6 +39,10 @@ class Forecast:
         """The steps forecast for, [origin, lead]."""
         return self.origins[:, None] + self.leads
 
+    def answered(self, truth: np.ndarray) -> np.ndarray:
+        """The `truth` that has a forecast to be scored against. A total that has not been read yet has none."""
+        return np.where(np.isnan(self.values[..., 0]), np.nan, truth)
+
     def to_frame(self) -> pd.DataFrame:
         """One row for each origin, lead, node and variable. With paths, each has such rows, and is their `forecast`."""
         origin, lead, node, target = np.indices(self.values.shape[:4], np.int32).reshape(4, -1)

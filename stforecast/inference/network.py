@@ -11,8 +11,10 @@ from stforecast.data.limits import DEFAULT_LIMITS, Limits
 from stforecast.data.panel import Panel
 from stforecast.data.selection import Tail
 from stforecast.data.sources import Source
-from stforecast.errors import InputError
+from stforecast.errors import InputError, listing
+from stforecast.features.moves import move_steps
 from stforecast.features.survey import Survey
+from stforecast.features.windows import Windows
 from stforecast.inference.extension import extended
 from stforecast.inference.places import place_notices, require_kriging
 from stforecast.inference.rolling import tail_of
@@ -85,10 +87,20 @@ class Network:
             self._latest = key, *self._extended(panel.period(range(1)), new)
         _, forecaster, moved, notices = self._latest
         limits.check_shape(panel.source, len(panel), len(forecaster.schema.nodes), len(schema.variables))
+        if len(moved) and schema.reading.dated:
+            since = self._since(panel, moved)
+            forecaster = replace(forecaster, schema=forecaster.schema.model_copy(update={"moved_at": since}))
+            times = listing(f"{schema.nodes[at]} {schema.clock.label(since[schema.nodes[at]])}" for at in moved)
+            notices = [*notices, f"Their readings are taken to be from the new place since: {times}."]
         panel = forecaster.schema.checked(panel)
-        if len(moved) and schema.reading.dated:  # what the model has learnt was at the old place
-            panel = panel.without_readings(range(schema.seen_steps - schema.first_step(panel)), moved)
         return forecaster, replace(panel, notices=(*panel.notices, *notices))
+
+    def _since(self, panel: Panel, moved: np.ndarray) -> dict[str, int]:
+        """For each sensor that has ever moved, the step of the model's clock since which it is where it is."""
+        schema = self._trained.schema
+        windows = Windows(schema.checked(panel), schema, self._trained.features)
+        steps = move_steps(windows, moved, schema.seen_steps - windows.first_step) + windows.first_step
+        return schema.moved_at | {schema.nodes[at]: int(step) for at, step in zip(moved, steps, strict=True)}
 
     def _extended(self, panel: Panel, new: np.ndarray) -> tuple["Forecaster", np.ndarray, list[str]]:
         """The model of the network, the sensors that have moved, and what to tell."""

@@ -12,6 +12,7 @@ from stforecast.config.question import Question
 from stforecast.data.names import match_name
 from stforecast.errors import InputError, listing, suggestion
 from stforecast.evaluation.probabilistic import CRPS_VALUES, chance
+from stforecast.features.newcomers import is_unread
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.inference.distribution import Distribution
@@ -41,7 +42,7 @@ class Paths:
         if self.span > schema.horizon:
             horizon = format_duration(schema.horizon * schema.clock.step)
             raise InputError(f"--over {question.over} is longer than the model's horizon of {horizon}. Shorten it.")
-        self.schema, self._groups, self.notices = _grouped(schema, question)
+        self.schema, self._groups, self.notices = _grouped(windows, question)
         self._kept = np.flatnonzero(~self._is_angle) if angles and question.aggregates else None
         if self._kept is not None:
             self.notices.append(f"Left out {angles}, since angles have no sums or extremes.")
@@ -121,23 +122,35 @@ class Paths:
         return values
 
 
-def _grouped(schema: Schema, question: Question) -> tuple[Schema, list[np.ndarray], list[str]]:
+def _grouped(windows: Windows, question: Question) -> tuple[Schema, list[np.ndarray], list[str]]:
     """The schema of the groups that `--by` asks for, the nodes of each, and any notice."""
+    schema = windows.schema
     if question.by is None:
         return schema, [], []
-    columns, sensors = schema.groups, len(schema.nodes) - schema.added_places
+    columns = schema.groups
     if question.by.casefold() == ALL:
-        values: tuple[str | None, ...] = (ALL,) * sensors
+        values: tuple[str | None, ...] = (ALL,) * len(schema.nodes)
     elif column := match_name(question.by, list(columns)):
-        values = columns[column][:sensors]
+        values = columns[column] + (None,) * schema.added_places
     else:
         raise InputError(
             f"--by {question.by!r}: the node table has no such column in which nodes share a value. "
             f"{suggestion(question.by, [ALL, *columns])} Another table can be given with --nodes."
         )
-    group_of, names = pd.factorize(np.array(values, object), sort=True)
-    left_out = listing(np.array(schema.nodes[:sensors])[group_of < 0])
-    notices = [f"--by {question.by!r}: left out {left_out}, which have no value there."] * bool(left_out)
-    notices += ["--by adds up sensors, so the places are left out."] * bool(schema.added_places)
+    is_sensor, nodes = ~is_unread(windows).all(axis=1), np.array(schema.nodes)
+    if not is_sensor.all():
+        is_sensor |= windows.panel.counts().any(axis=1)
+    reasons = {
+        "have no readings of their own": ~is_sensor,
+        "are new, and not in --nodes": np.isin(nodes, schema.unlisted),
+        "have no value there": is_sensor & pd.isna(np.array(values, object)) & ~np.isin(nodes, schema.unlisted),
+    }
+    is_left_out = np.any(list(reasons.values()), axis=0)
+    group_of, names = pd.factorize(np.where(is_left_out, None, np.array(values, object)), sort=True)  # type: ignore[call-overload]
+    notices = [
+        f"--by {question.by!r}: left out {listing(nodes[some])}, which {why}."
+        for why, some in reasons.items()
+        if some.any()
+    ]
     groups = [nodes for group, nodes in pd.Series(group_of).groupby(group_of).indices.items() if group >= 0]
     return schema.model_copy(update={"nodes": tuple(names), "grid": None, "places": ()}), groups, notices

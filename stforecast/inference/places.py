@@ -41,6 +41,8 @@ def place_notices(schema: Schema, kriging: Kriging) -> list[str]:
     notices = []
     for target in np.flatnonzero(kriging.is_fitted):
         name, (own, plain) = schema.targets[target], kriging.mae[target]
+        if schema.descriptions[name].is_encoded:  # which has no forecast at a place
+            continue
         verdict = " So a place says little here." * bool(own > _USELESS * plain)
         notices.append(
             f"Places: with a sensor left out, the others give its {name} to within {own:.3g}"
@@ -68,7 +70,7 @@ class Interpolator:
         )
         self._points = cartesian(windows.schema.points, windows.schema.is_in_degrees)
         is_placed = ~np.isnan(self._points).any(axis=1, keepdims=True)
-        self._is_source = is_placed & ~is_unread(windows)
+        self._is_placed, self._is_source = is_placed[:, 0], is_placed & ~is_unread(windows)
         self._can_krige = is_placed & self._is_source.any(axis=0) & (False if kriging is None else kriging.is_fitted)
         self._latest: dict[int, tuple[bytes, Weights]] = {}
 
@@ -85,7 +87,7 @@ class Interpolator:
         for origin, target in np.argwhere((status[:, 0] == Status.place).any(axis=1)):
             assert self._kriging is not None
             own, states = values[origin, :, :, target], status[origin, 0, :, target]
-            is_live = self._is_source[:, target] & ~np.isin(states, [Status.absent, Status.constant])
+            is_live = self._is_placed & ~np.isin(states, [Status.absent, Status.constant, Status.place])
             places, sensors = states == Status.place, is_live if is_live.any() else self._is_source[:, target]
             weights, medians = self._weights(target, sensors, places), own[:, sensors, middle]
             shares = weights.weights.clip(min=0) / weights.weights.clip(min=0).sum(axis=1, keepdims=True)

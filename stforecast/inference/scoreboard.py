@@ -32,8 +32,7 @@ class Scoreboard:
     def add(self, forecast: Forecast, truth: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
         """Score a forecast, and return what each reading added to the scores of the model and of each baseline."""
         windows, decoder = self._windows, self._windows.decoder
-        truth = decoder.scorable(truth, forecast.steps)
-        # A total that has never been read has no forecast, and nothing that can be scored.
+        truth = forecast.answered(decoder.scorable(truth, forecast.steps))
         known = np.nan_to_num if windows.panel.exact else np.asarray
         ordered = self._distribution.values(windows, forecast.encoded, CRPS_VALUES)
         ordered = known(decoder.ordered(ordered, forecast.encoded, forecast.values))
@@ -80,7 +79,7 @@ class AnswerScoreboard:
 
     def add(self, answer: Forecast, truth: np.ndarray) -> None:
         """`truth` is of single steps and nodes. A window or a group that lacks a reading is not scored."""
-        truth = self._paths.aggregated(truth)
+        truth = answer.answered(self._paths.aggregated(truth))
         if self._scores:
             assert answer.ordered is not None
             self._scores.add(np.nan_to_num(answer.values), truth, np.nan_to_num(answer.ordered))

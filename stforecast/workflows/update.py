@@ -1,5 +1,6 @@
 """Make a new model from an old one and newer readings."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,14 +12,14 @@ import numpy as np
 from stforecast.config.overrides import resolve, resolve_call, settings_from_flags
 from stforecast.config.own_backbone import load_backbone
 from stforecast.config.paths import user_path
-from stforecast.config.settings import ReadSettings
+from stforecast.config.settings import ReadSettings, SplitSettings
 from stforecast.data.sources import Source
-from stforecast.errors import InputError, log_notices
+from stforecast.errors import InputError, listing, log_notices
 from stforecast.evaluation.scores import Scores
 from stforecast.features.continuation import Continuation, Periods, continued
 from stforecast.features.windows import Windows
 from stforecast.inference import storage
-from stforecast.inference.admission import admit
+from stforecast.inference.admission import admit, fewest_readings, waiting_in
 from stforecast.inference.assembly import sizes_of
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.network import Network
@@ -35,6 +36,8 @@ from stforecast.workflows.results import calibrate_save_score
 from stforecast.workflows.run_record import record_run, record_terms, run_name
 from stforecast.workflows.train import explaining_stops
 from stforecast.workflows.training_run import Problem, TrainingRun, finished_model, run_problem
+
+log = logging.getLogger(__name__)
 
 _SPLIT = {"split.val": 0.25, "split.test": 0}  # of the fresh readings
 _FLAGS = ("data.files", "data.nodes", "data.edges", "train.devices")
@@ -114,10 +117,8 @@ class _Update:
         settings = resolve(None, _inherited(trained) | _SPLIT | given, self._overrides)
         sources = settings.flat() | dict(self._job.tables or {})
         network_now = Network(trained, reading, sources["data.nodes"], sources["data.edges"])
-        self._old, panel = network_now.read(sources["data.files"])
-        log_notices(panel.notices)
-        periods = Periods.of(panel, self._old.schema, self._old.features.nodes.frozen, settings.split)
-        start, periods, admitted = admit(self._old, trained, periods)
+        self._old, periods = _matched(network_now, sources["data.files"], settings.split)
+        start, periods, admitted = admit(self._old, periods)
         self._continuation = continuation = continued(
             periods, start.schema, start.features, admitted, settings.split.scored
         )
@@ -163,6 +164,23 @@ class _Update:
         return forecaster
 
 
+def _matched(network: Network, data: Source | Sequence[Source], split: SplitSettings) -> tuple[Forecaster, Periods]:
+    """The old model with rows for the new sensors that have readings enough. A stray id must not stay for good."""
+    given = network.read_as_given(data)
+    model, panel = network.matched(given)
+    log_notices(panel.notices)
+    periods = Periods.of(panel, model.schema, model.features.nodes.frozen, split)
+    if len(waiting := waiting_in(model, periods)):
+        ids = np.array(model.schema.nodes)[waiting]
+        log.warning(
+            "Still new, with under %d readings before the validation period: %s.", fewest_readings(model), listing(ids)
+        )
+        if len(strays := ids[waiting >= (model.schema.trained_nodes or len(model.schema.nodes))]):
+            model, panel = network.matched(given.of_nodes(np.flatnonzero(~np.isin(given.nodes, strays))))
+            periods = Periods.of(panel, model.schema, model.features.nodes.frozen, split)
+    return model, periods
+
+
 def _errors_of(old: Forecaster, continuation: Continuation) -> dict[str, float]:
     """Each target's MAE on the validation period, by the old model as it was."""
     dataset, schema = continuation.dataset, old.schema
@@ -174,5 +192,5 @@ def _errors_of(old: Forecaster, continuation: Continuation) -> dict[str, float]:
     scores = Scores(schema.horizon, schema.targets, (0.5,), areas, schema.reading.angles or ())
     for forecast in old.forecast(windows, dataset.origins(dataset.splits.validation)):
         truth = windows.decoder.scorable(windows.truth(forecast.steps), forecast.steps)
-        scores.add(np.nan_to_num(forecast.values[..., median, None]), truth)
+        scores.add(np.nan_to_num(forecast.values[..., median, None]), forecast.answered(truth))
     return {target: scores.summary(target)["mae"] for target in schema.targets}

@@ -148,6 +148,9 @@ def test_nodes_that_never_had_a_reading_are_places_until_they_have_one():
     before, after = (model.predict(data, at=TIMES[LEARNT + later]).sel(node=["s4", "s6"]) for later in (49, 50))
     assert (before.temp_status == Status.place).all()
     assert (after.temp_status == Status.new).all()
+    total = model.predict(data[data.time < TIMES[LEARNT]], by="all").temp.values.ravel()
+    each = model.predict(data[data.time < TIMES[LEARNT]]).temp.drop_sel(node=["s4", "s6"])
+    assert total == pytest.approx(each.sum("node").values, rel=0.002)
     assert before.temp.diff("node").mean() == pytest.approx(0.2 * 20, abs=1.5)
 
 
@@ -185,3 +188,56 @@ def test_a_place_on_a_grid():
     forecast = quick_train(grid).predict(grid, places=pd.DataFrame({"town": ["Breda"], "lat": [51.5], "lon": [4.5]}))
     around = forecast.temp.sel(node=["51N_4E", "51N_5E", "52N_4E", "52N_5E"]).mean("node")
     assert forecast.temp.sel(node="Breda").values == pytest.approx(around.values, abs=0.3)
+
+
+MOVED = TABLE.assign(x=[25, *TABLE.x[1:]], y=[15, *TABLE.y[1:]])
+
+
+def test_a_move_is_dated_by_the_readings_and_an_update_learns_only_the_new_place(trained, caplog):
+    values = temperature(TABLE.x)
+    values[LEARNT + 50 :, 0] += 0.2 * 25
+    data = rows(TABLE.node, values)
+    table = stforecast.backtest(trained, data, nodes=MOVED, start=TIMES[LEARNT + 74], stride=3).forecasts
+    assert f"s0 {TIMES[LEARNT + 50].isoformat()}" in caplog.text
+    assert mae(table, "s0") < 1.25 * mae(table, "s6")
+    updated = stforecast.update(trained, data, nodes=MOVED, settings={"train.steps": 2})
+    assert updated.schema.moved_at == {"s0": LEARNT + 50}
+
+
+def test_a_stray_id_is_in_no_sum_and_does_not_outlast_an_update(trained, caplog):
+    data = pd.concat([KNOWN, KNOWN[-1:].assign(node="s11x")])
+    stray, clean = (trained.predict(own, by="all").temp.values for own in (data, KNOWN))
+    assert stray == pytest.approx(clean, rel=0.002)
+    assert "left out 's11x', which are new, and not in --nodes" in caplog.text
+    listed = pd.concat([TABLE, pd.DataFrame({"node": ["s11x"], "x": [30], "y": [21]})])
+    own = trained.predict(data, nodes=listed).temp.sel(node="s11x").values
+    assert trained.predict(data, nodes=listed, by="all").temp.values.ravel() == pytest.approx(
+        clean.ravel() + own, rel=0.002
+    )
+    assert stforecast.update(trained, data, settings={"train.steps": 2}).schema.nodes == trained.schema.nodes
+
+
+def test_monitor_leaves_a_sensor_alone_that_an_update_has_left_new(trained):
+    values = temperature(TABLE.x)
+    values[LEARNT + 70 :, 0] += 0.2 * 25
+    data = rows(TABLE.node, values)
+    updated = stforecast.update(trained, data[data.time < TIMES[LEARNT + 80]], nodes=MOVED, settings={"train.steps": 2})
+    result = stforecast.monitor(updated, data)
+    assert result.unknown_nodes == ("s0",)
+    assert not [alarm for alarm in result.alarms if alarm["node"]]
+
+
+def test_a_place_beside_a_new_sensor_follows_it(trained):
+    """Only in part, since no other sensor has stood out so far from its neighbours."""
+    data = pd.concat([KNOWN, rows(["new"], temperature([15], seed=1) + 8, since=LEARNT)])
+    nodes = pd.concat([TABLE, pd.DataFrame({"node": ["new"], "x": [15.0], "y": [5.0]})])
+    forecast = trained.predict(data, nodes=nodes, places=pd.DataFrame({"x": [15.01], "y": [5.0]})).temp
+    assert (forecast.sel(node="place 1") - forecast.sel(node=["s1", "s2"]).mean("node")).min() > 8 / 8
+
+
+def test_a_total_without_a_forecast_is_not_scored():
+    meters = rows(TABLE.node, np.random.default_rng(0).uniform(1, 2, (STEPS, 12)).cumsum(axis=0))
+    model = quick_train(meters[meters.time < TIMES[LEARNT]], {"data.totals": ["temp"], "split.test": 0}, nodes=TABLE)
+    table, scores = stforecast.backtest(model, meters, nodes=MOVED, stride=24)
+    assert table.forecast.isna().any()
+    assert scores["temp"]["model"]["mae"] == pytest.approx(abs(table.forecast - table.observed).mean(), rel=0.02)

@@ -159,11 +159,11 @@ def test_a_new_sensor_is_taken_in_and_one_of_a_few_hours_stays_new(old, caplog):
     values, nodes = np.hstack([VALUES, late]), [*TABLE.node, "G", "H"]
     table = pd.concat([TABLE, pd.DataFrame({"node": ["G", "H"], "x": [5.0, 15], "y": 5.0})])
     model = stforecast.load(update(old, rows(LEARNT - DAY, GIVEN, values, nodes), ON_CPU, nodes=table).run_folder)
-    assert "Still new" in caplog.text and model.schema.nodes == tuple(nodes) and model.schema.trained_nodes is None
+    assert "Still new" in caplog.text and model.schema.nodes == tuple(nodes[:-1]) and model.schema.trained_nodes is None
     forecasts = later_scores(model, rows(0, STEPS, values, nodes), mean=True).forecasts
     assert set(forecasts[forecasts.status == "new"].node) == {"H"}
     errors = (forecasts.forecast - forecasts.observed).abs().groupby(forecasts.node).mean()
-    assert errors["G"] < 1.3 * 3 * errors["B"]
+    assert errors["G"] < 1.15 * 3 * errors["B"]
 
 
 def test_a_moved_sensor_forgets_its_old_place_in_later_updates_too(old):

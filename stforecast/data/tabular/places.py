@@ -90,13 +90,13 @@ def read_places(sheet: Sheet) -> tuple[tuple[str, ...], Coordinates]:
     places = _places(table, np.arange(len(ids)), ids, columns, None)
     coordinates = _by_node(places, len(ids), bool(table.degree_columns))
     faults = {
-        "this place has no coordinates. Fill them in": np.isnan(coordinates.points).any(axis=1),
+        "this place has no coordinates. Fill them in, or delete the row": np.isnan(coordinates.points).any(axis=1),
         "this place has no id. Give it one": np.array(ids) == "",
         "this id is listed twice. Give each place its own": pd.Index(ids).duplicated(),
     }
-    for problem, is_faulty in faults.items():
+    for (problem, is_faulty), column in zip(faults.items(), (None, id_column, id_column), strict=True):
         if is_faulty.any():
-            raise table.fault(int(is_faulty.argmax()), id_column or columns[0], f"{problem}.")
+            raise table.fault(int(is_faulty.argmax()), column or columns[0], f"{problem}.")
     if not ids:
         raise InputError(f"{table.name}: it lists no place. Add a row for each.")
     return ids, coordinates
