@@ -12,7 +12,7 @@ from stforecast.data.frozen import FrozenRule
 from stforecast.data.moments import Moments
 from stforecast.data.panel import Panel
 from stforecast.data.splits import Splits, split_steps
-from stforecast.errors import InputError, listing
+from stforecast.errors import InputError
 from stforecast.features.calendar import Calendar
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.fitted import Features
@@ -88,13 +88,7 @@ def continued(
     nodes = features.nodes.merged(panel.period(splits.train), learnt, is_whole, features.scaler, schema.model.adaptive)
     windows.features = Features(features.scaler, _calendar(windows, stop), replace(nodes, usual=usual))
     dataset = WindowDataset.of(windows, splits, most_scored)._replace(earlier=earlier)
-    for name, period in splits._asdict().items():
-        if period and not len(dataset.origins(period)):
-            raise InputError(
-                f"{panel.source}: the {name} period, {panel.clock.label(period.start)} to "
-                f"{panel.clock.label(period.stop - 1)}, has no window with readings of {listing(schema.targets)} to "
-                "score. Change split.val, or give more readings."
-            )
+    dataset.require_origins()
     moments = features.nodes.moments_with(panel.period(range(stop)), learnt, is_whole)
     fresh, held_out = (panel.period(own).counts()[:, :targets].sum() for own in (periods.fresh, splits.validation))
     return Continuation(dataset, periods, moments, float(fresh / (usual.counts[..., :targets].sum() + held_out)))

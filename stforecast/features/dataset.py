@@ -7,6 +7,7 @@ import numpy as np
 from stforecast.data.panel import Flag
 from stforecast.data.splits import Splits, any_between, origins_within
 from stforecast.data.store.panel import StoredPanel
+from stforecast.errors import InputError, listing
 from stforecast.features.merging import EarlierUsual
 from stforecast.features.recent import calibration_spacing
 from stforecast.features.windows import Windows
@@ -52,6 +53,17 @@ class WindowDataset(NamedTuple):
         history, horizon = self.windows.schema.history, self.windows.schema.horizon
         origins = self.windows.with_input(origins_within(period, history, horizon))
         return origins[any_between(self.has_targets, origins + 1, origins + horizon)]
+
+    def require_origins(self) -> None:
+        """Refuse splits of which one has nothing to score."""
+        panel, targets = self.windows.panel, self.windows.schema.targets
+        for name, period in self.splits._asdict().items():
+            if period and not len(self.origins(period)):
+                raise InputError(
+                    f"{panel.source}: the {name} period, {panel.clock.label(period.start)} to "
+                    f"{panel.clock.label(period.stop - 1)}, has no window with readings of {listing(targets)} to "
+                    "score. Change split.val or split.test, or give more data."
+                )
 
     def with_node_state(self, **parts: object) -> Self:
         """The same dataset, with other links or usual values in the nodes' state."""

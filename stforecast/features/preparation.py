@@ -79,13 +79,8 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
     training = panel.period(splits.train)
     features = Features.fit(training, len(targets), frozen, settings.data)
     dataset = WindowDataset.of(Windows(panel, schema, features), splits, settings.split.scored)
+    dataset.require_origins()
     for name, period in splits._asdict().items():
-        if period and not len(dataset.origins(period)):
-            raise InputError(
-                f"{panel.source}: the {name} period, {panel.clock.label(period.start)} to "
-                f"{panel.clock.label(period.stop - 1)}, has no window with readings of {listing(targets)} to score. "
-                "Change split.val or split.test, or give more data."
-            )
         if len(scored := dataset.origins(period)) < (count := len(dataset.all_origins(period))):
             log.info("%d of the %d %s origins are scored (split.scored overrides this).", len(scored), count, name)
     _report_faults(panel, settings.data.missing)
