@@ -264,3 +264,16 @@ def test_a_stray_time_is_refused_before_a_store_is_written(tmp_path, monkeypatch
     table.loc[40, "time"] = pd.Timestamp("1970-01-01")
     with pytest.raises(InputError, match="1970-01-01 00:00:00 is far from the other times"):
         read(table, store_above=0)
+
+
+@pytest.mark.parametrize(("group", "most_bytes"), [(401, 10**9), (200, 10**9), (7, 10**9), (200, 0)])
+def test_the_pieces_of_a_wide_file_have_its_rows_whatever_its_row_groups(tmp_path, monkeypatch, group, most_bytes):
+    monkeypatch.setattr(parquet, "_CELLS_A_PIECE", 45_000)
+    monkeypatch.setattr(parquet, "_MOST_BYTES_AT_ONCE", most_bytes)
+    random, names = np.random.default_rng(0), [f"s{number:03}" for number in range(300)]
+    values = np.where(random.random((401, 300)) < 0.1, np.nan, random.integers(20, 90, (401, 300)))
+    table = pd.DataFrame(values, pd.date_range("2024-01-01", periods=401, freq="h", name="time"), names)
+    table = table.astype(dict.fromkeys(names[:200], "float32"))[random.permutation(names)]
+    table.to_parquet(path := tmp_path / "speed.parquet", row_group_size=group)
+    panel = read(path, store_above=0)
+    np.testing.assert_array_equal(panel.values[:][..., 0], values)

@@ -1,5 +1,7 @@
 """Training and forecasting from a local store give what they give from memory."""
 
+import signal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +16,7 @@ from stforecast.data.store import panel as stored_panels
 from stforecast.features import scaling, stored_slots
 from stforecast.features.folds import OutOfFoldWindows
 from stforecast.inference.network import Network
+from stforecast.models.head import DirectHead
 from stforecast.training.sampler import WindowSampler
 from stforecast.workflows.train import run_training
 
@@ -173,3 +176,25 @@ def test_a_store_is_monitored_as_memory_is(source, from_memory):
     stored, loaded = (stforecast.monitor(from_memory, source, settings=own) for own in (STORED, {}))
     assert stored.alarms == loaded.alarms
     assert {"2", "3"} <= {alarm["node"] for alarm in stored.alarms}
+
+
+def test_a_stopped_run_on_a_store_ends_as_an_unbroken_one(source, in_blocks, tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", "stforecast")
+    monkeypatch.setattr("stforecast.training.sampler.cores", lambda: 10**6)  # so that it reads ahead
+    unbroken, forward, steps = quick_train(source, STORED), DirectHead.forward, []
+
+    def stopping(head, *given):
+        steps.extend([1] * head.training)
+        if head.training and len(steps) == 7:
+            signal.raise_signal(signal.SIGTERM)
+        return forward(head, *given)
+
+    monkeypatch.setattr(DirectHead, "forward", stopping)
+    with pytest.raises(SystemExit):
+        quick_train(source, STORED, out=tmp_path / "run")
+    caplog.clear()
+    resumed = quick_train(source, STORED, out=tmp_path / "run", resume=True)
+    assert "its local store is used" in caplog.text
+    assert "resumed at step 7." in caplog.text
+    assert resumed.predict(source).equals(unbroken.predict(source))
+    assert resumed.metrics["test"] == unbroken.metrics["test"]

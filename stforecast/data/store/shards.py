@@ -9,13 +9,15 @@ import struct
 import zlib
 from collections.abc import Iterable
 from functools import cache
+from io import FileIO
 from itertools import groupby
 from math import prod
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from stforecast.data.buffers import recycled
 from stforecast.data.moments import Moments
 from stforecast.errors import ForecastError
 
@@ -139,7 +141,7 @@ class Shards:
     def rows(self, steps: np.ndarray) -> np.ndarray:
         _, shard, chunk = self.layout
         needed, places = np.unique(steps // chunk, return_inverse=True)
-        chunks = np.empty((len(needed), chunk, *self.shape[1:]), np.float32)
+        chunks = recycled((len(needed), chunk, *self.shape[1:]), np.float32)
         shards, inside = np.divmod(needed, shard // chunk)
         # Chunks that follow one another in a file are read at once.
         starts = np.flatnonzero((np.diff(needed, prepend=-2) > 1) | (inside == 0)).tolist()
@@ -156,7 +158,9 @@ class Shards:
         rows = chunks.reshape(-1, *self.shape[1:])
         if len(steps) and (wanted := places * chunk + steps % chunk)[-1] - wanted[0] < len(steps):
             return rows[wanted[0] : wanted[-1] + 1]
-        return rows[wanted] if len(steps) else rows
+        if not len(steps):
+            return rows
+        return rows.take(wanted, 0, recycled((len(steps), *self.shape[1:]), np.float32), "wrap")
 
     def moments(self, block: int) -> Moments:
         counts, sums, squares, *ends = self._part("moments", float, (5, *self.shape[1:]), block, 1)[0]
@@ -180,13 +184,16 @@ class Shards:
         offset = start * prod(shape) * np.dtype(dtype).itemsize
         return np.fromfile(self.folder / name, dtype, count * prod(shape), offset=offset).reshape(count, *shape)
 
-    def _read(self, file: BinaryIO, shard: int, first: int, chunks: np.ndarray) -> None:
+    def _read(self, file: FileIO, shard: int, first: int, chunks: np.ndarray) -> None:
         if shard not in self._indexes:
             file.seek(-16 * (self.layout.shard // self.layout.chunk), 2)
             self._indexes[shard] = np.frombuffer(file.read(), "<u8").reshape(-1, 2)
         entries = self._indexes[shard][first : first + len(chunks)].tolist()
         file.seek(start := entries[0][0])
-        content = memoryview(file.read(sum(entries[-1]) - start))
+        if not 0 < (length := sum(entries[-1]) - start) <= 2 * chunks.nbytes + 64 * len(chunks):
+            raise ValueError("an index is damaged")
+        content = recycled((length,), np.uint8).data
+        content = content[: file.readinto(content)]
         for (offset, size), chunk in zip(entries, chunks, strict=True):
             decompress(content[offset - start : offset - start + size], chunk)
 

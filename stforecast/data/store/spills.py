@@ -8,6 +8,7 @@ from uuid import uuid4
 import numpy as np
 import pandas as pd
 
+from stforecast.data.buffers import recycled
 from stforecast.data.records import Labels, Records, Unread
 from stforecast.data.store.places import Claim, explaining_full_disk
 from stforecast.data.store.shards import compressed, decompress
@@ -81,7 +82,7 @@ class Spill:
 
     def _column(self, name: str, blocks: range) -> np.ndarray:
         (kind, shape), length = self._kinds[name], self._length
-        column = np.empty((min(blocks.stop * length, self._rows) - blocks.start * length, *shape), kind)
+        column = recycled((min(blocks.stop * length, self._rows) - blocks.start * length, *shape), kind)
         offsets = self._offsets[name][blocks.start : blocks.stop + 1]
         with self._path.open("rb") as file:
             file.seek(offsets[0])

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from stforecast.data.buffers import recycled
 from stforecast.data.names import plain_name
 from stforecast.data.records import precision_for
 from stforecast.data.selection import Span
@@ -18,9 +19,10 @@ from stforecast.data.sources import Item, reading
 from stforecast.data.tabular.frames import from_frame
 from stforecast.data.tabular.tables import Sheet
 
-_COLUMNS_AT_ONCE = 256
+_COLUMNS_AT_ONCE, _COLUMNS_IN_CACHE = 256, 32
 _TIME_NAMES = ("time", "timestamp", "datetime", "date", "ts", "ds", "validtime", "indexlevel0")
 _CELLS_A_PIECE, _ROWS_A_PIECE = 32_000_000, 2_000_000
+_MOST_BYTES_AT_ONCE = 400_000_000  # of a wide table's row groups, which are quickest to read whole
 _BUFFER_BYTES = 1 << 14  # for each column. Without one, a whole row group would be held
 
 
@@ -61,17 +63,59 @@ def parquet_pieces(item: Item, wanted: Span) -> Iterator[Sheet]:
         if not (rows := sum(metadata.row_group(at).num_rows for at in groups)):
             return
         pieces = -(-rows // min(max(_CELLS_A_PIECE // metadata.num_columns, 2), _ROWS_A_PIECE))
-        floats = _many_floats(schema)
+        length, floats = -(-rows // pieces), _many_floats(schema)
+        if not floats:
+            for batch in file.iter_batches(length, groups, use_threads=False):
+                sheet, batch = _sheet_of(item, pa.Table.from_batches([batch])), None
+                yield sheet
+            return
         others = pd.Index(schema.names).difference(floats, sort=False).tolist()
-        for batch in file.iter_batches(-(-rows // pieces), groups, use_threads=False):
-            if floats:
-                # Column by column, as Arrow and pandas both have it.
-                block = batch.select(floats).to_tensor(null_to_nan=True, row_major=False).to_numpy()
-                sheet = _wide_sheet(item, pa.Table.from_batches([batch.select(others)]), block, floats)
-            else:
-                sheet = _sheet_of(item, pa.Table.from_batches([batch]))
-            batch = block = None
-            yield sheet
+        kind = np.dtype(f"f{max(own.byte_width for own in set(schema.types) if pa.types.is_floating(own))}")
+        for run, size in _runs({at: metadata.row_group(at).num_rows for at in groups}, length):
+            even = -(-size // -(-size // length))
+            if size * len(floats) * kind.itemsize <= _MOST_BYTES_AT_ONCE:
+                labels = file.read_row_groups(run, others, use_threads=False)
+                block = _poured(item, file, run, floats, recycled((size, len(floats)), kind))
+                for start in range(0, size, even):
+                    yield _wide_sheet(item, labels.slice(start, even), block[start : start + even], floats)
+                del block
+                continue
+            # All columns are then decoded side by side, which takes several times as long.
+            for batch in file.iter_batches(even, run, use_threads=False):
+                block = _as_array(batch.select(floats))
+                sheet, batch = _wide_sheet(item, pa.Table.from_batches([batch.select(others)]), block, floats), None
+                yield sheet
+
+
+def _runs(rows: dict[int, int], length: int) -> Iterator[tuple[list[int], int]]:
+    """Row groups with these `rows` in runs of about this `length`, each with its rows. No short one is left over."""
+    run, size, left = [], 0, sum(rows.values())
+    for group, own in rows.items():
+        run.append(group)
+        size, left = size + own, left - own
+        if size >= length and left > length // 2:
+            yield run, size
+            run, size = [], 0
+    yield run, size
+
+
+def _poured(
+    item: Item, file: pyarrow.parquet.ParquetFile, groups: list[int], floats: list[str], block: np.ndarray
+) -> np.ndarray:
+    """The `block` [row, column], filled a few columns at a time, since decoding takes several times their size."""
+    width = _COLUMNS_IN_CACHE if isinstance(item.content, Path) else _COLUMNS_AT_ONCE
+    for start in range(0, len(floats), width):
+        some, row = slice(start, start + width), 0
+        for batch in file.read_row_groups(groups, floats[some], use_threads=False).to_batches():
+            if len(batch):
+                block[row : row + len(batch), some] = _as_array(batch)
+                row += len(batch)
+    return block
+
+
+def _as_array(floats: pa.RecordBatch) -> np.ndarray:
+    # Column by column, as Arrow and pandas both have it.
+    return np.asarray(floats.to_tensor(null_to_nan=True, row_major=False).to_numpy())
 
 
 @contextmanager
