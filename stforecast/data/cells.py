@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stforecast.angles import from_vector, to_vector
+from stforecast.data.buffers import recycled
 from stforecast.data.panel import time_blocks
 from stforecast.data.series import Placed, Readings
 from stforecast.data.steps import Resampling
@@ -120,13 +121,15 @@ def _joined_blocks(readings: Readings, shape: tuple[int, int], dtype: type) -> n
     values, steps = readings.parts[0].values[..., 0], readings.parts[0].steps
     # A series that is on the clock already is sorted where it lies, which halves the memory for a large file.
     is_reusable = np.array_equal(steps, np.arange(shape[0])) and values.flags.carray and values.dtype == dtype
-    cells = values if is_reusable else np.full(shape, np.nan, dtype)
+    cells = values if is_reusable else recycled(shape, dtype)
+    cells[np.setdiff1d(np.arange(shape[0]), np.concatenate([own.steps for own in readings.parts]), True)] = np.nan
     for part in readings.parts:
         order = np.argsort(part.nodes[0])
         if (is_sorted := np.array_equal(order, np.arange(len(order)))) and is_reusable:
             continue
         for block in map(part.rows, time_blocks((len(part.steps), len(order), 4))):
-            cells[block.steps] = block.values[..., 0] if is_sorted else block.values[..., 0].take(order, axis=1)
+            own = block.values[..., 0]
+            cells[block.steps] = own if is_sorted else own.take(order, axis=1, mode="wrap")  # which checks no bounds
     return cells
 
 

@@ -11,6 +11,8 @@ from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
 
+from stforecast.data.buffers import keep_buffers
+
 log = logging.getLogger(__name__)
 
 Task = TypeVar("Task")
@@ -62,7 +64,7 @@ def in_threads(
     threads = min(cores(), most)
 
     def results() -> Iterator[Result]:
-        with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
+        with one_blas_thread(), ThreadPoolExecutor(threads, initializer=keep_buffers) as pool:
             waiting: deque[Future[Result]] = deque()
             for task in tasks:
                 waiting.append(pool.submit(work, task))

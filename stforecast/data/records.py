@@ -144,9 +144,9 @@ class Records:
         """The times in microseconds since 1970."""
         return np.asarray(self.times.as_unit("us").asi8)
 
-    def rows(self, chosen: np.ndarray) -> "Records":
-        """The records of the rows at these positions. Nothing is read for that."""
-        values, blame = self.values, self.blame
+    def rows(self, chosen: np.ndarray | slice) -> "Records":
+        """The records of the rows at these positions. Nothing is read for that, and a slice is not copied."""
+        values, blame, count = self.values, self.blame, len(self.times)
         nodes, variables = (
             own if own.of_row is None else Labels(own.names, own.of_row[chosen]) for own in (self.nodes, self.variables)
         )
@@ -157,7 +157,7 @@ class Records:
             nodes=nodes,
             variables=variables,
             issued=None if self.issued is None else self.issued[chosen],
-            blame=blame and (lambda row, problem: blame(int(chosen[row]), problem)),
+            blame=blame and (lambda row, problem: blame(int(np.arange(count)[chosen][row]), problem)),
         )
 
     def between(self, first: int, stop: int) -> "Records":

@@ -84,7 +84,9 @@ class Calendar(BaseModel):
         yearly = _waves(times.day_of_year.to_numpy() / 365.25, _SEASON_HARMONICS)
         daily = _waves(_share_of_day(times), min(_SEASON_HARMONICS, (self.slots - 1) // 2))
         daily = np.column_stack([np.ones(len(times)), daily])
-        return (yearly[:, :, None] * daily[:, None]).reshape(len(times), -1).astype(np.float32)
+        terms = np.empty((len(times), yearly.shape[1], daily.shape[1]), np.float32)
+        np.multiply(yearly[:, :, None], daily[:, None], terms)
+        return terms.reshape(len(times), -1)
 
     def _kinds_of(self, times: pd.DatetimeIndex) -> np.ndarray:
         return np.array(_KIND_OF_WEEKDAY[self.day_kinds])[np.where(self._are_holidays(times), 6, times.day_of_week)]

@@ -58,17 +58,20 @@ class OutOfFoldWindows:
         history, horizon = windows.schema.history, windows.schema.horizon
         spans = [range(fold[0] + 1 - history, fold[-1] + 1 + horizon) for fold in folds]
         # The folds' steps lie end to end, each as a row. A step near a border has a row in both folds.
-        tables: list[np.ndarray] = []
         table_rows: list[np.ndarray] = []
         origin_rows, dtype = [], np.float32 if count == _FOLDS else np.float16
-        for fold, span in zip(folds, spans, strict=True):
-            slots, positions = np.unique(windows.slots[span.start : span.stop], return_inverse=True)
+        used = [np.unique(windows.slots[span.start : span.stop], return_inverse=True) for span in spans]
+        starts = np.cumsum([0, *(len(slots) for slots, _ in used)])
+        self._table = np.empty((starts[-1], *usual.table.shape[1:]), dtype)
+        self._means = np.empty((len(spans), *usual.table[:, 0].shape), dtype)
+        for at, (fold, span, (slots, positions)) in enumerate(zip(folds, spans, used, strict=True)):
             origin_rows.append(sum(map(len, table_rows)) + fold - span.start)
-            table_rows.append(sum(map(len, tables)) + positions)
-            tables.append(by_slot.table(slots, span).astype(dtype))
+            table_rows.append(starts[at] + positions)
+            # One after the other, so that a store's steps in the span are read only once.
+            _copy(by_slot.table(slots, span), self._table[starts[at] : starts[at + 1]])
+            _copy(by_slot.means(span), self._means[at])
         self._steps, self._origin_rows = np.concatenate(spans), np.concatenate(origin_rows)
-        self._table, self._table_rows = np.concatenate(tables), np.concatenate(table_rows)
-        self._means = np.stack([by_slot.means(span).astype(dtype) for span in spans])
+        self._table_rows = np.concatenate(table_rows)
         self._folds = np.repeat(np.arange(len(spans)), [len(span) for span in spans])
 
     def to(self, device: torch.device) -> None:
@@ -100,6 +103,11 @@ class OutOfFoldWindows:
     def _series(self, rows: np.ndarray | slice, ahead: np.ndarray | None = None) -> Series:
         table_rows = self._table[self._table_rows[rows]].astype(np.float32, copy=False)
         return self._windows.series(self._steps[rows], StepUsual(table_rows, self._means, self._folds[rows]), ahead)
+
+
+def _copy(values: np.ndarray, into: np.ndarray) -> None:
+    """NumPy rounds to float16 one number at a time, and torch does not."""
+    torch.from_numpy(into).copy_(torch.from_numpy(values))
 
 
 def _has_full_slots(dataset: WindowDataset) -> bool:

@@ -1,6 +1,9 @@
 """The choice of each node's leaders, from the training period."""
 
 import logging
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -35,15 +38,19 @@ def choose_leaders(dataset: WindowDataset) -> Leaders:
         return scaler.scale(windows.truth(origins + max(lead, 1 - history))[..., :1])
 
     def since(lead: int) -> np.ndarray:
-        return np.nan_to_num(scaler.shorter_way(reading(lead) - now))[..., 0].T
+        change = reading(lead)
+        change -= now
+        change = scaler.shorter_way(change)
+        change[np.isnan(change)] = 0
+        return change[..., 0].T
 
     now, third = reading(0), max(horizon // 3, 1)
     ahead = np.unique(np.linspace(1, min(2 * third, horizon), 8).round().astype(int))
     leads = sorted({-third, -1, -2 * third, -horizon, *ahead.tolist()})
-    is_stored = isinstance(windows.panel, StoredPanel)
-    changes = dict(
-        zip(leads, in_threads("Choosing leaders", since, leads) if is_stored else map(since, leads), strict=True)
-    )
+    each: Callable[..., Iterable[Any]] = map
+    if isinstance(windows.panel, StoredPanel):
+        each = partial(in_threads, "Choosing leaders")
+    changes = dict(zip(leads, each(since, leads), strict=True))
     level, trend, change = (
         np.nan_to_num(now)[..., 0].T,
         -changes[-third],
@@ -52,7 +59,8 @@ def choose_leaders(dataset: WindowDataset) -> Leaders:
     # Only the means are kept, and not the tables that they are a view of.
     usual = [windows.usual(origins + lead)[:, 0, :, 0].copy().T for lead in (0, third, ahead[-1])]
     own = [np.ones_like(level), level, trend, changes[-1], changes[-2 * third], changes[-horizon], *usual]
-    leaders = find_leaders(Regression(change, np.stack(own, axis=1), np.stack([level, trend])), graph, model.leaders)
+    regression = Regression(change, np.stack(own, axis=1), np.stack([level, trend]))
+    leaders = find_leaders(regression, graph, model.leaders, each)
     if leaders.beat_chance(independent):
         return leaders
     log.info("The training period shows no leaders that beat chance, so nodes hear each other only over the graph.")

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from stforecast.data.progress import one_blas_thread
+
 _RIDGE = 0.002  # holds back a node that has seen only part of a year
 _LONG = 100_000  # steps
 
@@ -15,7 +17,8 @@ def season_sums(anomalies: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, n
     """Both sides of the normal equations, [series, term, term] and [series, term]. They add up over blocks of time."""
     flat, count = anomalies.reshape(len(anomalies), -1), terms.shape[1]
     if len(terms) > _LONG:  # whose products would take more memory than the readings
-        grams = [(own := terms[~np.isnan(series)]).T @ own for series in flat.T]
+        with one_blas_thread():  # on a busy machine, several threads take fifty times as long
+            grams = [(own := terms[~np.isnan(series)]).T @ own for series in flat.T]
         return np.stack(grams), np.nan_to_num(flat).T @ terms
     products = (terms[:, :, None] * terms[:, None]).reshape(len(terms), -1)
     return (~np.isnan(flat).T @ products).reshape(-1, count, count), np.nan_to_num(flat).T @ terms

@@ -68,9 +68,8 @@ class StoredStatistics(SlotStatistics):
             sums, steps = self._sums.copy(), np.sort(np.concatenate(list(self._steps.values())))
             steps = steps[(left_out.start <= steps) & (steps < left_out.stop)]
             blocks = [steps[block] for block in time_blocks((len(steps), *sums.shape[2:]), cells=_CELLS_AT_ONCE // 4)]
-            for own, values in zip(blocks, in_threads("Fitting the usual values", self._read, blocks), strict=True):
-                values[is_missing := np.isnan(values)] = 0
-                for slot, row, is_there in zip(self._slots[own].tolist(), values, ~is_missing, strict=True):
+            for own, read in zip(blocks, in_threads("Fitting the usual values", self._present, blocks), strict=True):
+                for slot, row, is_there in zip(self._slots[own].tolist(), *read, strict=True):
                     sums[slot, 0] -= row
                     sums[slot, 1] -= is_there
             sums[:, 0] *= sums[:, 1] > 0  # or rounding would be left
@@ -129,6 +128,12 @@ class StoredStatistics(SlotStatistics):
 
     def _blocks(self, steps: np.ndarray) -> Iterator[slice]:
         return time_blocks((len(steps), *self._sums.shape[2:]), cells=_CELLS_AT_ONCE)
+
+    def _present(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The readings with zeros in their gaps, and where there is no gap."""
+        values = self._read(steps)
+        values[is_missing := np.isnan(values)] = 0
+        return values, ~is_missing
 
     def _read(self, steps: np.ndarray) -> np.ndarray:
         values = self._targets[steps]

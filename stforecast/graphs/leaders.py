@@ -3,7 +3,7 @@
 Nearness is a poor guide to these. The nearest detector often faces the other way, and weather comes from upwind.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,12 +39,16 @@ class Regression(NamedTuple):
     predictors: np.ndarray  # [predictor, node, origin]
 
 
-def find_leaders(regression: Regression, graph: Graph, count: int) -> Leaders:
-    """Each node's `count` leaders, of which each predictor chooses an equal share."""
+def find_leaders(
+    regression: Regression, graph: Graph, count: int, each: Callable[..., Iterable[None]] = map
+) -> Leaders:
+    """Each node's `count` leaders, of which each predictor chooses an equal share. `each` may use several threads."""
     count = min(count, len(graph.nodes) - 1)
     nodes = np.zeros((len(graph.nodes), count), np.int64)
     strengths = np.zeros((len(graph.nodes), len(regression.predictors), count), np.float32)
-    for followers, candidates in _neighbourhoods(graph, count):
+
+    def choose(neighbourhood: tuple[np.ndarray, np.ndarray]) -> None:
+        followers, candidates = neighbourhood
         correlations = _partial_correlations(regression, followers, candidates)
         is_self = followers[:, None] == candidates
         correlations[:, is_self] = -np.inf
@@ -52,6 +56,8 @@ def find_leaders(regression: Regression, graph: Graph, count: int) -> Leaders:
         chosen = best_rank.argsort(axis=-1, kind="stable")[:, :count]
         nodes[followers] = candidates[chosen]
         strengths[followers] = np.take_along_axis(correlations, chosen[None], axis=-1).swapaxes(0, 1).clip(min=0)
+
+    list(each(choose, list(_neighbourhoods(graph, count))))
     return Leaders(nodes, strengths)
 
 

@@ -210,7 +210,7 @@ class _Blocks:
         is_inside = (steps.start <= found) & (found < steps.stop)
         kept, own_steps = [], []
         for part, own, inside in zip(records, by_part(found, records), by_part(is_inside, records), strict=True):
-            if inside.any():
-                kept.append(part if inside.all() else part.rows(np.flatnonzero(inside)))
+            if len(at := np.flatnonzero(inside)):
+                kept.append(part.rows(slice(at[0], at[-1] + 1) if at[-1] - at[0] < len(at) else at))
                 own_steps.append(own[inside] - steps.start)
         return kept, own_steps, 0 if offsets is None else int(np.count_nonzero(offsets[is_inside] > 1e-6))

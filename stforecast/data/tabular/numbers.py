@@ -203,15 +203,16 @@ def _sample_of_text(table: Table, columns: Sequence[str]) -> list[str]:
 
 def _text_columns(table: Table, columns: Sequence[str]) -> list[str]:
     kinds = dict(zip(table.frame.columns.tolist(), table.frame.dtypes, strict=True))
-    return [column for column in columns if kinds[column] in ("str", "object")]
+    texts = {kind for kind in {*kinds.values()} if kind in ("str", "object")}
+    return [column for column in columns if kinds[column] in texts]
 
 
 def _decimal_mark(table: Table, columns: Sequence[str], sample: list[str]) -> str:
     """The table's decimal mark. The user is asked where it could be either."""
-    if mark := _better_mark(pd.Series(sample, dtype="str")):
-        return mark
     if not (text := _text_columns(table, columns)):
         return "."
+    if mark := _better_mark(pd.Series(sample, dtype="str")):
+        return mark
     # Mostly whole numbers, such as rain or counts: the few fields with a mark must not be missed.
     as_text = [table.frame[column].astype("str") for column in text]
     fields = pd.concat(as_text, ignore_index=True)
