@@ -10,7 +10,7 @@ from stforecast.features.dataset import WindowDataset
 from stforecast.features.merging import MergedStatistics
 from stforecast.features.scaling import StoredTargets
 from stforecast.features.slots import ENOUGH_READINGS, SlotStatistics
-from stforecast.features.stored_slots import Known, StoredStatistics
+from stforecast.features.stored_slots import Known, StoredStatistics, moved_to
 from stforecast.features.windows import Series, StepUsual
 from stforecast.models.batch import Batch
 
@@ -58,20 +58,24 @@ class OutOfFoldWindows:
         history, horizon = windows.schema.history, windows.schema.horizon
         spans = [range(fold[0] + 1 - history, fold[-1] + 1 + horizon) for fold in folds]
         # The folds' steps lie end to end, each as a row. A step near a border has a row in both folds.
-        table_rows: list[np.ndarray] = []
-        origin_rows, dtype = [], np.float32 if count == _FOLDS else np.float16
-        used = [np.unique(windows.slots[span.start : span.stop], return_inverse=True) for span in spans]
-        starts = np.cumsum([0, *(len(slots) for slots, _ in used)])
-        self._table = np.empty((starts[-1], *usual.table.shape[1:]), dtype)
+        self._steps, starts = np.concatenate(spans), np.cumsum([0, *map(len, spans)])
+        self._origin_rows = np.concatenate([starts[at] + fold - spans[at].start for at, fold in enumerate(folds)])
+        dtype = np.float32 if count == _FOLDS else np.float16
         self._means = np.empty((len(spans), *usual.table[:, 0].shape), dtype)
-        for at, (fold, span, (slots, positions)) in enumerate(zip(folds, spans, used, strict=True)):
-            origin_rows.append(sum(map(len, table_rows)) + fold - span.start)
-            table_rows.append(starts[at] + positions)
-            # One after the other, so that a store's steps in the span are read only once.
-            _copy(by_slot.table(slots, span), self._table[starts[at] : starts[at + 1]])
-            _copy(by_slot.means(span), self._means[at])
-        self._steps, self._origin_rows = np.concatenate(spans), np.concatenate(origin_rows)
-        self._table_rows = np.concatenate(table_rows)
+        # A store's quantiles move with the means, so its folds need no tables of their own.
+        self._has_one_table = isinstance(by_slot, StoredStatistics)
+        tables: list[np.ndarray] = []
+        table_rows: list[np.ndarray] = []
+        for means, span in zip(self._means, spans, strict=True):
+            means[:] = by_slot.means(span)
+            if not self._has_one_table:
+                slots, positions = np.unique(windows.slots[span.start : span.stop], return_inverse=True)
+                table_rows.append(sum(map(len, tables)) + positions)
+                tables.append(by_slot.table(slots, span).astype(dtype))
+        if self._has_one_table:
+            self._table, self._table_rows = self.usual.table, windows.slots[self._steps]
+        else:
+            self._table, self._table_rows = np.concatenate(tables), np.concatenate(table_rows)
         self._folds = np.repeat(np.arange(len(spans)), [len(span) for span in spans])
 
     def to(self, device: torch.device) -> None:
@@ -102,12 +106,9 @@ class OutOfFoldWindows:
 
     def _series(self, rows: np.ndarray | slice, ahead: np.ndarray | None = None) -> Series:
         table_rows = self._table[self._table_rows[rows]].astype(np.float32, copy=False)
+        if self._has_one_table:
+            moved_to(self._means[self._folds[rows], self._table_rows[rows]].astype(np.float32, copy=False), table_rows)
         return self._windows.series(self._steps[rows], StepUsual(table_rows, self._means, self._folds[rows]), ahead)
-
-
-def _copy(values: np.ndarray, into: np.ndarray) -> None:
-    """NumPy rounds to float16 one number at a time, and torch does not."""
-    torch.from_numpy(into).copy_(torch.from_numpy(values))
 
 
 def _has_full_slots(dataset: WindowDataset) -> bool:

@@ -85,12 +85,7 @@ class StoredStatistics(SlotStatistics):
     def table(self, wanted: np.ndarray, left_out: range = range(0)) -> np.ndarray:
         if not left_out:
             return self.whole_table if np.array_equal(wanted, range(len(self._sums))) else self.whole_table[wanted]
-        table = self.whole_table[wanted]
-        for row, means in zip(table, self.means(left_out)[wanted], strict=True):
-            # A median that lies on a pile, as that of rain does on zero, is not moved by a few readings.
-            row[1:] += (means - row[0]) * ((row[2] < row[1]) & (row[1] < row[3]))
-            row[0] = means
-        return table
+        return moved_to(self.means(left_out)[wanted], self.whole_table[wanted])
 
     def _bands(self, width: int) -> Iterator[np.ndarray]:
         """Groups of slots at neighbouring times of day, whose steps follow one another in the store."""
@@ -140,6 +135,15 @@ class StoredStatistics(SlotStatistics):
         for block in time_blocks(values.shape) if len(self._seasons) else ():
             values[block] -= np.tensordot(self._terms[steps[block]], self._seasons, 1)
         return values
+
+
+def moved_to(means: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """The `table` itself, with these means [row, node, target], and its quantiles moved as far."""
+    for row, own in zip(table, means, strict=True):
+        # A median that lies on a pile, as that of rain does on zero, is not moved by a few readings.
+        row[1:] += (own - row[0]) * ((row[2] < row[1]) & (row[1] < row[3]))
+        row[0] = own
+    return table
 
 
 def stored_seasons(values: StoredTargets, slots: np.ndarray, terms: np.ndarray, calendar: Calendar) -> np.ndarray:
