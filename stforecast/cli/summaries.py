@@ -12,7 +12,7 @@ from stforecast.config.settings import SAMPLE_PREFIX, DataSettings
 from stforecast.evaluation.scores import best_baseline, skill_vs_best
 from stforecast.features.schema import Schema
 from stforecast.inference.forecaster import Forecaster
-from stforecast.reports.wording import ahead, beside_baseline, beyond_the_mae, number, unit_of
+from stforecast.reports.wording import ahead, beside_baseline, beyond_the_mae, number, on_losing_leads, unit_of
 from stforecast.workflows.run_record import REPORT
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ def print_run(forecaster: Forecaster, data: DataSettings, backbone: str | None) 
         "set": [data.start and f"data.start={data.start}"],
         "out": [forecaster.schema.grid and "forecast.nc"],
     }
+    if (until := forecaster.schema.learnt_until) and split == "test":
+        print(f"It has learnt up to {until}. 'update' learns the test period too, and so does --set split.test=0.")
     print(f"Next: {command_line(['predict', folder, *shown], options)}")
 
 
@@ -77,7 +79,7 @@ def print_scores(title: str, summary: dict[str, Any], schema: Schema, files: Seq
         rows += [[lead, *(number(error, model["mae"], digits=4) for error in row)] for lead, row in errors.items()]
         print(f"\n{title} MAE for {target!r}{sample}{in_unit(schema, target)}", file=stream)
         print_table(rows, stream)
-        print(_verdict(by_model, schema.quantiles), file=stream)
+        print(_verdict(by_model, schema.quantiles), *on_losing_leads(by_model, schema), file=stream)
         _print_distribution(model, schema.quantiles, stream)
         if aggregates := model.get("aggregates"):
             held = f", and the band held {aggregates['coverage']:.1%}" if "coverage" in aggregates else ""

@@ -24,7 +24,7 @@ from stforecast.data.limits import DEFAULT_LIMITS, Limits
 from stforecast.data.names import match_ids, match_name, require_names, same_unit
 from stforecast.data.panel import Coordinates, Panel
 from stforecast.data.parsers import Loaded, load_records
-from stforecast.data.records import UNNAMED, Labels, Records, in_memory
+from stforecast.data.records import LEFT_EMPTY, UNNAMED, Labels, Records, in_memory
 from stforecast.data.selection import Tail, in_region, wanted_records
 from stforecast.data.sources import Source, opened
 from stforecast.data.steps import Resampling
@@ -187,9 +187,11 @@ def _one_of_a_kind(notices: list[str]) -> list[str]:
 
 def _notes(source: str, records: list[Records]) -> list[str]:
     notes: dict[str, dict[str, None]] = defaultdict(dict)
+    read = {name for part in records for name in part.variables.names}
     for part in records:
         for sentence, names in part.notes.items():
-            notes[sentence] |= dict.fromkeys(names)
+            # What one station's file lacks, another's may have.
+            notes[sentence] |= dict.fromkeys(name for name in names if not (sentence == LEFT_EMPTY and name in read))
     return [f"{source}: {sentence.format(listing(found))}." for sentence, found in notes.items() if found]
 
 

@@ -16,6 +16,8 @@ from stforecast.errors import InputError
 _FINE = 2**-17  # of a reading. float32 gets a smaller change wrong by up to 1 %
 _SMALL = 1 << 22  # readings that cost little in float64
 
+LEFT_EMPTY = "left out {} as empty"  # a note
+
 
 def has_fine_changes(series: np.ndarray) -> bool:
     """Whether one node's readings are too large, beside their changes, for float32."""

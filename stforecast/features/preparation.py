@@ -83,7 +83,7 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
     for name, period in splits._asdict().items():
         if len(scored := dataset.origins(period)) < (count := len(dataset.all_origins(period))):
             log.info("%d of the %d %s origins are scored (split.scored overrides this).", len(scored), count, name)
-    _report_faults(panel, settings.data.missing)
+    _report_faults(panel, targets, settings.data.missing)
     return dataset.with_node_state(graph=build_graph(training, sensor_data, settings)[0])
 
 
@@ -130,7 +130,7 @@ def _default_history(step: pd.Timedelta, horizon: int) -> int:
     return int(np.clip(max(horizon, cycles * (cycles <= _DEFAULT_HISTORY[1])), *_DEFAULT_HISTORY))
 
 
-def _report_faults(panel: Panel, missing: Sequence[str]) -> None:
+def _report_faults(panel: Panel, targets: Sequence[str], missing: Sequence[str]) -> None:
     counts = panel.counts()
     frozen = counts - panel.counts(without=Flag.FROZEN)
     if frozen.any():
@@ -148,3 +148,7 @@ def _report_faults(panel: Panel, missing: Sequence[str]) -> None:
         log.warning("%s", zeros_advice(names, missing))
     if len(dead := np.flatnonzero(~counts.any(axis=1))):
         log.warning("%s: no reading at all for %s.", panel.source, listing(panel.nodes[node] for node in dead))
+    if len(lacking := np.flatnonzero(counts.any(axis=1) & ~counts[:, : len(targets)].any(axis=1))):
+        log.warning(
+            "%s: no reading of %s at %s.", panel.source, listing(targets), listing(np.array(panel.nodes)[lacking])
+        )

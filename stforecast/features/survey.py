@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from stforecast.config.settings import ReadSettings
 from stforecast.data.names import match_ids
 from stforecast.data.panel import Coordinates, Panel
 from stforecast.data.sensor_data import without_null_island
@@ -17,13 +18,14 @@ from stforecast.data.tabular.tables import Sheet
 from stforecast.errors import InputError, listing
 from stforecast.features.groups import groups_of
 from stforecast.features.schema import Schema
-from stforecast.geometry import cartesian, spacing_of
-from stforecast.graphs.builders import joined_by_place, listed_graph
+from stforecast.geometry import cartesian, nearest, spacing_of
+from stforecast.graphs.builders import EARTH_RADIUS_KM, joined_by_place, listed_graph
 from stforecast.graphs.graph import Graph
 
 MOST_NEW_SENSORS, MOST_PLACES = 2_000, 10_000
 
 _MOVE = 0.1  # of the sensors' spacing. Less is taken for rounding, and changes little
+_FAR = 3  # spacings from the nearest sensor
 
 
 class Changes(NamedTuple):
@@ -42,11 +44,18 @@ class Survey(NamedTuple):
     nodes: Sheet | None = None
     edges: Sheet | None = None
     places: Sheet | None = None
+    decimal: str | None = None  # the setting data.decimal
 
     @classmethod
-    def read(cls, nodes: Source | None, edges: Source | None, places: Source | None, encoding: str | None) -> Self:
-        given = zip((nodes, edges, places), cls._fields, strict=True)
-        return cls(*(None if source is None else read_sheet(source, part, encoding) for source, part in given))
+    def read(cls, nodes: Source | None, edges: Source | None, places: Source | None, reading: ReadSettings) -> Self:
+        def sheet(source: Source | None, part: str) -> Sheet | None:
+            return None if source is None else read_sheet(source, part, reading.encoding)
+
+        return cls(sheet(nodes, "nodes"), sheet(edges, "edges"), sheet(places, "places"), reading.decimal)
+
+    @property
+    def has_tables(self) -> bool:
+        return bool(self.nodes or self.edges or self.places)
 
     def of_sensors(self, schema: Schema, graph: Graph, panel: Panel, new: np.ndarray) -> Changes:
         """The sensors as they are now: the model's own, and then the `new` ones among the fresh panel's."""
@@ -66,7 +75,7 @@ class Survey(NamedTuple):
         groups = {name: values + (None,) * len(new) for name, values in schema.groups.items()}
         moved, order, unlisted = np.arange(0), list[str](), np.arange(known, len(nodes))
         if self.nodes:
-            table = read_node_table(self.nodes, nodes)
+            table = read_node_table(self.nodes, nodes, self.decimal)
             facts, groups = table.facts.combine_first(facts), groups | groups_of(table.facts)
             unlisted = np.setdiff1d(unlisted, table.order)
             order = [nodes[at] for at in table.order] if (table.order >= 0).all() else order
@@ -105,7 +114,7 @@ class Survey(NamedTuple):
     def of_places(self, schema: Schema, graph: Graph) -> Changes:
         """The schema's sensors, and then the places. One that is a sensor of the same name is left to the sensor."""
         assert self.places is not None
-        name, (ids, given), sensors = self.places.name, read_places(self.places), schema.points
+        name, (ids, given), sensors = self.places.name, read_places(self.places, self.decimal), schema.points
         if len(ids) > MOST_PLACES:
             raise InputError(f"{name}: {len(ids):,} places are more than the limit of {MOST_PLACES:,}. Give fewer.")
         geographic = _require_alike(name, given, schema)
@@ -113,6 +122,7 @@ class Survey(NamedTuple):
         apart = np.linalg.norm(cartesian(given.points, geographic) - points[same], axis=1)
         if len(clashes := np.array(ids)[(same >= 0) & ~(apart <= _MOVE * spacing_of(points))]):
             raise InputError(f"{name}: {listing(clashes)} is also the id of a sensor elsewhere. Rename the place.")
+        notices = _remoteness(name, ids, cartesian(given.points, geographic), points, geographic)
         nodes, count = schema.nodes + tuple(np.array(ids)[same < 0].tolist()), int((same < 0).sum())
         changed = {
             "nodes": nodes,
@@ -123,7 +133,7 @@ class Survey(NamedTuple):
             "added_places": count,
         }
         facts = pd.DataFrame(index=range(len(nodes)))
-        return Changes(schema.model_copy(update=changed), replace(graph, nodes=nodes), np.arange(0), facts, [])
+        return Changes(schema.model_copy(update=changed), replace(graph, nodes=nodes), np.arange(0), facts, notices)
 
     def _graph(self, schema: Schema, old: Graph, nodes: tuple[str, ...], order: list[str], moved: np.ndarray) -> Graph:
         """The listed links, read as in training, or else the old ones less those of the sensors that have moved."""
@@ -131,7 +141,7 @@ class Survey(NamedTuple):
             kept = ~np.isin(old.edges, moved).any(axis=0)
             return replace(old, nodes=nodes, edges=old.edges[:, kept], weights=old.weights[kept])
         options = schema.graph
-        listed = read_edges(self.edges, nodes, order, None, options.edge_values)
+        listed = read_edges(self.edges, nodes, order, self.decimal, options.edge_values)
         graph = listed_graph(nodes, *listed, options.neighbours, options.threshold).symmetrised()
         return replace(graph, lambda_max=old.lambda_max)
 
@@ -156,6 +166,28 @@ def _moved(source: str, before: np.ndarray, now: np.ndarray, geographic: bool) -
             "coordinates are not swapped or in another unit. If they are right, train a new model."
         )
     return moved
+
+
+def _remoteness(
+    source: str, ids: tuple[str, ...], places: np.ndarray, sensors: np.ndarray, geographic: bool
+) -> list[str]:
+    """A notice of the places that no sensor is near. One that lies far outside the network is refused."""
+    sensors = sensors[~np.isnan(sensors).any(axis=1)]
+    distances = np.linalg.norm(sensors[nearest(sensors, places, 1)[:, 0]] - places, axis=1)
+    spacing, extent = spacing_of(sensors), np.linalg.norm(np.ptp(sensors, axis=0))
+    if not (is_far := distances > _FAR * spacing).any():
+        return []
+    farthest, typical = (
+        f"{2 * EARTH_RADIUS_KM * np.arcsin(min(own / 2, 1)):,.1f} km" if geographic else f"{own:.4g}"
+        for own in (distances.max(), spacing)
+    )
+    told = (
+        f"{source}: no sensor is near {listing(np.array(ids)[is_far])}. The nearest is up to {farthest} away, and the "
+        f"sensors are {typical} apart. Check that the coordinates are not swapped, and that no minus sign is missing."
+    )
+    if (distances[is_far] > extent).any():
+        raise InputError(f"{told} So far outside the network there is no forecast.")
+    return [f"{told} If they are right, such a forecast is little more than a guess."]
 
 
 def _as_places(points: np.ndarray) -> tuple[tuple[float | None, ...], ...]:

@@ -97,10 +97,16 @@ class Windows:
             )
         is_silent, unread = is_silent & ~is_unread, listing(np.array(schema.nodes)[is_unread.any(axis=1)])
         dead = listing(np.array(schema.variables)[is_dead])
-        absent = listing(np.array(schema.nodes)[(is_silent & ~is_dead)[:, : len(schema.targets)].any(axis=1)])
+        is_silent, targets = is_silent & ~is_dead, len(schema.targets)
+        is_never = is_silent & self.features.nodes.is_unread
+        absent, never = (
+            listing(np.array(schema.nodes)[own[:, :targets].any(axis=1)]) for own in (is_silent & ~is_never, is_never)
+        )
         notices = {
             f"{source}: no node has a reading of {dead} to go by, so forecasts are less accurate.": dead,
             f"{source}: absent or frozen, so forecast from neighbours and usual values: {absent}.": absent,
+            f"{source}: no reading of a target, now or in training, so interpolated, or without coordinates given the "
+            f"network's usual values: {never}.": never,
             f"{source}: no total to go on from, so the forecast is empty: {unread}.": unread,
         }
         return [notice for notice, names in notices.items() if names]

@@ -35,7 +35,7 @@ def admit(extended: Forecaster, periods: Periods) -> tuple[SavedModel, Periods, 
         return extended.parts._replace(schema=after), periods, np.arange(0)
 
     waiting = waiting_in(extended, periods)
-    admitted = np.setdiff1d(np.flatnonzero(is_new & panel.counts().any(axis=1)), waiting)
+    admitted = np.setdiff1d(np.flatnonzero(is_new & _is_read(extended, panel)), waiting)
     if len(admitted):
         log.info("The model takes in %s.", listing(schema.nodes[at] for at in admitted))
     if len(waiting):
@@ -51,15 +51,18 @@ def waiting_in(extended: Forecaster, periods: Periods) -> np.ndarray:
     if not (is_new := _is_new(extended)).any():
         return np.arange(0)
     counts = periods.panel.period(periods.splits.train).counts(Flag.FROZEN)[:, : len(extended.schema.targets)]
-    return np.flatnonzero(
-        is_new & (counts.max(axis=1) < fewest_readings(extended)) & periods.panel.counts().any(axis=1)
-    )
+    return np.flatnonzero(is_new & (counts.max(axis=1) < fewest_readings(extended)) & _is_read(extended, periods.panel))
 
 
 def fewest_readings(model: Forecaster) -> int:
     """The readings that a sensor needs to be admitted."""
     schema = model.schema
     return max(_CYCLES * max(schema.horizon, model.features.calendar.slots), schema.history + schema.horizon)
+
+
+def _is_read(model: Forecaster, panel: Panel) -> np.ndarray:
+    """Whether the panel has a reading of any of a node's targets."""
+    return np.asarray(panel.counts()[:, : len(model.schema.targets)].any(axis=1))
 
 
 def _is_new(model: Forecaster) -> np.ndarray:

@@ -36,8 +36,7 @@ class Network:
         places: Source | None = None,
     ) -> None:
         self._trained, self._settings = forecaster, dict(settings or {})
-        encoding = amend_reading(forecaster.schema.reading, self._settings).encoding
-        self._survey = Survey.read(nodes, edges, places, encoding)
+        self._survey = Survey.read(nodes, edges, places, amend_reading(forecaster.schema.reading, self._settings))
         if self._survey.places:
             require_kriging(forecaster.calibration.kriging)
         self._latest: tuple[bytes, Forecaster, np.ndarray, list[str]] | None = None
@@ -45,7 +44,7 @@ class Network:
     def check(self) -> None:
         """Raise now what is wrong with the tables whatever the readings."""
         schema = self._trained.schema
-        if any(self._survey):
+        if self._survey.has_tables:
             no_readings = np.empty((0, len(schema.nodes), 0), np.float32)
             self._extended(Panel(no_readings, schema.clock, schema.nodes, ()), np.arange(0))
 
@@ -79,7 +78,7 @@ class Network:
         """The model with the panel's new sensors and with the places, and the panel aligned with that."""
         schema = self._trained.schema
         new = np.arange(0) if schema.grid else schema.strangers(panel)
-        if not (len(new) or any(self._survey)):
+        if not (len(new) or self._survey.has_tables):
             return self._trained, schema.checked(panel)
         own = panel.period(range(1)).of_nodes(new)
         key = repr((own.nodes, own.coordinates and own.coordinates.points.tolist(), own.facts)).encode()
@@ -119,9 +118,8 @@ class Network:
                 [f"{model.schema.model.name} has weights for each node, so it takes no more.", *notices],
             )
         if survey.places:
-            schema, features, calibration, distribution, _ = extended(
-                parts, survey.of_places(model.schema, model.graph)
-            )
+            places = survey.of_places(model.schema, model.graph)
+            schema, features, calibration, distribution, _ = extended(parts, places)
             model = type(model)(schema, features, calibration, distribution, model.network, sensors=model)
-            notices += place_notices(schema, require_kriging(calibration.kriging))
+            notices += places.notices + place_notices(schema, require_kriging(calibration.kriging))
         return model, changes.moved, notices

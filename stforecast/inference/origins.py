@@ -18,7 +18,7 @@ def choose_origin(windows: Windows, at: object, option: str) -> tuple[int, list[
         origin = int(np.floor(clock.locate(option, at) + 1e-9))
         if not 0 <= origin < len(panel):
             span = f"from {clock.label(0)} to {clock.label(len(panel) - 1)}"
-            raise InputError(f"{option} {at}: {panel.source} runs {span}.")
+            raise InputError(f"{option} {at}: {panel.source} runs {span}. It is the time to forecast from, not for.")
     elif (origin := _latest_shared(windows)) < windows.last_step:
         notices.append(
             f"{panel.source}: most targets' readings end at {clock.label(origin)}, so that is the origin, and others "

@@ -25,6 +25,7 @@ MOST_VALUES = 500_000_000
 # There are as many paths as bins: more where that costs little, and fewer where it costs much.
 _FEWEST_PATHS, _MOST_PATHS, _CHEAP_VALUES, _USUAL_VALUES = 100, 2000, 200_000, 50_000_000
 _VALUES_AT_ONCE = 1_000_000
+_FAR_RANGES = 3
 
 
 class Paths:
@@ -43,6 +44,7 @@ class Paths:
             horizon = format_duration(schema.horizon * schema.clock.step)
             raise InputError(f"--over {question.over} is longer than the model's horizon of {horizon}. Shorten it.")
         self.schema, self._groups, self.notices = _grouped(windows, question)
+        self.notices += _far_limits(windows, question)
         self._kept = np.flatnonzero(~self._is_angle) if angles and question.aggregates else None
         if self._kept is not None:
             self.notices.append(f"Left out {angles}, since angles have no sums or extremes.")
@@ -122,6 +124,20 @@ class Paths:
         return values
 
 
+def _far_limits(windows: Windows, question: Question) -> list[str]:
+    """A notice of each limit that lies far from every target's readings, as one in another unit does."""
+    schema, moments = windows.schema, windows.features.nodes.moments.pooled()
+    lowest, highest = (own[: len(schema.targets)] for own in (moments.lowest, moments.highest))
+    if question.by or question.how == "sum" or any(schema.descriptions[name].is_encoded for name in schema.targets):
+        return []
+    margin, span = _FAR_RANGES * (highest - lowest), f"{lowest.min():.4g} to {highest.max():.4g}"
+    return [
+        f"--{side} {number} is far from every reading that the model has learnt ({span}). Give it in the data's unit."
+        for side, number in question.events
+        if ((float(number) < lowest - margin) | (float(number) > highest + margin)).all()
+    ]
+
+
 def _grouped(windows: Windows, question: Question) -> tuple[Schema, list[np.ndarray], list[str]]:
     """The schema of the groups that `--by` asks for, the nodes of each, and any notice."""
     schema = windows.schema
@@ -139,7 +155,7 @@ def _grouped(windows: Windows, question: Question) -> tuple[Schema, list[np.ndar
         )
     is_sensor, nodes = ~is_unread(windows).all(axis=1), np.array(schema.nodes)
     if not is_sensor.all():
-        is_sensor |= windows.panel.counts().any(axis=1)
+        is_sensor |= windows.panel.counts()[:, : len(schema.targets)].any(axis=1)
     reasons = {
         "have no readings of their own": ~is_sensor,
         "are new, and not in --nodes": np.isin(nodes, schema.unlisted),

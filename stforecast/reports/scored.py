@@ -17,10 +17,11 @@ from stforecast.reports.evidence import UNKNOWN, Evidence, best_typical_worst
 from stforecast.reports.explorer import KEY, UNLISTED, Explorer, Layer, Measure, Span
 from stforecast.reports.figures import Figure, Line
 from stforecast.reports.wording import (
-    ahead,
     beyond_the_mae,
     counted,
+    losing_leads,
     node_noun,
+    on_losing_leads,
     percent,
     some_of,
     time_labels,
@@ -218,11 +219,7 @@ def _findings(schema: Schema, by_model: Mapping[str, Any]) -> list[str]:
     model, findings = by_model["model"], []
     if not model["count"]:
         return []
-    lowest = np.min([scores["mae_by_lead"] for name, scores in by_model.items() if name != "model"], axis=0)
-    lost = np.flatnonzero(np.array(model["mae_by_lead"]) > lowest) + 1
-    if 0 < len(lost) < schema.horizon:
-        named = ", ".join(ahead(schema, lead) for lead in lost[:4].tolist()) + " and more" * (len(lost) > 4)
-        findings.append(f"A simple rule does better at {len(lost)} of the {schema.horizon} leads: {named}.")
-    elif not len(lost) and schema.horizon > 1:
+    findings += on_losing_leads(by_model, schema)
+    if schema.horizon > 1 and not len(losing_leads(by_model)):
         findings.append("No simple rule does better at any lead.")
     return findings + beyond_the_mae(model, schema.quantiles)

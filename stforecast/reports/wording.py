@@ -123,3 +123,19 @@ def beyond_the_mae(scores: Mapping[str, Any], quantiles: Sequence[float]) -> lis
     if by_hour and (worst := min(by_hour))[0] < scores["coverage"] - _CLEAR_SHORTFALL:
         sentences.append(f"In the hour from {worst[1]} the band held only {worst[0]:.0%}.")
     return sentences
+
+
+def losing_leads(by_model: Mapping[str, Any]) -> list[int]:
+    """The leads at which some baseline has a lower MAE than the model."""
+    rules = zip(*(scores["mae_by_lead"] for name, scores in by_model.items() if name != "model"), strict=True)
+    pairs = zip(by_model["model"]["mae_by_lead"], rules, strict=True)
+    return [lead for lead, (own, others) in enumerate(pairs, 1) if own > min(others)]
+
+
+def on_losing_leads(by_model: Mapping[str, Any], schema: Schema) -> list[str]:
+    """A sentence that names those leads, if they are some and not all."""
+    lost = losing_leads(by_model)
+    named = ", ".join(ahead(schema, lead) for lead in lost[:4]) + " and more" * (len(lost) > 4)
+    return [f"A simple rule does better at {len(lost)} of the {schema.horizon} leads: {named}."] * (
+        0 < len(lost) < schema.horizon
+    )

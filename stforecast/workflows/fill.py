@@ -79,12 +79,14 @@ def run_fill(
 
     def pose() -> Problem:
         nonlocal record, schema
-        survey = Survey.read(None, None, places, job.settings.data.encoding)
+        survey = Survey.read(None, None, places, job.settings.data)
         data = read_sources(job.settings.model_copy(update={"split": _WHOLE_RECORD}), job.tables)
         record = Record.of(data, job.settings, replace_flagged)
+        schema = record.schema
         if survey.places:
             require_sources(record)
-        schema = survey.of_places(record.schema, record.graph).schema if survey.places else record.schema
+            schema, *_, notices = survey.of_places(record.schema, record.graph)
+            log_notices(notices)
         return _problem(record, job.settings)
 
     def work(run: TrainingRun) -> FillResult:

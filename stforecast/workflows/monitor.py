@@ -100,7 +100,7 @@ def _read(
     panel, unknown = schema.checked(given), tuple(given.nodes[node] for node in schema.strangers(given))
     log_notices(panel.notices)
     is_new = forecaster.features.nodes.is_unread[:, : len(schema.targets)].all(axis=1)
-    if is_new.any() and len(new := np.flatnonzero(is_new & panel.counts().any(axis=1))):
+    if is_new.any() and len(new := np.flatnonzero(is_new & panel.counts()[:, : len(schema.targets)].any(axis=1))):
         panel, unknown = panel.without_readings(range(len(panel)), new), (*unknown, *(schema.nodes[at] for at in new))
     return Windows(panel, schema, forecaster.features), unknown
 

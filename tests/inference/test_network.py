@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from helpers import long_table, quick_train
+from helpers import long_table, quick_train, write
 
 import stforecast
 from stforecast import InputError
+from stforecast.data.tabular.places import read_places
+from stforecast.data.tabular.sheets import read_sheet
 from stforecast.inference.status import Status
 
 STEPS, LEARNT = 24 * 40, 24 * 32
@@ -241,3 +243,35 @@ def test_a_total_without_a_forecast_is_not_scored():
     table, scores = stforecast.backtest(model, meters, nodes=MOVED, stride=24)
     assert table.forecast.isna().any()
     assert scores["temp"]["model"]["mae"] == pytest.approx(abs(table.forecast - table.observed).mean(), rel=0.02)
+
+
+def test_a_place_far_from_the_sensors_is_told_and_one_outside_the_network_refused(trained, caplog):
+    trained.predict(KNOWN, places=pd.DataFrame({"name": ["near", "far"], "x": [35, 65], "y": 10}))
+    assert "no sensor is near 'far'. The nearest is up to 35 away, and the sensors are 10 apart" in caplog.text
+    with pytest.raises(InputError, match=r"swapped.*outside the network"):
+        trained.predict(KNOWN, places=pd.DataFrame({"name": ["lost"], "x": [-300], "y": 10}))
+
+
+def test_degrees_with_a_decimal_comma_need_no_setting(tmp_path):
+    file = write(tmp_path, "Nom;Latitude;Longitude\nCarhaix;48,276;-3,573\nRennes;48,117;-1,678\n")
+    ids, places = read_places(read_sheet(file, "places"))
+    assert (ids, places.points.tolist()) == (("Carhaix", "Rennes"), [[48.276, -3.573], [48.117, -1.678]])
+
+
+def test_a_limit_or_readings_in_another_unit_are_told(trained, caplog):
+    trained.predict(KNOWN, below=[0, 273.15])
+    assert "--below 273.15 is far from every reading" in caplog.text
+    assert "--below 0 " not in caplog.text
+    trained.predict(KNOWN.assign(temp=KNOWN.temp + 273.15 * (KNOWN.node == "s3")))
+    assert "outside its range in training at 's3'." in caplog.text
+
+
+def test_a_station_without_the_target_is_not_taken_for_a_new_one(tmp_path, caplog):
+    for node, own in KNOWN.assign(wind=KNOWN.temp / 2).groupby("node"):
+        own.assign(temp=own.temp.where(own.node != "s5")).to_csv(tmp_path / f"{node}.csv", index=False)
+    model = quick_train(tmp_path, {"train.steps": 2}, nodes=TABLE, target="temp")
+    assert "no reading of 'temp' at 's5'" in caplog.text
+    assert stforecast.monitor(model, tmp_path).unknown_nodes == ()
+    stforecast.update(model, tmp_path, settings={"train.steps": 2}).predict(tmp_path)
+    assert "so interpolated, or without coordinates given the network's usual values: 's5'" in caplog.text
+    assert not any(words in caplog.text for words in ("Still new", "as empty", "absent or frozen"))

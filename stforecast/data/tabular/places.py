@@ -71,7 +71,7 @@ def read_node_table(sheet: Sheet, nodes: tuple[str, ...], decimal: str | None = 
     return NodeTable(table.name, _by_node(places, len(nodes), bool(degrees)), facts, order)
 
 
-def read_places(sheet: Sheet) -> tuple[tuple[str, ...], Coordinates]:
+def read_places(sheet: Sheet, decimal: str | None = None) -> tuple[tuple[str, ...], Coordinates]:
     """The ids and the coordinates of points that have no sensor. Without ids they are numbered."""
     table = _table_of(sheet)
     if not (columns := table.degree_columns or table.find_pair(X_NAMES, Y_NAMES)):
@@ -81,13 +81,13 @@ def read_places(sheet: Sheet) -> tuple[tuple[str, ...], Coordinates]:
         )
     table = replace(table, frame=table.frame.dropna(how="all"))
     others = [column for column in table.frame if column not in columns and not is_counter(column)]
-    texts = [column for column in others if NumberReader(table, [column], None).read(column) is None]
+    texts = [column for column in others if table.frame[column].astype("str").str.contains(r"[^\W\d]").any()]
     named = [column for name in ("placeid", "place", *NODE_NAMES) if (column := table.find([name]))]
     if id_column := next(iter([*named, *filter(names_a_node, others), *texts]), None):
         ids = tuple(as_label(field) for field in table.frame[id_column])
     else:
         ids = tuple(f"place {row + 1}" for row in range(len(table.frame)))
-    places = _places(table, np.arange(len(ids)), ids, columns, None)
+    places = _places(table, np.arange(len(ids)), ids, columns, decimal)
     coordinates = _by_node(places, len(ids), bool(table.degree_columns))
     faults = {
         "this place has no coordinates. Fill them in, or delete the row": np.isnan(coordinates.points).any(axis=1),
@@ -181,6 +181,9 @@ def _id_column(table: Table, nodes: tuple[str, ...], coordinates: list[str]) -> 
 def _places(
     table: Table, positions: np.ndarray, nodes: tuple[str, ...], columns: list[str], decimal: str | None
 ) -> pd.DataFrame:
+    if table.degree_columns:  # which have no thousands
+        has_comma = any(table.frame[column].astype("str").str.contains(",").any() for column in columns)
+        decimal = "," if has_comma else "."
     reader = NumberReader(table, columns, decimal)
     spelled = [_compass_degrees(table, column) for column in columns]
     first, second = (

@@ -10,7 +10,7 @@ import pandas as pd
 
 from stforecast.config.settings import DataSettings
 from stforecast.data.names import as_label, match_name, measures_in, named_columns, same_unit, split_unit
-from stforecast.data.records import EVERYWHERE, UNNAMED, Labels, Records
+from stforecast.data.records import EVERYWHERE, LEFT_EMPTY, UNNAMED, Labels, Records
 from stforecast.data.tabular.column_pairs import stacked, with_names_split
 from stforecast.data.tabular.headers import is_number, is_unit, starts_with_header, without_notes
 from stforecast.data.tabular.keys import stated_node
@@ -69,7 +69,7 @@ def parse_sheet(
     notes = {
         "left out {} as flags, counters or fixed facts": layout.skipped,
         "left out {} as text": text,
-        "left out {} as empty": empty,
+        LEFT_EMPTY: empty,
         "read {} as gaps": sorted(reader.gap_words),
         "read numbers like {} without their marks": reader.marked,
         "read {} as a trace, which is 0": sorted(reader.traces),
