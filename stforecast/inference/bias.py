@@ -14,7 +14,8 @@ _GAIN = 1.5  # makes up for the clipping
 def relative_errors(quantiles: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """The `errors` [..., lead, node, target] in halves of their bands, clipped. One that is unknown is 0."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        return np.nan_to_num(errors / _half_band(quantiles)).clip(-_LARGEST_ERROR, _LARGEST_ERROR)
+        relative = np.nan_to_num(errors / _half_band(quantiles)).clip(-_LARGEST_ERROR, _LARGEST_ERROR)
+    return np.asarray(relative.round(2))  # so that the last digits of earlier forecasts do not reach this one
 
 
 def bias_of(quantiles: np.ndarray, earlier: list[np.ndarray], days_apart: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from stforecast.config.paths import Location, location
 from stforecast.config.question import Asked, Question
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
-from stforecast.errors import ForecastError, InputError, listing, log_notices
+from stforecast.errors import ForecastError, InputError, log_notices
 from stforecast.features.fitted import Features
 from stforecast.features.newcomers import is_unread, with_newcomers
 from stforecast.features.schema import Schema
@@ -36,7 +36,7 @@ from stforecast.inference.paths import Paths
 from stforecast.inference.places import Interpolator, with_places
 from stforecast.inference.rolling import Forecasts, RollingBands, SumsCache
 from stforecast.inference.stages import Stage, stages_of
-from stforecast.inference.status import Status, status_of
+from stforecast.inference.status import Status, status_of, unit_notices
 from stforecast.inference.widening import widen_newcomers, widened
 from stforecast.models.backbones import BackboneFactory
 from stforecast.models.batch import Inputs
@@ -187,11 +187,7 @@ class Forecaster:
         windows = Windows(panel, self.schema, self.features)
         origin, notices = choose_origin(windows, at, option)
         forecast = next(self.forecast(windows, origins := np.array([origin])))
-        if len(strange := np.flatnonzero((forecast.status == Status.out_of_range).any(axis=(0, 1, 3)))):
-            nodes = listing(self.schema.nodes[at] for at in strange)
-            notices.append(
-                f"{panel.source}: a target or an input is outside its range in training at {nodes}. Check its unit."
-            )
+        notices += unit_notices(windows, forecast.inputs)
         if question:
             paths = Paths(windows, self.distribution, question)
             forecast, notices = paths.answered(forecast), notices + paths.notices

@@ -5,6 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from stforecast.data.panel import Flag
+from stforecast.errors import listing
 from stforecast.features.windows import Windows
 from stforecast.models.batch import Inputs
 
@@ -41,23 +42,42 @@ def status_of(windows: Windows, origins: np.ndarray, inputs: Inputs) -> np.ndarr
     return np.select(list(applies.values()), list(map(np.int8, applies)), np.int8(Status.ok))
 
 
+def unit_notices(windows: Windows, inputs: Inputs) -> list[str]:
+    """A notice for each variable whose readings seem to be in another unit at some nodes."""
+    nodes, is_strange = np.array(windows.schema.nodes), _is_strange(windows, inputs).any(axis=0)
+    return [
+        f"{windows.panel.source}: {name!r} is far outside its range in training at {listing(nodes[own])}. "
+        "Check its unit."
+        for name, own in zip(windows.schema.variables, is_strange.T, strict=True)
+        if own.any()
+    ]
+
+
 def _is_out_of_range(windows: Windows, inputs: Inputs) -> np.ndarray:
     """Whether a target's latest reading is far outside the training range, or its window's mean is outside at all.
 
-    Another input counts where its mean is a whole range away, as in another unit.
+    Another input counts where it is strange.
     """
-    scaler, moments, targets = windows.features.scaler, windows.features.nodes.moments, len(windows.schema.targets)
-    low, high = scaler.scale(moments.lowest), scaler.scale(moments.highest)
-    span = np.where(scaler.is_angle, np.nan, high - low)
+    targets, means = len(windows.schema.targets), inputs.readings.nanmean(dim=1).numpy()
+    is_beyond = _is_beyond(windows, inputs.last.numpy(), _FAR_OUTSIDE) | _is_beyond(windows, means[..., :targets], 0)
+    return np.asarray(is_beyond | _is_strange(windows, inputs)[..., targets:].any(axis=-1, keepdims=True))
 
-    def beyond(values: np.ndarray, share: float) -> np.ndarray:
-        some = np.s_[:, : values.shape[-1]]
-        margin = share * span[some] + 1e-5 * (1 + abs(high[some]))  # a mean of equal readings may be rounded
-        return (values < low[some] - margin) | (values > high[some] + margin)
 
-    means = inputs.readings.nanmean(dim=1).numpy()
-    is_strange = (beyond(means, 1) & (span > 0))[..., targets:].any(axis=-1, keepdims=True)
-    return beyond(inputs.last.numpy(), _FAR_OUTSIDE) | beyond(means[..., :targets], 0) | is_strange
+def _is_strange(windows: Windows, inputs: Inputs) -> np.ndarray:
+    """Whether the window's mean [origin, node, variable] is a whole range away, as in another unit."""
+    moments = windows.features.nodes.moments
+    return np.asarray(
+        _is_beyond(windows, inputs.readings.nanmean(dim=1).numpy(), 1) & (moments.highest > moments.lowest)
+    )
+
+
+def _is_beyond(windows: Windows, values: np.ndarray, share: float) -> np.ndarray:
+    """Whether scaled values of the first variables are outside the training range by this share of it."""
+    scaler, moments, count = windows.features.scaler, windows.features.nodes.moments, values.shape[-1]
+    low, high = scaler.scale(moments.lowest[:, :count]), scaler.scale(moments.highest[:, :count])
+    span = np.where(scaler.is_angle[:count], np.nan, high - low)
+    margin = share * span + 1e-5 * (1 + abs(high))  # a mean of equal readings may be rounded
+    return np.asarray((values < low - margin) | (values > high + margin))
 
 
 def _is_unseen(windows: Windows, steps: np.ndarray) -> np.ndarray:

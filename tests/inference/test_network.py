@@ -263,7 +263,7 @@ def test_a_limit_or_readings_in_another_unit_are_told(trained, caplog):
     assert "--below 273.15 is far from every reading" in caplog.text
     assert "--below 0 " not in caplog.text
     trained.predict(KNOWN.assign(temp=KNOWN.temp + 273.15 * (KNOWN.node == "s3")))
-    assert "outside its range in training at 's3'." in caplog.text
+    assert "'temp' is far outside its range in training at 's3'." in caplog.text
 
 
 def test_a_station_without_the_target_is_not_taken_for_a_new_one(tmp_path, caplog):

@@ -216,11 +216,12 @@ def test_a_new_process_leaves_mlflow_to_another_and_all_is_recorded(run, tmp_pat
 def test_the_notices_and_the_loss_of_that_process_reach_the_user(tmp_path, monkeypatch, caplog):
     (tmp_path / "other.db").write_text("not a database")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'other.db'}")
+    others = psutil.Process().children()  # which earlier tests have left, such as multiprocessing's tracker
     with tracked_run("key", True, "name", {}, in_background=True) as tracked:
         for step in range(2000):  # whose replies would fill a pipe
             tracked.log_metrics({"loss": 1}, step)
         assert tracked.id is None and "other.db: the file is damaged" in caplog.text
-        (recorder,) = psutil.Process().children()
+        (recorder,) = {*psutil.Process().children()} - {*others}
         recorder.kill()
         tracked.describe("lost")
     assert "without MLflow. Its process was killed" in caplog.text and not tracked.is_complete
