@@ -44,7 +44,7 @@ def status_of(windows: Windows, origins: np.ndarray, inputs: Inputs) -> np.ndarr
 
 def unit_notices(windows: Windows, inputs: Inputs) -> list[str]:
     """A notice for each variable whose readings seem to be in another unit at some nodes."""
-    nodes, is_strange = np.array(windows.schema.nodes), _is_strange(windows, inputs).any(axis=0)
+    nodes, is_strange = np.array(windows.schema.nodes), np.asarray(_is_strange(windows, inputs).any(axis=0))
     return [
         f"{windows.panel.source}: {name!r} is far outside its range in training at {listing(nodes[own])}. "
         "Check its unit."
