@@ -94,10 +94,11 @@ class Policy(NamedTuple):
         for own in np.union1d(classes, real_classes):
             first, last = _SHORTEST[own], min([*(_SHORTEST[own + 1 :] - 1), longest])
             labels = (f"{first}-{last}" if last > first else str(first), first, last, (real_classes == own).sum())
-            rows.append(_row(labels, METHODS[self.methods[own]], classes == own, by_value))
+            rows.append(_row(labels, METHODS[self.methods[own]], classes == own, trial, by_value))
         used = {row["method"] for row in rows}
         labels = ("all", 1, longest, len(real_classes))
-        return pd.DataFrame([*rows, _row(labels, "mixed" if len(used) != 1 else used.pop(), classes >= 0, by_value)])
+        method = "mixed" if len(used) != 1 else used.pop()
+        return pd.DataFrame([*rows, _row(labels, method, classes >= 0, trial, by_value)])
 
 
 def _factors(
@@ -118,10 +119,12 @@ def _classes(lengths: np.ndarray) -> np.ndarray:
     return np.searchsorted(_SHORTEST, lengths, side="right") - 1
 
 
-def _row(labels: tuple[object, ...], method: str, chosen: np.ndarray, by_value: Mapping[str, np.ndarray]) -> dict:
+def _row(
+    labels: tuple[object, ...], method: str, chosen: np.ndarray, trial: Trial, by_value: Mapping[str, np.ndarray]
+) -> dict:
     means = {name: own[chosen].mean(dtype=float) if chosen.any() else np.nan for name, own in by_value.items()}
     named = dict(zip(("gap", "shortest", "longest", "filled"), labels, strict=True))
-    return named | {"hidden": chosen.sum(), "method": method} | means
+    return named | {"hidden": chosen.sum(), "hidden_gaps": trial.is_first[chosen].sum(), "method": method} | means
 
 
 def _errors(coding: Coding, values: np.ndarray, truth: np.ndarray) -> np.ndarray:
