@@ -10,7 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from stforecast.angles import SCALED_TURN, to_vector
+from stforecast.data.panel import Panel
+from stforecast.features.fitted import Features
 from stforecast.features.node_state import NodeState
+from stforecast.features.schema import Schema
 from stforecast.features.usual import SlotStatistics
 from stforecast.features.windows import Windows
 from stforecast.graphs.graph import Graph
@@ -37,6 +40,16 @@ class _Fit(NamedTuple):
 def is_unread(windows: Windows) -> np.ndarray:
     """Whether the nodes' state has had no reading of each [node, target]."""
     return windows.features.nodes.is_unread[:, : len(windows.schema.targets)]
+
+
+def is_new(features: Features, schema: Schema) -> np.ndarray:
+    """Whether the nodes' state has had no reading of any of a node's targets."""
+    return np.asarray(features.nodes.is_unread[:, : len(schema.targets)].all(axis=1))
+
+
+def has_reading(panel: Panel, schema: Schema) -> np.ndarray:
+    """Whether an aligned panel has a reading of any of a node's targets."""
+    return np.asarray(panel.counts()[:, : len(schema.targets)].any(axis=1))
 
 
 def with_newcomers(windows: Windows, newcomers: np.ndarray, last: int) -> tuple[NodeState, np.ndarray]:

@@ -10,6 +10,7 @@ from stforecast.data.panel import Flag, Panel
 from stforecast.errors import listing
 from stforecast.features.continuation import Periods
 from stforecast.features.fitted import Features
+from stforecast.features.newcomers import has_reading, is_new
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.inference.forecaster import Forecaster
@@ -29,13 +30,13 @@ def admit(extended: Forecaster, periods: Periods) -> tuple[SavedModel, Periods, 
     periods: it stays new, and so is fitted again at each forecast.
     """
     schema, panel = extended.schema, periods.panel
-    is_new, stop = _is_new(extended), periods.splits.train.stop
+    new, stop = is_new(extended.features, schema), periods.splits.train.stop
     after = periods.schema_after(schema)
-    if not is_new.any():
+    if not new.any():
         return extended.parts._replace(schema=after), periods, np.arange(0)
 
     waiting = waiting_in(extended, periods)
-    admitted = np.setdiff1d(np.flatnonzero(is_new & _is_read(extended, panel)), waiting)
+    admitted = np.setdiff1d(np.flatnonzero(new & has_reading(panel, schema)), waiting)
     if len(admitted):
         log.info("The model takes in %s.", listing(schema.nodes[at] for at in admitted))
     if len(waiting):
@@ -48,26 +49,17 @@ def admit(extended: Forecaster, periods: Periods) -> tuple[SavedModel, Periods, 
 
 def waiting_in(extended: Forecaster, periods: Periods) -> np.ndarray:
     """The newcomers that have readings, but too few before the validation period."""
-    if not (is_new := _is_new(extended)).any():
+    schema = extended.schema
+    if not (new := is_new(extended.features, schema)).any():
         return np.arange(0)
-    counts = periods.panel.period(periods.splits.train).counts(Flag.FROZEN)[:, : len(extended.schema.targets)]
-    return np.flatnonzero(is_new & (counts.max(axis=1) < fewest_readings(extended)) & _is_read(extended, periods.panel))
+    counts = periods.panel.period(periods.splits.train).counts(Flag.FROZEN)[:, : len(schema.targets)]
+    return np.flatnonzero(new & (counts.max(axis=1) < fewest_readings(extended)) & has_reading(periods.panel, schema))
 
 
 def fewest_readings(model: Forecaster) -> int:
     """The readings that a sensor needs to be admitted."""
     schema = model.schema
     return max(_CYCLES * max(schema.horizon, model.features.calendar.slots), schema.history + schema.horizon)
-
-
-def _is_read(model: Forecaster, panel: Panel) -> np.ndarray:
-    """Whether the panel has a reading of any of a node's targets."""
-    return np.asarray(panel.counts()[:, : len(model.schema.targets)].any(axis=1))
-
-
-def _is_new(model: Forecaster) -> np.ndarray:
-    """Whether the model has had no reading of any of a node's targets."""
-    return np.asarray(model.features.nodes.is_unread[:, : len(model.schema.targets)].all(axis=1))
 
 
 def _with_offsets(schema: Schema, panel: Panel, admitted: np.ndarray) -> Schema:

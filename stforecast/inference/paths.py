@@ -12,7 +12,7 @@ from stforecast.config.question import Question
 from stforecast.data.names import match_name
 from stforecast.errors import InputError, listing, suggestion
 from stforecast.evaluation.probabilistic import CRPS_VALUES, chance
-from stforecast.features.newcomers import is_unread
+from stforecast.features.newcomers import has_reading, is_new
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.inference.distribution import Distribution
@@ -153,9 +153,9 @@ def _grouped(windows: Windows, question: Question) -> tuple[Schema, list[np.ndar
             f"--by {question.by!r}: the node table has no such column in which nodes share a value. "
             f"{suggestion(question.by, [ALL, *columns])} Another table can be given with --nodes."
         )
-    is_sensor, nodes = ~is_unread(windows).all(axis=1), np.array(schema.nodes)
+    is_sensor, nodes = ~is_new(windows.features, schema), np.array(schema.nodes)
     if not is_sensor.all():
-        is_sensor |= windows.panel.counts()[:, : len(schema.targets)].any(axis=1)
+        is_sensor |= has_reading(windows.panel, schema)
     reasons = {
         "have no readings of their own": ~is_sensor,
         "are new, and not in --nodes": np.isin(nodes, schema.unlisted),

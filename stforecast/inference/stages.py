@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stforecast.data.panel import Flag
-from stforecast.features.newcomers import RECORD_STEPS, is_unread
+from stforecast.features.newcomers import RECORD_STEPS, is_new
 from stforecast.features.windows import Windows
 
 _FITS_TO_DOUBLE = 4  # at least, while the youngest record doubles in length
@@ -20,7 +20,7 @@ class Stage(NamedTuple):
 
 def stages_of(windows: Windows, origins: np.ndarray) -> Iterator[Stage]:
     """The rising origins, stage by stage. Stages begin on a fixed grid, so a backtest and `predict` have the same."""
-    unread = np.flatnonzero(is_unread(windows).all(axis=1))
+    unread = np.flatnonzero(is_new(windows.features, windows.schema))
     if not (len(unread) and len(origins)):
         yield Stage(origins, np.arange(0), 0)
         return
