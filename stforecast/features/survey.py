@@ -57,7 +57,7 @@ class Survey(NamedTuple):
     def has_tables(self) -> bool:
         return bool(self.nodes or self.edges or self.places)
 
-    def of_sensors(self, schema: Schema, graph: Graph, panel: Panel, new: np.ndarray) -> Changes:
+    def sensor_changes(self, schema: Schema, graph: Graph, panel: Panel, new: np.ndarray) -> Changes:
         """The sensors as they are now: the model's own, and then the `new` ones among the fresh panel's."""
         known, nodes = len(schema.nodes), schema.nodes + tuple(panel.nodes[at] for at in new)
         if len(new) > MOST_NEW_SENSORS:
@@ -111,7 +111,7 @@ class Survey(NamedTuple):
         ]
         return Changes(schema.model_copy(update=changed), graph, moved, facts, told)
 
-    def of_places(self, schema: Schema, graph: Graph) -> Changes:
+    def place_changes(self, schema: Schema, graph: Graph) -> Changes:
         """The schema's sensors, and then the places. One that is a sensor of the same name is left to the sensor."""
         assert self.places is not None
         name, (ids, given), sensors = self.places.name, read_places(self.places, self.decimal), schema.points

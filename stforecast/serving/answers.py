@@ -18,8 +18,8 @@ from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
 from stforecast.errors import InputError, listing
 from stforecast.inference.answering import plain_table, reading_for
+from stforecast.inference.deployment import Deployment
 from stforecast.inference.forecaster import Forecaster
-from stforecast.inference.network import Network
 
 _SOURCE = "the request"
 _EXAMPLE = '{"readings": [{"time": "2024-03-31T08:05", "node": "A", "speed": 61.5}, ...]}'
@@ -33,8 +33,8 @@ class Answerer:
 
     def __init__(self, forecaster: Forecaster, settings: Mapping[str, Any], *tables: Source | None) -> None:
         """`settings` and the `tables` of nodes, edges and places are those of `predict`."""
-        schema, self._network = forecaster.schema, Network(forecaster, settings, *tables)
-        self._network.check()  # a fault is told now, and not to every client
+        schema, self._deployment = forecaster.schema, Deployment(forecaster, settings, *tables)
+        self._deployment.check()  # a fault is told now, and not to every client
         self._forecaster, self._settings = forecaster, dict(settings)
         # A few scattered rows can stand for a huge array, so the limit on the body's size is not enough.
         each_step = len(schema.nodes) * len(schema.variables)
@@ -59,7 +59,7 @@ class Answerer:
         at, question = _question({**query, **options})
         if (new := len(self._forecaster.schema.strangers(panel))) > _MOST_NEW_SENSORS:  # each is fitted many times
             raise InputError(f"A request takes {_MOST_NEW_SENSORS} new sensors, not {new:,}. Update the model first.")
-        forecaster, panel = self._network.matched(panel, self._limits)
+        forecaster, panel = self._deployment.matched(panel, self._limits)
         schema = forecaster.schema
         if (question.samples or 0) * schema.horizon * len(schema.nodes) * len(schema.targets) > _MOST_SAMPLED_ROWS:
             raise InputError(f"An answer has at most {_MOST_SAMPLED_ROWS:,} rows of samples. Ask for fewer.")
@@ -76,11 +76,11 @@ class Answerer:
         if body.removeprefix(BOM_UTF8).lstrip()[:1] in (b"{", b"["):
             table, options = _parse_json(body, self._limits)
             settings = {**reading_for(table), **self._settings, "data.decimal": None}  # not the training files' mark
-            return self._network.read_as_given(table, self._limits, _SOURCE, settings), options
+            return self._deployment.read_as_given(table, self._limits, _SOURCE, settings), options
         with TemporaryDirectory(prefix="stforecast-") as scratch:
             file = Path(scratch, "value.csv")
             file.write_bytes(body)
-            return self._network.read_as_given(file, self._limits, _SOURCE), {}
+            return self._deployment.read_as_given(file, self._limits, _SOURCE), {}
 
 
 def _plain(cells: pd.Series) -> list[Any]:

@@ -20,10 +20,10 @@ class TableModel:
 
         from stforecast.errors import InputError, log_notices
         from stforecast.inference.answering import plain_table, reading_for
-        from stforecast.inference.network import Network
+        from stforecast.inference.deployment import Deployment
 
         try:
-            forecaster, panel = Network(self._forecaster, reading_for(model_input)).read(model_input)
+            forecaster, panel = Deployment(self._forecaster, reading_for(model_input)).read(model_input)
             forecast = forecaster.forecast_at(panel, (params or {}).get("at") or None, "at")
         except InputError as error:  # so that MLflow's server answers 400 with the cause
             raise MlflowException.invalid_parameter_value(str(error)) from error

@@ -85,7 +85,7 @@ def run_fill(
         schema = record.schema
         if survey.places:
             require_sources(record)
-            schema, *_, notices = survey.of_places(record.schema, record.graph)
+            schema, *_, notices = survey.place_changes(record.schema, record.graph)
             log_notices(notices)
         return _problem(record, job.settings)
 

@@ -21,8 +21,8 @@ from stforecast.features.windows import Windows
 from stforecast.inference import storage
 from stforecast.inference.admission import admit, fewest_readings, waiting_in
 from stforecast.inference.assembly import sizes_of
+from stforecast.inference.deployment import Deployment
 from stforecast.inference.forecaster import Forecaster
-from stforecast.inference.network import Network
 from stforecast.inference.recalibration import steadied
 from stforecast.models.backbones import BackboneFactory
 from stforecast.reports.evidence import Diagnostics
@@ -116,8 +116,8 @@ class _Update:
         given = {key: self._job.settings.flat()[key] for key in _FLAGS}
         settings = resolve(None, _inherited(trained) | _SPLIT | given, self._overrides)
         sources = settings.flat() | dict(self._job.tables or {})
-        network_now = Network(trained, reading, sources["data.nodes"], sources["data.edges"])
-        self._old, periods = _matched(network_now, sources["data.files"], settings.split)
+        deployment = Deployment(trained, reading, sources["data.nodes"], sources["data.edges"])
+        self._old, periods = _matched(deployment, sources["data.files"], settings.split)
         start, periods, admitted = admit(self._old, periods)
         self._continuation = continuation = continued(
             periods, start.schema, start.features, admitted, settings.split.scored
@@ -164,10 +164,12 @@ class _Update:
         return forecaster
 
 
-def _matched(network: Network, data: Source | Sequence[Source], split: SplitSettings) -> tuple[Forecaster, Periods]:
+def _matched(
+    deployment: Deployment, data: Source | Sequence[Source], split: SplitSettings
+) -> tuple[Forecaster, Periods]:
     """The old model with rows for the new sensors that have readings enough. A stray id must not stay for good."""
-    given = network.read_as_given(data)
-    model, panel = network.matched(given)
+    given = deployment.read_as_given(data)
+    model, panel = deployment.matched(given)
     log_notices(panel.notices)
     periods = Periods.of(panel, model.schema, model.features.nodes.frozen, split)
     if len(waiting := waiting_in(model, periods)):
@@ -176,7 +178,7 @@ def _matched(network: Network, data: Source | Sequence[Source], split: SplitSett
             "Still new, with under %d readings before the validation period: %s.", fewest_readings(model), listing(ids)
         )
         if len(strays := ids[waiting >= (model.schema.trained_nodes or len(model.schema.nodes))]):
-            model, panel = network.matched(given.of_nodes(np.flatnonzero(~np.isin(given.nodes, strays))))
+            model, panel = deployment.matched(given.of_nodes(np.flatnonzero(~np.isin(given.nodes, strays))))
             periods = Periods.of(panel, model.schema, model.features.nodes.frozen, split)
     return model, periods
 
