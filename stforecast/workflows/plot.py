@@ -7,9 +7,9 @@ from stforecast.config.question import Asked, Question
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
 from stforecast.errors import InputError, log_notices
+from stforecast.inference.deployment import Deployment
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.forecaster import Forecaster
-from stforecast.inference.network import Network
 from stforecast.reports.forecast import forecast_page
 from stforecast.reports.pages import Page
 
@@ -38,7 +38,7 @@ def plot(
     question = Question.of(asked)
     if question.aggregates:
         raise InputError("A page shows single steps and nodes. Leave out over= and by=.")
-    forecaster, panel = Network(forecaster, settings, nodes, edges, places).read(data)
+    forecaster, panel = Deployment(forecaster, settings, nodes, edges, places).read(data)
     forecast = forecaster.forecast_at(panel, at, "at", question)
     log_notices([*panel.notices, *forecast.notices])
     named = node if isinstance(node, list | tuple) else [] if node is None else [node]
