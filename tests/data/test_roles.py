@@ -190,6 +190,24 @@ def test_numbered_columns_beside_a_date_alone_are_hours_or_nodes():
     assert len(read(day_rows(np.arange(96)[:, None], [{}], [f"S{k}" for k in range(24)])).nodes) == 24
 
 
+@pytest.mark.parametrize(("name", "count"), [("V{}", 24), ("band{:02}", 24), ("temp_{}", 48)])
+def test_columns_counted_from_one_beside_a_site_are_times_or_variables(name, count):
+    names, values = [name.format(number + 1) for number in range(count)], np.arange(8.0 * count).reshape(-1, 2)
+    table = day_rows(values, [{"site": "A"}, {"site": "B"}], names)
+    times, variables = (read(table, **choice) for choice in asked(table))
+    np.testing.assert_array_equal(times.values[..., 0], values)
+    assert (variables.values.shape, {*variables.variables}) == ((4, 2, count), {*names})
+
+
+@pytest.mark.parametrize(
+    "names", [["Speed Rd", "Rain"], ["Speed Rd", "Rain", "Wind Gap", "Oak Ave"], ["SPEED RD NB", "Rain", "Main St"]]
+)
+def test_places_that_are_called_like_measurements_are_not_taken_for_variables(names):
+    table = pd.DataFrame(np.random.default_rng(0).poisson(200, (96, len(names))), HOURS, names)
+    assert asked(table) == [{"layout": "long"}, {"layout": "wide"}]
+    assert read(table.rename(columns={"Rain": "Rain Hill"})).values.shape == (96, len(names), 1)
+
+
 def test_slots_of_any_name_can_be_stated():
     table = day_rows(np.arange(16)[:, None], [{"site": "A"}], ["night", "morning", "afternoon", "evening"])
     panel = read(table, slots=["night", "evening"])

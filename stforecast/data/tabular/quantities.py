@@ -12,6 +12,11 @@ from stforecast.data.tabular.headers import is_unit
 MOST_COMPARED = 30  # series
 _FEWEST_ROWS, _MOST_ROWS = 10, 2000
 _STATISTICS = {"min", "max", "mean", "avg", "std", "sum", "tot", "minimum", "maximum", "average"}
+# A place such as Speed Rd or Wind Gap measures no speed or wind. A name like `road temp` or `temp_road` does.
+_PLACE = re.compile(
+    r"\w (?:rd|road|st|street|ave?|avenue|blvd|dr|drive|ln|way|hwy|highway|bridge|square|park|hill|gap|creek|valley)\b",
+    re.IGNORECASE,
+)
 
 
 def names_differ(columns: Sequence[str], unit_row: Mapping[str, str]) -> bool | None:
@@ -25,12 +30,12 @@ def names_differ(columns: Sequence[str], unit_row: Mapping[str, str]) -> bool | 
     stems, numbers = ([re.sub(other, "", name) for name in columns] for other in (r"\d", r"\D"))
     if len({*stems}) == 1 and all(numbers) and (np.diff(sorted(map(int, numbers))) == 1).all():
         return False  # among NO1, NO2 and NO3, none is a gas
+    measures = [set() if _PLACE.search(name) else measures_in([name]) for name in columns]
     kinds = [
-        frozenset(own | (_STATISTICS & {*words(name)})) if (own := measures_in([name])) else frozenset()
-        for name in columns
+        frozenset(own and own | (_STATISTICS & {*words(name)})) for own, name in zip(measures, columns, strict=True)
     ]
     named = [kind for kind in kinds if kind]
-    if len({*kinds}) < 2 or len(named) < len(kinds) / 5:  # a few places may be called Rain, or Wind Gap
+    if len({*kinds}) < 2 or len(named) < len(kinds) / 5:  # a few places may be called Rain
         return False
     return True if len(named) >= len(kinds) / 2 and not frozenset.intersection(*named) else None
 

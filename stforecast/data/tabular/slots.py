@@ -210,7 +210,10 @@ def _recognised(
         has_keys = days.nunique() <= 0.75 * len(days) or any(len(table.factorized(own)[1]) == 1 for own in others)
         names_time = bool(_TIME_STEM.fullmatch(plain_name(stem))) or (count > 31 and "00" in columns[0])
         is_whole = count in whole and first < 2
-        if (is_whole and (has_keys or names_time)) or (has_keys and names_time and max(own) <= 24 and period == "day"):
+        # Anything may be counted like V1 to V24, as R names its columns, or band01 to band48.
+        counts_things = first == 1 and count in (24, 48) and bool(plain_name(stem)) and not names_time
+        is_plain = is_whole and (has_keys or names_time) and not counts_things
+        if is_plain or (has_keys and names_time and max(own) <= 24 and period == "day"):
             return kind, stem
         # The longest day of the year may have slots of its own, but 25, 50 or 100 bare numbers are nodes.
         fitting = [size for size in whole if size <= count <= size + size // 24]
