@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from stforecast.cli.options import Assignments, BackbonePath, Data, Model, PlotFile
+from stforecast.cli.options import Assignments, BackbonePath, Data, Edges, Model, Nodes, PlotFile
 from stforecast.config.paths import location
 from stforecast.errors import InputError, listing
 
@@ -25,6 +25,8 @@ def monitor(
         Any, Option(parser=location, metavar="FILE", help="A .csv, .parquet or .xlsx of the errors by sensor and week.")
     ] = None,
     plot: PlotFile = None,
+    nodes: Nodes = None,
+    edges: Edges = None,
     backbone: BackbonePath = None,
     assignments: Assignments = None,
 ) -> None:
@@ -38,8 +40,9 @@ def monitor(
     from stforecast.inference.writers import check_output, write_tables
     from stforecast.workflows.monitor import monitor as judge
 
-    check_output(out, expand_sources(data), WEEKLY_COLUMNS)
-    result = judge(model, data, start, parse_assignments(assignments or []), backbone, plot=plot)
+    check_output(out, expand_sources([*data, *filter(None, (nodes, edges))]), WEEKLY_COLUMNS)
+    settings = parse_assignments(assignments or [])
+    result = judge(model, data, start, settings, backbone, nodes=nodes, edges=edges, plot=plot)
     print(json.dumps(result.summary(), indent=2) if as_json else _as_text(result))
     if out:
         write_tables([result.weekly], out)
@@ -60,7 +63,7 @@ def _as_text(result: "MonitorResult") -> str:
     if count > _ALARMS_SHOWN:
         lines.append(f"And {count - _ALARMS_SHOWN} more, which --json lists.")
     if result.unknown_nodes:
-        lines.append(f"Not judged, until `stforecast update` has learnt them: {listing(result.unknown_nodes)}.")
+        lines.append(f"New to the model, until `stforecast update` has learnt them: {listing(result.unknown_nodes)}.")
     for target, scores in result.summary()["scores"].items():
         held = f", and the band held {scores['coverage']:.1%} of the readings" if "coverage" in scores else ""
         lines.append(f"The MAE for {target!r} is {scores['mae']:.4g}{held}.")

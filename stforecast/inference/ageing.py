@@ -8,6 +8,7 @@ import pandas as pd
 
 from stforecast.data.clock import DAY
 from stforecast.data.splits import origins_within
+from stforecast.features.newcomers import is_new
 from stforecast.features.windows import Windows
 from stforecast.inference.baselines import mostly_zero
 from stforecast.inference.calibration import Calibrator
@@ -34,6 +35,7 @@ class ErrorRecord:
         days = windows.days[: steps.stop]
         self._mondays, weeks = np.unique(days - (days + 3) % 7, return_inverse=True)  # day 0 was a Thursday
         is_sound = np.ones((steps.stop, len(schema.nodes), len(schema.targets)), bool)
+        is_sound[:, is_new(windows.features, schema)] = False  # of which training promised nothing
         for fault in faults:
             if fault.node is not None:  # forecasts rest on the fault for a while after it has ended
                 until = fault.steps.stop + schema.history + schema.horizon
@@ -70,7 +72,7 @@ class ErrorRecord:
         return pd.DataFrame(dict(zip(names, (*labels, *(part / count for part in sums)), strict=False)))
 
     def faults(self, validation_mae: Mapping[str, float]) -> Iterator[Fault]:
-        """The model's faults that last to the end. Broken sensors do not count against it."""
+        """The model's faults that last to the end. Broken and new sensors do not count against it."""
         schema = self._windows.schema
         for target, name in enumerate(schema.targets if self.is_enough else ()):
             own = {key: sums[::-1, target].cumsum()[::-1] for key, sums in self._sound.items()}  # from each origin on

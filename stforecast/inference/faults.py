@@ -34,8 +34,11 @@ def shortest_fault(windows: Windows) -> int:
     return max(_SHORTEST // windows.panel.clock.step, _FEWEST_STEPS)
 
 
-def sensor_faults(windows: Windows, target: int, learnt: int, steps: range) -> list[Fault]:
-    """One target's faults in these `steps`. The panel's first `learnt` steps show how its sensors behave when sound."""
+def sensor_faults(windows: Windows, target: int, learnt: int, steps: range, since: np.ndarray) -> list[Fault]:
+    """One target's faults in these `steps`. The panel's first `learnt` steps show how its sensors behave when sound.
+
+    No reading of a node is due before its step in `since`.
+    """
     is_missing = np.isnan(windows.truth(slice(steps.start, steps.stop))[..., target])
     faults: list[Fault] = []
     for count in _PEERS:
@@ -47,19 +50,20 @@ def sensor_faults(windows: Windows, target: int, learnt: int, steps: range) -> l
         for fault in faults:
             expectation.readings[fault.steps, fault.node] = np.nan
         faults += _departures(windows, target, learnt, steps, expectation)
-    return [*_silences(windows, target, steps), *faults]
+    return [*_silences(windows, target, steps, since), *faults]
 
 
-def _silences(windows: Windows, target: int, steps: range) -> Iterator[Fault]:
+def _silences(windows: Windows, target: int, steps: range, since: np.ndarray) -> Iterator[Fault]:
     """Runs of missing readings at times when training had some. Where all sensors are silent, that is one fault."""
     calendar, shortest, within = windows.features.calendar, shortest_fault(windows), slice(steps.start, steps.stop)
     counts = windows.features.nodes.usual.counts[..., target]
     is_due = counts.reshape(calendar.kinds, calendar.slots, -1).sum(axis=0)[windows.slots[within] % calendar.slots] > 0
     weekdays = windows.schema.local_times(windows.panel.clock, np.array(steps)).day_of_week
     is_due[np.isin(weekdays, calendar.idle_weekdays)] = False
-    is_read = ~np.isnan(windows.panel.series(windows.schema.targets[target])[within])
+    is_there = np.array(steps)[:, None] >= since
+    is_read, is_due = ~np.isnan(windows.panel.series(windows.schema.targets[target])[within]), is_due & is_there
     any_read, any_due = is_read.any(axis=1, keepdims=True), is_due.any(axis=1, keepdims=True)
-    for read, due, is_whole in ((any_read, any_due, True), (is_read, is_due & any_read, False)):
+    for read, due, is_whole in ((any_read, any_due, True), (is_read | ~is_there, is_due & any_read, False)):
         for node, run in runs_of(~read):
             if run.stop - run.start >= shortest and (missed := int(due[run, node].sum())) >= shortest:
                 evidence = f"{missed} readings are missing" + " at every sensor" * is_whole

@@ -33,6 +33,7 @@ def expectation_of(windows: Windows, target: int, learnt: int, count: int, doubt
     """
     scaler, usual, steps = windows.features.scaler, windows.features.nodes.usual, len(windows.panel)
     readings = windows.panel.of_variables([windows.schema.targets[target]]).read(without=Flag.FROZEN)[..., 0].copy()
+    readings[:, windows.features.nodes.is_unread[:, target]] = np.nan  # nothing says what these usually read
     slots, candidates = windows.slots[:steps], _candidates(windows.features.nodes.graph)
 
     def usual_of(channel: int) -> np.ndarray:

@@ -14,10 +14,12 @@ from stforecast.config.durations import format_duration
 from stforecast.config.paths import location
 from stforecast.data.sources import Source
 from stforecast.errors import InputError, listing, log_notices
+from stforecast.features.newcomers import has_reading, is_new
 from stforecast.features.windows import Windows
 from stforecast.inference.ageing import ErrorRecord
 from stforecast.inference.faults import Fault, sensor_faults, shortest_fault
 from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.habits import with_habits
 from stforecast.inference.network import Network
 from stforecast.reports.files import check_page
 from stforecast.tracking.runs import tracked_run
@@ -35,7 +37,7 @@ class MonitorResult(NamedTuple):
     start: str  # the first and the last time that were judged, in ISO 8601
     end: str
     model_judged: bool  # it takes more readings than the sensors do
-    unknown_nodes: tuple[str, ...] = ()  # sensors in the data that the model has not learnt, which are not judged
+    unknown_nodes: tuple[str, ...] = ()  # sensors in the data that the model has not learnt, or not where they are now
 
     def summary(self) -> dict[str, Any]:
         """All but the weekly errors, as JSON takes it."""
@@ -55,21 +57,24 @@ def monitor(
     settings: Mapping[str, Any] | None = None,
     backbone: str | None = None,
     *,
+    nodes: Source | None = None,
+    edges: Source | None = None,
     plot: str | PathLike[str] | None = None,
 ) -> MonitorResult:
     """The alarms and the errors from `start` on, or else after the times that the model has learnt."""
     check_page(page := location(plot) if plot else None, "monitor")
-    forecaster = load(model, backbone)
+    trained = load(model, backbone)
+    forecaster, windows, unknown = _read(Network(trained, settings, nodes, edges), data)
     schema = forecaster.schema
-    windows, unknown = _read(forecaster, data, settings)
     learnt = max(schema.seen_steps - windows.first_step, 0)
     steps = _steps_to_judge(windows, learnt, start)
     if len(schema.nodes) < 3:
         log.warning("With fewer than three sensors, a fault cannot always be told from the weather.")
+    watched, since = with_habits(windows, trained.features, steps)
     faults = [
         fault
         for target in range(len(schema.targets))
-        for fault in sensor_faults(windows, target, min(learnt, steps.start), steps)
+        for fault in sensor_faults(watched, target, min(learnt, steps.start), steps, since)
     ]
     record = ErrorRecord(forecaster, windows, steps, faults)
     if not record.is_enough:
@@ -78,31 +83,28 @@ def monitor(
             "before them.",
             *(format_duration(count * schema.clock.step) for count in (record.shortest, schema.history)),
         )
-    faults += record.faults(_validation_mae(model, forecaster))
+    faults += record.faults(_validation_mae(model, trained))
     faults.sort(key=lambda fault: (fault.node is not None, fault.steps.start, fault.node))
     alarms, label = [_alarm(fault, windows) for fault in faults], windows.panel.clock.label
     start, end = label(steps[0]), label(steps[-1])
     result = MonitorResult(alarms, record.weekly(), record.scores, start, end, record.is_enough, unknown)
-    _track(result, (forecaster.run_folder or "in memory") if model is forecaster else model)
+    _track(result, (trained.run_folder or "in memory") if model is trained else model)
     if page:
         from stforecast.reports.monitoring import monitor_page  # Altair is slow to load
 
         scores = record.scores if record.is_enough else {}
-        monitor_page(windows, steps, min(learnt, steps.start), faults, result.weekly, scores).write(page)
+        monitor_page(watched, steps, min(learnt, steps.start), faults, result.weekly, scores).write(page)
     return result
 
 
-def _read(
-    forecaster: Forecaster, data: Source | Sequence[Source], settings: Mapping[str, Any] | None
-) -> tuple[Windows, tuple[str, ...]]:
-    """The readings of the sensors that the model has learnt, and the ids of the others."""
-    schema, given = forecaster.schema, Network(forecaster, settings).read_as_given(data)
-    panel, unknown = schema.checked(given), tuple(given.nodes[node] for node in schema.strangers(given))
+def _read(network: Network, data: Source | Sequence[Source]) -> tuple[Forecaster, Windows, tuple[str, ...]]:
+    """The model of the network as it is now, its readings, and the ids of the sensors that have not been learnt."""
+    forecaster, panel = network.matched(given := network.read_as_given(data))
     log_notices(panel.notices)
-    is_new = forecaster.features.nodes.is_unread[:, : len(schema.targets)].all(axis=1)
-    if is_new.any() and len(new := np.flatnonzero(is_new & panel.counts()[:, : len(schema.targets)].any(axis=1))):
-        panel, unknown = panel.without_readings(range(len(panel)), new), (*unknown, *(schema.nodes[at] for at in new))
-    return Windows(panel, schema, forecaster.features), unknown
+    schema, features = forecaster.schema, forecaster.features
+    new = [schema.nodes[at] for at in np.flatnonzero(is_new(features, schema) & has_reading(panel, schema))]
+    skipped = [given.nodes[at] for at in schema.strangers(given)]  # by a model that takes no more nodes
+    return forecaster, Windows(panel, schema, features), (*new, *skipped)
 
 
 def _steps_to_judge(windows: Windows, learnt: int, start: object) -> range:

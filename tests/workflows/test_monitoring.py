@@ -92,12 +92,44 @@ def test_a_band_that_falls_behind_the_errors_raises_the_coverage_alarm(trained):
     assert said > 2.5 * due == 25 and said == pytest.approx(missed, abs=12)  # it forecasts from a fifth of the origins
 
 
-def test_a_sensor_that_the_model_does_not_know_is_mentioned_and_raises_no_alarm(trained, run):
+def test_a_stray_id_is_mentioned_and_raises_no_alarm(trained, run):
     rows = table(simulated(), STEPS - 24)
-    pd.concat([rows, rows[rows.node == "B"].assign(node="Z", temp=0.0)]).to_parquet("fresh.parquet")
+    pd.concat([rows, rows[rows.node == "B"].head(3).assign(node="Z", temp=0.0)]).to_parquet("fresh.parquet")
     status, printed, _ = run("monitor", trained.run_folder, "fresh.parquet")
-    assert status == 0 and "Not judged" in printed and "'Z'" in printed
+    assert status == 0 and "New to the model" in printed and "'Z'" in printed
     assert json.loads(run("monitor", trained.run_folder, "fresh.parquet", "--json")[1])["unknown_nodes"] == ["Z"]
+
+
+@pytest.mark.parametrize("start", [None, TIMES[BREAK - 24]])
+def test_new_sensors_are_held_against_their_first_readings(trained, start):
+    values, installed = simulated(), TRAINED + 40
+    temp = 100 * (values["temp"][:, :4] + np.random.default_rng(1).normal(0, 0.2, (STEPS, 4)))
+    temp[BREAK:, 1] += 500
+    temp[BREAK:, 2:] = np.nan, 0
+    new = long_table("WXYZ", "1h", temp=temp).iloc[installed * 4 :]
+    result = stforecast.monitor(trained, pd.concat([table(values), new]), start)
+    assert result.unknown_nodes == (*"WXYZ",) and "W" in set(result.weekly.node)
+    # Their errors are a hundred times the others', which is not the model's fault.
+    alarms = [own for own in result.alarms if own["variable"] == "temp"]
+    assert {(own["node"], own["kind"]) for own in alarms} == {("X", "shifted"), ("Y", "silent"), ("Z", "zero")}
+    assert all(abs(pd.Timestamp(own["start"]) - TIMES[BREAK]) <= pd.Timedelta("12h") for own in alarms)
+
+
+def test_a_move_that_the_node_table_tells_of_is_no_fault(store, run):
+    temp, places = simulated()["temp"], pd.DataFrame({"node": NODES, "x": np.arange(16) % 4, "y": np.arange(16.0) // 4})
+    model = quick_train(long_table(NODES, "1h", temp=temp[:TRAINED]), {"split.test": 0}, nodes=places)
+    places.loc[[1, 2, 3], "y"] = 3.5
+    places.to_csv("now.csv", index=False)
+    temp[TRAINED + 40 :, [1, 2]] += 8
+    temp[BREAK:, 2] -= 16  # one breaks at its new place,
+    temp[TRAINED:, 3] = np.nan  # and one was never plugged in again
+    long_table(NODES, "1h", temp=temp).to_parquet("fresh.parquet")
+    assert ("B", "temp", "shifted") in named(stforecast.monitor(model, "fresh.parquet"))
+    result = json.loads(run("monitor", model.run_folder, "fresh.parquet", "--nodes", "now.csv", "--json")[1])
+    alarms = [(own["node"], own["kind"], own["start"]) for own in result["alarms"] if own["node"]]
+    assert alarms == [("D", "silent", TIMES[TRAINED].isoformat()), ("C", "shifted", TIMES[BREAK].isoformat())]
+    assert result["unknown_nodes"] == ["B", "C"]
+    assert run("monitor", model.run_folder, "fresh.parquet", "--nodes", "now.csv", "--out", "now.csv")[0] == 2
 
 
 def test_an_outage_of_all_sensors_is_one_alarm(trained):
