@@ -100,11 +100,12 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(quoted[:most]) + rest
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """Offer the nearest choice, or all of them where none is near."""
+def suggestion(word: str, choices: Iterable[str], most: int = 12) -> str:
+    """Offer the nearest choice or, where none is near, the first `most` of them."""
+    choices = list(dict.fromkeys(choices))
     by_folded = {choice.casefold(): choice for choice in choices}
     near = get_close_matches(word.casefold(), by_folded, n=1)
-    return f"Did you mean {by_folded[near[0]]!r}?" if near else f"The choices are {listing(by_folded.values(), 12)}."
+    return f"Did you mean {by_folded[near[0]]!r}?" if near else f"The choices are {listing(choices, most)}."
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def print_inspection(found: dict[str, Any], missing: Sequence[str]) -> None:
     calendar = f", {found['calendar']} calendar" if found["calendar"] != "standard" else ""
     print(f"Nodes      {found['nodes']:,}{grid}")
     print(f"Clock      {found['steps']:,} steps of {found['step']}, {found['start']} to {found['end']}{calendar}")
-    print(f"Gaps       {_gaps(found['gaps'])}")
+    print(f"Gaps       {_gaps(found)}")
     print(f"Dead       {listing(found['dead_nodes']) or 'none'}")
     graph, degree = found["graph"], found["graph"]["degree"]
     print(f"Graph      {graph['links']:,} links from {graph['basis']}")
@@ -52,11 +52,16 @@ def print_inspection(found: dict[str, Any], missing: Sequence[str]) -> None:
     print(f"\nNext: {found['next']}")
 
 
-def _gaps(gaps: dict[str, Any]) -> str:
-    if not gaps["count"]:
+def _gaps(found: dict[str, Any]) -> str:
+    """The missing readings, and the steps that have none at all."""
+    gaps, values = found["gaps"], found["steps"] * found["nodes"]
+    if not (count := sum(values - about["observed"] for about in found["variables"].values())):
         return "none"
-    longest = f"longest {gaps['longest'][0]['steps']:,}, from {gaps['longest'][0]['start']}"
-    return f"{gaps['steps']:,} empty steps in {gaps['count']:,} stretches; {longest}"
+    missing = f"{count:,} missing reading{'s' * (count > 1)}"
+    if not gaps["count"]:
+        return f"{missing}, but no empty step"
+    longest = f"the longest stretch has {gaps['longest'][0]['steps']:,}, from {gaps['longest'][0]['start']}"
+    return f"{missing}, with {gaps['steps']:,} empty step{'s' * (gaps['steps'] > 1)}; {longest}"
 
 
 def _faults(found: dict[str, Any], missing: Sequence[str]) -> list[str]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations, pairwise, takewhile
-from pathlib import PurePath
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -81,10 +81,11 @@ def _names(parts: list[Records]) -> list[str]:
     if not any_clash(parts):
         is_one = len(set(periodless)) == 1 and periodless[0]
         return [periodless[0] if is_one else labels[0] if len(parts) == 1 else "value"] * len(parts)
-    folders = [PurePath(part.source).parent.name.rpartition("=")[2] for part in parts]  # as in station=A
+    parents = [Path(part.source).absolute().parent.name for part in parts]  # the same from wherever it is named
+    folders = [parent.rpartition("=")[2] for parent in parents]  # as in station=A
     in_folders = [f"{folder}_{label}" for folder, label in zip(folders, labels, strict=True)]
     choices = [[bare or label for bare, label in zip(periodless, labels, strict=True)], labels, folders, in_folders]
-    is_partitioned = all("=" in PurePath(part.source).parent.name for part in parts)
+    is_partitioned = all("=" in parent for parent in parents)
     for names in [folders] * is_partitioned + choices:
         groups = defaultdict(list)
         for name, part in zip(names, parts, strict=True):

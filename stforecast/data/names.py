@@ -38,6 +38,8 @@ _NODE_WORDS = {
 }
 _ID_WORDS = {"id", "no", "nr", "num", "number", "numer", "numero", "nummer", "code", "name", "key"}
 
+_MOST_CHOICES = 200  # of variables, since the next step is to pick one
+
 _PADDING = " \t\r\n\0"
 # Spaces that look like the plain one, and marks that do not show.
 _LOOK_ALIKES = str.maketrans("\u00a0\u2009\u202f\u3000", "    ", "\u200b\ufeff")
@@ -132,7 +134,8 @@ def require_names(
         if match := match_name(name, known) or match_name(split_unit(name)[0], known):
             found.append(match)
         elif strict:
-            raise InputError(f"{source}: {setting} names {name!r}, which it does not have. {suggestion(name, known)}")
+            hint = suggestion(name, known, _MOST_CHOICES)
+            raise InputError(f"{source}: {setting} names {name!r}, which it does not have. {hint}")
     return tuple(dict.fromkeys(found))
 
 

@@ -31,6 +31,7 @@ from stforecast.data.steps import Resampling
 from stforecast.data.store.entries import Entry
 from stforecast.data.store.ingestion import ingest
 from stforecast.data.store.panel import StoredPanel
+from stforecast.data.tabular.readings import WIDE
 from stforecast.data.variables import Variable
 from stforecast.errors import InputError, listing
 
@@ -86,7 +87,7 @@ def read_panel(
     panel = _with_places(replace(panel, notices=notices), records)
     detected = replace(detected, stamps=resampling.stamps if resampling else settings.stamps, sentinels=sentinels)
     time_columns = next(part for part in records if part.nodes.names).time_columns
-    _summarise(panel, detected, time_columns, resampling, bool(trained))
+    _summarise(panel, detected, time_columns, resampling, bool(trained), bool(settings.targets))
     panel = entry.keep(panel, detected) if entry and isinstance(panel, StoredPanel) else panel
     return _in_region(panel, settings, trained), detected
 
@@ -131,7 +132,8 @@ def _labelled(
         np.empty(0), clock, nodes, variables, descriptions, source=source, future=future, notices=tuple(notices)
     )
     order = first.nodes.names if first.nodes.of_row is None and len(first.nodes.names) == len(nodes) else ()
-    detected = DetectedFormat(first.layout, named_nodes, order, first.dayfirst, "auto", {}, loaded.roles, undated)
+    dayfirst = next((part.dayfirst for part in records if part.dayfirst is not None), None)
+    detected = DetectedFormat(first.layout, named_nodes, order, dayfirst, "auto", {}, loaded.roles, undated)
     return records, axes, amounts, settings, detected
 
 
@@ -245,13 +247,19 @@ def _with_places(panel: Panel, records: list[Records]) -> Panel:
 
 
 def _summarise(
-    panel: Panel, detected: DetectedFormat, time_columns: Sequence[str], resampling: Resampling | None, is_fresh: bool
+    panel: Panel,
+    detected: DetectedFormat,
+    time_columns: Sequence[str],
+    resampling: Resampling | None,
+    is_fresh: bool,
+    has_targets: bool,
 ) -> None:
     if not log.isEnabledFor(logging.INFO):
         return
     clock, nodes = panel.clock, f"{len(panel.nodes)} node" + "s" * (len(panel.nodes) > 1)
+    is_unnamed = detected.layout == WIDE and len(panel.variables) == 1 and not has_targets
     remarks = [
-        f"Variables: {listing(panel.variables)}.",
+        f"Variables: {listing(panel.variables)}{' (--target gives it another name)' * is_unnamed}.",
         *[f"Times are from {listing(time_columns)}."] * bool(time_columns),
         *[f"Dates are read {'day' if detected.dayfirst else 'month'} first."] * (detected.dayfirst is not None),
         *[f"Local time is that of {clock.zone} (data.timezone overrides this)."] * ("/" in (clock.zone or "")),

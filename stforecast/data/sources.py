@@ -5,7 +5,7 @@ import hashlib
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -132,7 +132,7 @@ def _items(source: Any, name: str | None, part: str, scratch: Path) -> list[Item
         ]
     if not isinstance(source, Path | Address):
         return [_object(source, name, part)]
-    name, suffix = name or str(source), source.suffix.lower()
+    name, suffix = name or _shown(source), source.suffix.lower()
     if suffix in _PICKLES or suffix in (".json", ".mat"):
         why = "a pickle can run code, so it is never opened" if suffix in _PICKLES else f"{suffix} files are not read"
         raise InputError(f"{name}: {why}. Give {_FORMS_THAT_WORK[part]}.")
@@ -156,6 +156,14 @@ def _items(source: Any, name: str | None, part: str, scratch: Path) -> list[Item
     if len(Path(name).parts) > 64:  # an archive can hold itself
         raise InputError(f"{name}: archives are nested too deeply. Unpack it yourself.")
     return [item for file, shown in members.items() for item in _items(file, shown, part, scratch)]
+
+
+def _shown(source: Location) -> str:
+    """What messages call a source. Settings hold absolute paths, which are long and not what was typed."""
+    with suppress(ValueError, OSError):
+        if isinstance(source, Path):
+            return str(source.relative_to(Path.cwd()))
+    return str(source)
 
 
 def _kind_by_content(path: Path) -> str | None:

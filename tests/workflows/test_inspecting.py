@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from helpers import long_table
+from helpers import long_table, read
 
+from stforecast import InputError
 from stforecast.cli.inspection import print_inspection
 from stforecast.workflows.inspect import inspect
 
@@ -49,6 +50,52 @@ def test_the_faults_are_told_in_words(found, capsys):
     print_inspection(found | {"next": "stforecast train"}, ())
     text = capsys.readouterr().out
     assert all(fact in text for fact in ("-999 occurs 3 times", "60 frozen readings, at 'B'", "6 empty steps"))
+
+
+@pytest.mark.parametrize(("missing", "told"), [(0, "none"), (7, "7 missing readings, but no empty step")])
+def test_gaps_are_none_only_where_no_reading_is_missing(missing, told, capsys):
+    values = np.random.default_rng(0).uniform(40, 90, (100, 3))
+    values[10 : 10 + missing, 1] = np.nan
+    print_inspection(inspect(long_table("ABC", speed=values)) | {"next": ""}, ())
+    assert f"Gaps       {told}\n" in capsys.readouterr().out
+
+
+def test_messages_name_a_file_from_the_working_folder(tmp_path, readings, run):
+    (tmp_path / "exports").mkdir()
+    readings.assign(remark="fine").to_csv("exports/march.csv", index=False)
+    notices = run("inspect", "exports/march.csv")[2]
+    assert "exports/march.csv: left out 'remark'" in notices and str(tmp_path) not in notices
+
+
+def test_stations_are_named_after_their_folders_from_any_working_folder(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    for name in ("north", "south"):
+        (tmp_path / name).mkdir()
+        rows = long_table("A", temp=random.normal(size=(50, 1)), humidity=random.uniform(40, 90, (50, 1)))
+        rows.drop(columns="node").to_csv(tmp_path / name / "log.csv", index=False)
+    monkeypatch.chdir(tmp_path / "north")
+    assert read(["log.csv", "../south/log.csv"]).nodes == ("north", "south")
+
+
+def test_an_unknown_target_is_answered_with_every_variable():
+    names = [f"{letter}{letter}" for letter in "abcdefghijklmnopqrstu"]
+    rows = long_table("AB", **dict.fromkeys(names, np.random.default_rng(0).normal(size=(50, 2))))
+    with pytest.raises(InputError, match="The choices are") as caught:
+        inspect(rows, settings={"data.targets": "wind"})
+    assert all(repr(name) in str(caught.value) for name in names)
+
+
+def test_a_wide_tables_variable_is_said_to_take_a_name(run, readings):
+    readings.pivot(index="time", columns="node", values="temp").to_csv("export.csv")
+    assert "'export' (--target gives it another name)" in run("inspect", "export.csv")[2]
+    assert "Variables: 'temp'." in run("inspect", "export.csv", "--set", "data.targets=[temp]")[2]
+
+
+def test_the_order_of_day_and_month_is_told_whichever_file_shows_it(run):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), pd.date_range("2024", periods=60), [*"AB"])
+    table[:30].to_csv("1.csv", index_label="date")
+    table[30:].to_csv("2.csv", index_label="date", date_format="%d/%m/%Y")
+    assert "Dates are read day first." in run("inspect", "1.csv", "2.csv")[2]
 
 
 def test_the_command_prints_json_and_what_to_run_next_without_loading_torch(tmp_path, readings):
