@@ -36,7 +36,7 @@ from stforecast.reports.files import check_page
 
 if TYPE_CHECKING:
     from stforecast.config.paths import Location
-    from stforecast.inference.network import Network
+    from stforecast.inference.deployment import Deployment
 
 app = Typer(
     help="Forecast sensor networks with graph convolutional recurrent networks.",
@@ -237,12 +237,12 @@ def _network(
     out: "Location | None",
     assignments: list[str] | None,
     *tables: str | None,
-) -> "Network":
+) -> "Deployment":
     from stforecast.config.overrides import parse_assignments
     from stforecast.data.sources import expand_sources
-    from stforecast.inference.network import Network
+    from stforecast.inference.deployment import Deployment
     from stforecast.inference.writers import check_output
     from stforecast.workflows.predict import load
 
     check_output(out, expand_sources([*data, *filter(None, tables)]))
-    return Network(load(model, backbone), parse_assignments(assignments or []), *tables)
+    return Deployment(load(model, backbone), parse_assignments(assignments or []), *tables)

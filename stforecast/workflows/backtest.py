@@ -17,9 +17,9 @@ from stforecast.data.sources import Source
 from stforecast.data.splits import origins_within
 from stforecast.errors import InputError, listing, log_notices
 from stforecast.features.windows import Windows
+from stforecast.inference.deployment import Deployment
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.forecaster import Forecaster
-from stforecast.inference.network import Network
 from stforecast.inference.paths import Paths
 from stforecast.inference.scoreboard import AnswerScoreboard, Scoreboard
 from stforecast.reports.evidence import Gatherer
@@ -53,7 +53,7 @@ def backtest(
     """Forecasts and scores from rolling origins: from `start` on, or else all that the model has not seen."""
     question, page = Question.of(asked), location(plot) if plot else None
     check_page(page, "backtest")
-    forecaster, panel = Network(load(model), settings, nodes, edges, places).read(data)
+    forecaster, panel = Deployment(load(model), settings, nodes, edges, places).read(data)
     log_notices(panel.notices)
     rolling = Backtest(forecaster, panel, start, stride, question, with_page=bool(page))
     frames = [forecast.to_frame() for forecast in rolling.forecasts()]

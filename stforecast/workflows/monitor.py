@@ -17,10 +17,10 @@ from stforecast.errors import InputError, listing, log_notices
 from stforecast.features.newcomers import has_reading, is_new
 from stforecast.features.windows import Windows
 from stforecast.inference.ageing import ErrorRecord
+from stforecast.inference.deployment import Deployment
 from stforecast.inference.faults import Fault, sensor_faults, shortest_fault
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.habits import with_habits
-from stforecast.inference.network import Network
 from stforecast.reports.files import check_page
 from stforecast.tracking.runs import tracked_run
 from stforecast.workflows.predict import load
@@ -64,7 +64,7 @@ def monitor(
     """The alarms and the errors from `start` on, or else after the times that the model has learnt."""
     check_page(page := location(plot) if plot else None, "monitor")
     trained = load(model, backbone)
-    forecaster, windows, unknown = _read(Network(trained, settings, nodes, edges), data)
+    forecaster, windows, unknown = _read(Deployment(trained, settings, nodes, edges), data)
     schema = forecaster.schema
     learnt = max(schema.seen_steps - windows.first_step, 0)
     steps = _steps_to_judge(windows, learnt, start)
@@ -97,9 +97,9 @@ def monitor(
     return result
 
 
-def _read(network: Network, data: Source | Sequence[Source]) -> tuple[Forecaster, Windows, tuple[str, ...]]:
+def _read(deployment: Deployment, data: Source | Sequence[Source]) -> tuple[Forecaster, Windows, tuple[str, ...]]:
     """The model of the network as it is now, its readings, and the ids of the sensors that have not been learnt."""
-    forecaster, panel = network.matched(given := network.read_as_given(data))
+    forecaster, panel = deployment.matched(given := deployment.read_as_given(data))
     log_notices(panel.notices)
     schema, features = forecaster.schema, forecaster.features
     new = [schema.nodes[at] for at in np.flatnonzero(is_new(features, schema) & has_reading(panel, schema))]
