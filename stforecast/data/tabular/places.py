@@ -10,6 +10,7 @@ import pandas as pd
 
 from stforecast.data.names import (
     HEIGHT_NAMES,
+    ID_NAME,
     NODE_NAMES,
     X_NAMES,
     Y_NAMES,
@@ -181,10 +182,7 @@ def _id_column(table: Table, nodes: tuple[str, ...], coordinates: list[str]) -> 
 def _places(
     table: Table, positions: np.ndarray, nodes: tuple[str, ...], columns: list[str], decimal: str | None
 ) -> pd.DataFrame:
-    if table.degree_columns:  # which have no thousands
-        has_comma = any(table.frame[column].astype("str").str.contains(",").any() for column in columns)
-        decimal = "," if has_comma else "."
-    reader = NumberReader(table, columns, decimal)
+    reader = NumberReader(table, columns, _mark_of_degrees(table) or decimal)
     spelled = [_compass_degrees(table, column) for column in columns]
     first, second = (
         reader.require(column) if degrees is None else degrees for column, degrees in zip(columns, spelled, strict=True)
@@ -195,6 +193,12 @@ def _places(
             problem = f"{degrees[row]:g} for node {nodes[positions[row]]!r} is beyond ±{limit} degrees."
             raise table.fault(row, column, f"{problem} Check that latitude and longitude are not swapped.")
     return pd.DataFrame({"node": positions, "first": first, "second": second}).dropna()
+
+
+def _mark_of_degrees(table: Table) -> str | None:
+    """The decimal mark that a table's degrees show, since those have no thousands."""
+    fields = [table.frame[column].astype("str") for column in table.degree_columns]
+    return next((mark for mark in ",." if any(own.str.contains(mark, regex=False).any() for own in fields)), None)
 
 
 def _compass_degrees(table: Table, column: str) -> np.ndarray | None:
@@ -225,8 +229,20 @@ def _facts(table: Table, positions: np.ndarray, count: int, columns: list[str], 
     facts: dict[str, object] = {}
     for column in columns:
         try:
-            facts[column] = NumberReader(table, [column], decimal).require(column)
-        except InputError:
-            facts[column] = [as_label(field) or None for field in table.frame[column]]
+            facts[column] = _numbers(table, column, decimal)
+        except InputError as error:
+            facts[column] = fields = [as_label(field) or None for field in table.frame[column]]
+            given = [field for field in fields if field]
+            if 2 * sum(map(is_number, given)) > len(given) and not (ID_NAME.search(column) or names_a_node(column)):
+                log.warning("%r is taken for text. If it holds numbers: %s", column, error)
     frame = pd.DataFrame(facts, positions)
     return frame[~frame.index.duplicated()].reindex(range(count))
+
+
+def _numbers(table: Table, column: str, decimal: str | None) -> np.ndarray:
+    """A column's numbers. Where the mark in one like 1,053 could be either, the coordinates settle it."""
+    try:
+        reader = NumberReader(table, [column], decimal)
+    except InputError:
+        reader = NumberReader(table, [column], _mark_of_degrees(table))
+    return reader.require(column)
