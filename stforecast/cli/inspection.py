@@ -29,6 +29,8 @@ def print_inspection(found: dict[str, Any], missing: Sequence[str]) -> None:
     calendar = f", {found['calendar']} calendar" if found["calendar"] != "standard" else ""
     print(f"Nodes      {found['nodes']:,}{grid}")
     print(f"Clock      {found['steps']:,} steps of {found['step']}, {found['start']} to {found['end']}{calendar}")
+    later = (f"{name} from {own['start']}" for name, own in found["periods"].items() if name != "train")
+    print(f"Periods    {', '.join(['training from the start', *later])}")
     print(f"Gaps       {_gaps(found)}")
     print(f"Dead       {listing(found['dead_nodes']) or 'none'}")
     graph, degree = found["graph"], found["graph"]["degree"]

@@ -59,6 +59,11 @@ def run_inspection(settings: Settings, tables: Mapping[str, Any] | None = None) 
         "end": clock.label(len(panel) - 1),
         "timezone": clock.zone,
         "calendar": clock.calendar,
+        "periods": {
+            name: {"start": clock.label(steps[0]), "end": clock.label(steps[-1])}
+            for name, steps in splits._asdict().items()
+            if steps
+        },
         "gaps": _gaps(panel, has_readings),
         "dead_nodes": [panel.nodes[node] for node in np.flatnonzero(~panel.counts().any(axis=1))],
         "variables": variables,

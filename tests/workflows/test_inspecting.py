@@ -33,6 +33,13 @@ def test_the_clock_and_its_gaps(found):
     assert found["gaps"] == {"count": 1, "steps": 6, "longest": [{"start": "2024-03-01T08:20:00", "steps": 6}]}
 
 
+def test_the_periods_are_shares_of_the_steps_with_readings(capsys):
+    found = inspect(long_table("AB", "1D", "2024-01-01", speed=np.random.default_rng(0).uniform(40, 90, (100, 2))))
+    assert found["periods"]["validation"] == {"start": "2024-03-11T00:00:00", "end": "2024-03-20T00:00:00"}
+    print_inspection(found | {"next": ""}, ())
+    assert "validation from 2024-03-11T00:00:00, test from 2024-03-21T00:00:00" in capsys.readouterr().out
+
+
 def test_frozen_readings_are_counted_as_observed_and_sentinels_are_not(found, speeds):
     about = found["variables"]["speed"]
     assert (about["observed"], about["unit"]) == (3 * 594 - 3, "km/h")
