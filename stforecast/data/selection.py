@@ -119,7 +119,8 @@ def wanted_records(source: str, records: list[Records], settings: DataSettings) 
 
     known = dict.fromkeys(name for part in records for name in names_of(part))
     if not settings.targets and not settings.inputs:
-        raise InputError(f"{source}: data.inputs is empty, so name what to read with --target. {suggestion('', known)}")
+        hint = suggestion("", known, len(known))
+        raise InputError(f"{source}: data.inputs is empty, so name what to read with --target. {hint}")
     require_names(source, "--target", settings.targets, known)
     require_names(source, "data.inputs", settings.inputs, known)
     return [part for part in records if named_columns(wanted_names(settings), names_of(part))]
