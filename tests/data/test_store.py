@@ -4,6 +4,7 @@ import errno
 import gc
 import pickle
 import shutil
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,11 @@ from helpers import long_table, read
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stforecast.config.settings import DataSettings
+from stforecast.data import progress
 from stforecast.data.frozen import FrozenRule
 from stforecast.data.panel import Flag
+from stforecast.data.readings import read_panel
 from stforecast.data.store import ingestion, places, shards
 from stforecast.data.store import panel as stored_panels
 from stforecast.data.store.panel import StoredPanel
@@ -28,9 +32,9 @@ STEPS = 700
 
 @pytest.fixture(autouse=True, scope="module")
 def small_blocks():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ingestion, "_CELLS_A_BLOCK", 1)
-        patch.setattr(parquet, "_ROWS_A_PIECE", 3000)
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(ingestion, "_CELLS_A_BLOCK", 1)
+        patched.setattr(parquet, "_ROWS_A_PIECE", 3000)
         yield
 
 
@@ -191,8 +195,8 @@ def test_readings_can_be_left_out_of_a_store(restless):
 def test_a_store_is_used_again_until_its_source_changes(tmp_path, monkeypatch, save):
     source = save(stations(), tmp_path)
     first = read(source, store_above=0)
-    with monkeypatch.context() as patch:
-        patch.setattr(ingestion, "write_shard", None)
+    with monkeypatch.context() as patched:
+        patched.setattr(ingestion, "write_shard", None)
         assert read(source, store_above=0, targets=["speed"]).fingerprint() == first.fingerprint()
     before = first.read()
     save(stations(seed=1), tmp_path)
@@ -277,3 +281,65 @@ def test_the_pieces_of_a_wide_file_have_its_rows_whatever_its_row_groups(tmp_pat
     table.to_parquet(path := tmp_path / "speed.parquet", row_group_size=group)
     panel = read(path, store_above=0)
     np.testing.assert_array_equal(panel.values[:][..., 0], values)
+
+
+def wide_table(steps, nodes):
+    values = np.random.default_rng(0).integers(20, 90, (steps, nodes))
+    times = pd.date_range("2024-01-01", periods=steps, freq="h", name="time")
+    return pd.DataFrame(values, times, [f"s{number:03}" for number in range(nodes)])
+
+
+@pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
+@pytest.mark.parametrize("kind", ["int16", "Int32", "int64"])
+@pytest.mark.parametrize("store_above", [0, 10**9])
+def test_a_wide_file_of_integers_keeps_its_readings_and_the_order_of_its_nodes(tmp_path, kind, store_above):
+    table = wide_table(50, 300).astype(kind).astype({"s007": float})
+    table.iloc[3, 7 if kind.islower() else slice(9)] = np.nan
+    table.iloc[:, ::-1].to_parquet(path := tmp_path / "flow.parquet")
+    panel, detected = read_panel(path, DataSettings(store_above=store_above))
+    np.testing.assert_array_equal(panel.read()[..., 0], table.to_numpy(float, na_value=np.nan))
+    assert detected.order == tuple(table.columns[::-1])
+
+
+@pytest.mark.parametrize("first", [2**24 + 1, 2**60 + 1])
+def test_long_ids_beside_many_columns_keep_their_digits(tmp_path, first):
+    pd.concat(wide_table(50, 300).assign(sensor=first + at) for at in range(2)).to_parquet(tmp_path / "x.parquet")
+    assert read(tmp_path / "x.parquet", store_above=0).nodes == (str(first), str(first + 1))
+
+
+@given(st.sets(st.integers(0, 199)), st.sampled_from([1, 8, 40]), st.sampled_from([1, 2000, 10**6]))
+def test_any_steps_are_read_as_they_were_written_whether_or_not_they_shrink(tmp_path_factory, steps, chunk, cells):
+    random, folder, steps = np.random.default_rng(0), tmp_path_factory.mktemp("shards"), np.array(sorted(steps), int)
+    values, layout = random.integers(0, 90, (200, 24, 2)).astype(np.float32), shards.Layout((200, 24, 2), 80, chunk)
+    values[120:160] = np.frombuffer(random.bytes(values[:40].nbytes), np.float32).reshape(40, 24, 2)
+    values[~(np.abs(values) < 1e38)] = np.nan
+    for block in layout.blocks():
+        shards.write_shard(folder, layout, block, values[block])
+    with patch.object(shards, "_CELLS_IN_CACHE", cells):
+        np.testing.assert_array_equal(shards.Shards(folder, layout, "").rows(steps), values[steps])
+
+
+@pytest.mark.parametrize("place", [slice(4, 16), slice(20, 24), slice(-16, -8), slice(-8, None)], ids=str)
+def test_a_damaged_chunk_or_index_is_named(tmp_path, place):
+    layout, path = shards.Layout((80, 24, 2), 80, 8), tmp_path / shards.READINGS / "c/0/0/0"
+    shards.write_shard(tmp_path, layout, range(80), np.ones(layout.shape))
+    content = np.fromfile(path, np.uint8)
+    content[place] = 127
+    content.tofile(path)
+    with pytest.raises(ForecastError, match="the local store cannot be read"):
+        shards.Shards(tmp_path, layout, "").rows(np.arange(80))
+
+
+def test_tables_give_up_their_room_as_the_store_is_written(tmp_path, monkeypatch):
+    left, write = [], shards.write_shard
+    monkeypatch.setattr(progress, "cores", lambda: 1)
+    monkeypatch.setattr(ingestion, "write_shard", lambda *given: left.append(spills()) or write(*given))
+
+    def spills():
+        return sum(own.is_file() for own in places.home().glob("draft-*/*") if len(own.name) == 32)
+
+    table = wide_table(640, 12)
+    for part in range(5):
+        table[128 * part : 128 * (part + 1)].to_parquet(tmp_path / f"flow-part{part}.parquet")
+    np.testing.assert_array_equal(read(tmp_path / "*.parquet", store_above=0).read()[..., 0], table)
+    assert left[0] == 5 and left[-1] <= 2

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import groupby
 from math import prod
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -35,12 +35,13 @@ from stforecast.data.store.entries import Entry
 from stforecast.data.store.panel import StoredPanel, as_kind, sample_size
 from stforecast.data.store.places import explaining_full_disk
 from stforecast.data.store.shards import Layout, Summary, write_shard, write_summaries
+from stforecast.data.store.spills import Spill
 from stforecast.data.store.views import Spans, SparseFlags, View
 from stforecast.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
-_CELLS_A_BLOCK, _MOST_CELLS_A_BLOCK = 8_000_000, 64_000_000
+_CELLS_A_BLOCK, _MOST_CELLS_A_BLOCK = 4_000_000, 64_000_000
 _FEWEST_STEPS = 64
 _ROW_COST = 6  # cells that take the memory of one row of a long table
 _LEAD_IN = 9  # steps that show whether the last one is only partly filled
@@ -82,7 +83,9 @@ def ingest(records: list[Records], plan: Plan, entry: Entry) -> Assembled | None
     blocks, written = _Blocks(records, axes, snapped, plan, layout, folder), list[_Written]()
 
     def summaries() -> Iterator[Summary]:
-        for block in in_threads("Writing the local store", blocks.write, layout.blocks()):
+        results = in_threads("Writing the local store", blocks.write, layout.blocks())
+        for steps, block in zip(layout.blocks(), results, strict=True):
+            blocks.discard_spills(steps)
             written.append(block._replace(summary=None))
             yield from filter(None, [block.summary])
 
@@ -174,6 +177,7 @@ class _Blocks:
         self._records, self._axes, self._plan, self._layout, self._folder = records, axes, plan, layout, folder
         self._native, self._resampling = snapped.native, snapped.resampling
         self._ends = np.array([(part.ticks.min(), part.ticks.max()) for part in records])
+        self._is_spilled = np.array([isinstance(part.spill, Spill) for part in records])
 
     def write(self, steps: range) -> _Written:
         resampling, is_end = self._resampling, steps.stop == len(self._axes)
@@ -195,10 +199,20 @@ class _Blocks:
         summary = write_shard(self._folder, self._layout, steps, block.values) if steps else None
         return _Written(summary, doubts, gaps, Counter(moved=moved, repeated=repeated, conflicts=conflicts))
 
+    def discard_spills(self, written: range) -> None:
+        """Delete those that no later block reads, so that the store takes their room on the disk and in its cache."""
+        is_done = self._is_spilled & (self._ends[:, 1] < self._reach(range(written.stop - _LEAD_IN, written.stop))[0])
+        self._is_spilled &= ~is_done
+        for at in np.flatnonzero(is_done):
+            cast(Spill, self._records[at].spill).discard()
+
+    def _reach(self, steps: range) -> np.ndarray:
+        """The ticks between which a row may belong to these steps."""
+        return np.asarray(self._axes.clock.times(np.array([steps.start - 2, steps.stop + 1])).as_unit("us").asi8)
+
     def _rows(self, steps: range) -> tuple[list[Records], list[np.ndarray], int]:
         """The records of these steps, each row's step among them, and the number that were moved onto the clock."""
-        clock = self._axes.clock
-        first, stop = clock.times(np.array([steps.start - 2, steps.stop + 1])).as_unit("us").asi8
+        clock, (first, stop) = self._axes.clock, self._reach(steps)
         near = np.flatnonzero((self._ends[:, 0] < stop) & (self._ends[:, 1] >= first))
         if not (records := _between([self._records[at] for at in near], first, stop)):
             return [], [], 0

@@ -5,25 +5,27 @@ Any Zarr library can open them.
 """
 
 import hashlib
-import struct
+import json
+import os
 import zlib
 from collections.abc import Iterable
-from functools import cache
 from io import FileIO
 from itertools import groupby
 from math import prod
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from stforecast.data.buffers import recycled
 from stforecast.data.moments import Moments
+from stforecast.data.panel import time_blocks
+from stforecast.data.store.compression import LEVEL, compressed, decompress
 from stforecast.errors import ForecastError
 
-_HEADER = struct.Struct("<4xI4xI")  # of a chunk: its length unpacked, and packed
 READINGS = "readings.zarr"
-_CELLS_A_CHUNK = 8192
+_CELLS_A_CHUNK, _CELLS_IN_CACHE = 8192, 1 << 20
 _STEPS_BETWEEN_LATEST = 64
 _WHOLE_NODES, _WHOLE_CELLS = 8, 4_000_000  # at least so many nodes are also kept side by side, or up to so many cells
 
@@ -57,7 +59,7 @@ class Summary(NamedTuple):
     steps: range
     moments: Moments
     counts: np.ndarray  # [step, variable]
-    checksums: np.ndarray  # [step]
+    checksum: int
     whole: np.ndarray  # [step, whole node, variable]
     latest: dict[int, np.ndarray]  # the block's last readings [node, variable] before some steps, and before its end
 
@@ -88,15 +90,12 @@ def write_shard(folder: Path, layout: Layout, steps: range, values: np.ndarray) 
     counts = values.shape[1] - np.column_stack(
         [own.sum(axis=1, dtype=np.int32) for own in np.moveaxis(is_missing, 2, 0)]
     )
-    checksums = np.fromiter(map(zlib.crc32, values), np.uint32, len(values))
-    return Summary(steps, Moments.quickly(values, is_missing), counts, checksums, values[:, layout.whole_nodes], latest)
+    moments = Moments.quickly(values, is_missing)
+    return Summary(steps, moments, counts, zlib.crc32(values.data), values[:, layout.whole_nodes], latest)
 
 
 def write_summaries(folder: Path, layout: Layout, summaries: Iterable[Summary]) -> tuple[Layout, str]:
     """Finish the store. Returns its layout, with as many steps as the blocks had, and a digest of the readings."""
-    import zarr
-    from zarr.codecs import BloscCodec, BytesCodec, ShardingCodec
-
     latest, digest, steps = np.full(layout.shape[1:], np.nan, np.float32), hashlib.sha256(), 0
     with (
         (folder / "moments").open("wb") as moments,
@@ -109,26 +108,34 @@ def write_summaries(folder: Path, layout: Layout, summaries: Iterable[Summary]) 
             moments.write(np.array(summary.moments, float).tobytes())
             counts.write(summary.counts.astype(np.int32).tobytes())
             whole.write(summary.whole.tobytes())
-            digest.update(summary.checksums.tobytes())
+            digest.update(summary.checksum.to_bytes(4))
             for steps, own in summary.latest.items():
                 latest = np.where(np.isnan(own), latest, own)
                 latests.write(latest.tobytes() * (not steps % _STEPS_BETWEEN_LATEST))
     np.save(folder / "whole_nodes.npy", layout.whole_nodes)
-    layout, width = layout._replace(shape=(steps, *layout.shape[1:])), layout.shape[1:]
-    codec = BloscCodec(cname="lz4", clevel=9, shuffle="bitshuffle", typesize=4)
-    zarr.create_array(
-        folder / READINGS,
-        shape=layout.shape,
-        dtype="float32",
-        chunks=(layout.shard, *width),
-        serializer=ShardingCodec(
-            chunk_shape=(layout.chunk, *width), codecs=[BytesCodec(), codec], index_codecs=[BytesCodec()]
-        ),
-        compressors=None,
-        fill_value=np.nan,
-        dimension_names=("time", "node", "variable"),
-    )
+    layout = layout._replace(shape=(steps, *layout.shape[1:]))
+    (folder / READINGS).mkdir(exist_ok=True)
+    (folder / READINGS / "zarr.json").write_text(json.dumps(_zarr_metadata(layout)), "utf-8")
     return layout, digest.hexdigest()
+
+
+def _zarr_metadata(layout: Layout) -> dict[str, object]:
+    def named(name: str, **configuration: object) -> dict[str, object]:
+        return {"name": name, "configuration": configuration}
+
+    plain, width = named("bytes", endian="little"), layout.shape[1:]
+    codecs = [plain, named("blosc", cname="lz4", clevel=LEVEL, shuffle="bitshuffle", typesize=4, blocksize=0)]
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": layout.shape,
+        "dimension_names": ["time", "node", "variable"],
+        "data_type": "float32",
+        "fill_value": "NaN",
+        "chunk_grid": named("regular", chunk_shape=[layout.shard, *width]),
+        "chunk_key_encoding": named("default", separator="/"),
+        "codecs": [named("sharding_indexed", chunk_shape=[layout.chunk, *width], codecs=codecs, index_codecs=[plain])],
+    }
 
 
 class Shards:
@@ -139,28 +146,19 @@ class Shards:
         self._indexes: dict[int, np.ndarray] = {}
 
     def rows(self, steps: np.ndarray) -> np.ndarray:
-        _, shard, chunk = self.layout
+        chunk, width = self.layout.chunk, self.shape[1:]
         needed, places = np.unique(steps // chunk, return_inverse=True)
-        chunks = recycled((len(needed), chunk, *self.shape[1:]), np.float32)
-        shards, inside = np.divmod(needed, shard // chunk)
-        # Chunks that follow one another in a file are read at once.
-        starts = np.flatnonzero((np.diff(needed, prepend=-2) > 1) | (inside == 0)).tolist()
-        runs = zip(starts, [*starts[1:], len(needed)], strict=False)
-        try:
-            for number, own in groupby(runs, lambda run: int(shards[run[0]])):
-                with _shard_path(self.folder, number).open("rb", buffering=0) as file:
-                    for start, stop in own:
-                        self._read(file, number, int(inside[start]), chunks[start:stop])
-        except (OSError, RuntimeError, ValueError) as error:
-            raise ForecastError(
-                f"{self.folder}: the local store cannot be read ({error}). Delete it, and it will be made again."
-            ) from error
-        rows = chunks.reshape(-1, *self.shape[1:])
-        if len(steps) and (wanted := places * chunk + steps % chunk)[-1] - wanted[0] < len(steps):
-            return rows[wanted[0] : wanted[-1] + 1]
-        if not len(steps):
-            return rows
-        return rows.take(wanted, 0, recycled((len(steps), *self.shape[1:]), np.float32), "wrap")
+        rows = recycled((len(steps), *width), np.float32)
+        # The chunks of scattered steps take several times their room, so a few are unpacked at a time.
+        for some in time_blocks((len(needed), chunk, *width), cells=_CELLS_IN_CACHE) if len(steps) else ():
+            own, shape = slice(*np.searchsorted(places, [some.start, some.stop])), (len(needed[some]), chunk, *width)
+            if rows[own].size == prod(shape):
+                self._unpack(needed[some], rows[own].reshape(shape))
+            else:
+                self._unpack(needed[some], chunks := recycled(shape, np.float32))
+                wanted = (places[own] - some.start) * chunk + steps[own] % chunk
+                chunks.reshape(-1, *width).take(wanted, 0, rows[own], "wrap")  # which checks no bounds
+        return rows
 
     def moments(self, block: int) -> Moments:
         counts, sums, squares, *ends = self._part("moments", float, (5, *self.shape[1:]), block, 1)[0]
@@ -184,38 +182,35 @@ class Shards:
         offset = start * prod(shape) * np.dtype(dtype).itemsize
         return np.fromfile(self.folder / name, dtype, count * prod(shape), offset=offset).reshape(count, *shape)
 
-    def _read(self, file: FileIO, shard: int, first: int, chunks: np.ndarray) -> None:
-        if shard not in self._indexes:
-            file.seek(-16 * (self.layout.shard // self.layout.chunk), 2)
-            self._indexes[shard] = np.frombuffer(file.read(), "<u8").reshape(-1, 2)
-        entries = self._indexes[shard][first : first + len(chunks)].tolist()
-        file.seek(start := entries[0][0])
-        if not 0 < (length := sum(entries[-1]) - start) <= 2 * chunks.nbytes + 64 * len(chunks):
-            raise ValueError("an index is damaged")
-        content = recycled((length,), np.uint8).data
-        content = content[: file.readinto(content)]
-        for (offset, size), chunk in zip(entries, chunks, strict=True):
-            decompress(content[offset - start : offset - start + size], chunk)
+    def _unpack(self, numbers: np.ndarray, chunks: np.ndarray) -> None:
+        count, packed = self.layout.shard // self.layout.chunk, list[memoryview]()
+        shards, inside = np.divmod(numbers, count)
+        # Chunks that follow one another in a file are read at once.
+        starts = np.flatnonzero((np.diff(numbers, prepend=-2) > 1) | (inside == 0))
+        lengths = np.diff(starts, append=len(numbers))
+        runs = zip(shards[starts].tolist(), inside[starts].tolist(), lengths.tolist(), strict=True)
+        try:
+            for shard, own in groupby(runs, itemgetter(0)):
+                with _shard_path(self.folder, shard).open("rb", buffering=0) as file:
+                    if shard not in self._indexes:
+                        file.seek(-16 * count, os.SEEK_END)
+                        self._indexes[shard] = np.frombuffer(file.read(), "<u8").reshape(count, 2)
+                    for _, first, length in own:
+                        packed += _read(file, self._indexes[shard][first : first + length].tolist(), chunks[0].nbytes)
+            decompress(packed, chunks)
+        except (OSError, RuntimeError, ValueError) as error:
+            raise ForecastError(
+                f"{self.folder}: the local store cannot be read ({error}). Delete it, and it will be made again."
+            ) from error
 
 
-def compressed(array: np.ndarray) -> bytes:
-    """LZ4 on shuffled bits halves most readings, at several times the speed of a disk."""
-    return bytes(_blosc().compress(array, b"lz4", 9, _blosc().BITSHUFFLE, 0))
-
-
-def decompress(packed: bytes | memoryview, into: np.ndarray) -> None:
-    # Blosc believes the lengths that a chunk states.
-    if len(packed) < _HEADER.size or _HEADER.unpack_from(packed) != (into.nbytes, len(packed)):
-        raise ValueError("a chunk is damaged")
-    _blosc().decompress(packed, into)
-
-
-@cache
-def _blosc() -> Any:
-    from numcodecs import blosc  # type: ignore[import-untyped]  # small data does without
-
-    blosc.use_threads = False  # as Zarr sets it. The shared threads would let only one call in at a time
-    return blosc
+def _read(file: FileIO, entries: list[list[int]], unpacked: int) -> list[memoryview]:
+    """The chunks at these offsets and of these sizes, which follow one another."""
+    start, stop = entries[0][0], sum(entries[-1])
+    if not 0 < stop - start <= (2 * unpacked + 64) * len(entries) or stop >> 63:
+        raise ValueError("an index is damaged")
+    content = memoryview(os.pread(file.fileno(), stop - start, start))
+    return [content[offset - start : offset - start + size] for offset, size in entries]
 
 
 def last_of(values: np.ndarray) -> np.ndarray:

@@ -10,8 +10,8 @@ import pandas as pd
 
 from stforecast.data.buffers import recycled
 from stforecast.data.records import Labels, Records, Unread
+from stforecast.data.store.compression import compressed, decompress
 from stforecast.data.store.places import Claim, explaining_full_disk
-from stforecast.data.store.shards import compressed, decompress
 from stforecast.errors import InputError
 
 _ONE_TIME_IN = 256
@@ -50,7 +50,7 @@ class Spill:
         given = (records.ticks, records.values, records.nodes.of_row, records.variables.of_row)
         columns = {name: own[order] for name, own in zip(_COLUMNS, given, strict=True) if own is not None}
         self._kinds = {name: (column.dtype, column.shape[1:]) for name, column in columns.items()}
-        self._rows = len(records.times)
+        self._rows, self.times = len(records.times), 1 + int(np.count_nonzero(np.diff(columns["ticks"])))
         self._length = int(np.clip(_CELLS_A_BLOCK * self._rows // self.size // 8 * 8, 8, _MOST_ROWS_A_BLOCK))
         self._firsts, self._offsets = columns["ticks"][:: self._length].copy(), dict[str, np.ndarray]()
         with explaining_full_disk(), self._path.open("wb") as file:
@@ -80,6 +80,9 @@ class Spill:
             spill=None,
         )
 
+    def discard(self) -> None:
+        self._path.unlink()
+
     def _column(self, name: str, blocks: range) -> np.ndarray:
         (kind, shape), length = self._kinds[name], self._length
         column = recycled((min(blocks.stop * length, self._rows) - blocks.start * length, *shape), kind)
@@ -87,7 +90,7 @@ class Spill:
         with self._path.open("rb") as file:
             file.seek(offsets[0])
             for at, size in enumerate(np.diff(offsets)):
-                decompress(file.read(size), column[at * length : (at + 1) * length])
+                decompress([file.read(size)], column[None, at * length : (at + 1) * length])
         return column
 
 
