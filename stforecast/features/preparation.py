@@ -20,6 +20,7 @@ from stforecast.features.dataset import WindowDataset
 from stforecast.features.fitted import Features
 from stforecast.features.graph import build_graph
 from stforecast.features.groups import groups_of
+from stforecast.features.node_names import names_of
 from stforecast.features.schema import Schema
 from stforecast.features.undated import step_digests
 from stforecast.features.windows import Windows
@@ -57,6 +58,7 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
         places=np.where(np.isnan(places.points), None, places.points).tolist() if places else (),  # type: ignore[call-overload]
         geographic=bool(places and places.geographic),
         groups=groups_of(panel.facts),
+        names=names_of(panel.nodes, panel.facts),
         start=panel.clock.start.isoformat(),
         zone=panel.clock.zone,
         calendar=panel.clock.calendar,

@@ -39,6 +39,7 @@ class Schema(BaseModel):
     places: tuple[tuple[float | None, float | None], ...]  # of stations, where they are known
     geographic: bool
     groups: Groups = {}
+    names: dict[str, str] = {}  # by id, for the nodes that the node table names
     start: str  # of the training data, ISO 8601
     zone: str | None
     calendar: str
