@@ -12,15 +12,12 @@ from stforecast.config.settings import Settings
 from stforecast.data.clock import DAY
 from stforecast.data.frozen import FrozenRule, has_suspicious_zeros, zeros_advice
 from stforecast.data.panel import Flag, Panel
-from stforecast.data.readings import gist
 from stforecast.data.sensor_data import SensorData, without_empty_cells
 from stforecast.data.splits import Splits, split_steps
 from stforecast.errors import InputError, listing
 from stforecast.features.dataset import WindowDataset
 from stforecast.features.fitted import Features
 from stforecast.features.graph import build_graph
-from stforecast.features.groups import groups_of
-from stforecast.features.node_names import names_of
 from stforecast.features.schema import Schema
 from stforecast.features.undated import step_digests
 from stforecast.features.windows import Windows
@@ -38,42 +35,25 @@ def prepare(sensor_data: SensorData, settings: Settings) -> WindowDataset:
     splits = split_steps(panel.has_readings(), settings.split)
     panel = without_empty_cells(panel, splits.train.stop)
     targets, past_inputs = _choose_variables(panel, splits, settings.data.targets)
-    variables = targets + past_inputs + panel.future
     history, horizon = _window_lengths(panel, splits, settings)
-    places = None if panel.grid else panel.coordinates
     # A fresh file may be too short to show these, and one without times needs a start of its own.
     learnt = {"dayfirst": detected.dayfirst, "stamps": detected.stamps, **detected.roles, "start": None}
     learnt |= {"since": None, "until": None}
     learnt |= {"angles": panel.of_kind("angle"), "units": ()}  # fresh files speak for their own units
     members = int(np.clip(_ENSEMBLE_NODES // len(panel.nodes), 1, _MOST_MEMBERS))
-    schema = Schema(
-        nodes=panel.nodes,
-        targets=targets,
-        past_inputs=past_inputs,
-        future_inputs=panel.future,
-        descriptions={name: panel.descriptions[name] for name in variables},
-        noticed=tuple(gist(notice, panel.source) for notice in panel.notices),
-        levels={name: level for name, level in panel.levels.items() if name in targets},
-        grid=panel.grid,
-        places=np.where(np.isnan(places.points), None, places.points).tolist() if places else (),  # type: ignore[call-overload]
-        geographic=bool(places and places.geographic),
-        groups=groups_of(panel.facts),
-        names=names_of(panel.nodes, panel.facts),
-        start=panel.clock.start.isoformat(),
-        zone=panel.clock.zone,
-        calendar=panel.clock.calendar,
-        step_microseconds=panel.clock.step // pd.Timedelta(microseconds=1),
+    schema = Schema.of(
+        panel,
+        targets,
+        past_inputs,
+        settings,
         seen_steps=splits.validation.stop,
         seen_digests=""
         if settings.data.dated
         else step_digests(panel.period(range(splits.validation.stop)), targets[0]),
         history=history,
         horizon=horizon,
-        quantiles=settings.forecast.quantiles,
         reading=reading_of(settings).model_copy(update=learnt),
         model=settings.model.model_copy(update={"members": settings.model.members or members}),
-        graph=settings.graph,
-        seed=settings.train.seed,
     )
     panel = schema.align(panel)
     frozen = FrozenRule.fit(panel.period(splits.train), settings.data.mask_frozen)

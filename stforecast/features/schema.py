@@ -2,25 +2,33 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from stforecast.config.settings import DataSettings, GraphSettings, ModelSettings, ReadSettings
+from stforecast.config.overrides import reading_of
+from stforecast.config.settings import DataSettings, GraphSettings, ModelSettings, ReadSettings, Settings
 from stforecast.data.clock import Clock
 from stforecast.data.grid import Grid, Level
 from stforecast.data.limits import DEFAULT_LIMITS, Limits
 from stforecast.data.names import match_ids, match_name, same_unit
 from stforecast.data.panel import Panel
-from stforecast.data.readings import Trained, read_panel
+from stforecast.data.readings import Trained, gist, read_panel
 from stforecast.data.selection import Tail
 from stforecast.data.sources import Source
 from stforecast.data.variables import Variable
 from stforecast.data.zones import utc_offsets
 from stforecast.errors import InputError, listing
-from stforecast.features.groups import Groups
+from stforecast.features.groups import Groups, groups_of
+from stforecast.features.node_names import names_of
 from stforecast.features.undated import place_among, step_digests
+
+
+def listed_points(points: np.ndarray) -> tuple[tuple[float | None, ...], ...]:
+    """Coordinates [node, 2] as a Schema holds them."""
+    return () if np.isnan(points).all() else tuple(map(tuple, np.where(np.isnan(points), None, points).tolist()))  # type: ignore[call-overload]
 
 
 class Schema(BaseModel):
@@ -58,6 +66,35 @@ class Schema(BaseModel):
     trained_nodes: int | None = None  # the first of the nodes
     added_places: int = 0  # the last of them
     unlisted: tuple[str, ...] = ()  # new ids that no node table has, which may be misspelled or no sensor at all
+
+    @classmethod
+    def of(
+        cls, panel: Panel, targets: tuple[str, ...], past_inputs: tuple[str, ...], settings: Settings, **own: Any
+    ) -> Self:
+        """The schema of a panel's axes and of the settings, but for the fields that are its `own`."""
+        future_inputs = tuple(name for name in panel.future if name in panel.variables)
+        stations = None if panel.grid else panel.coordinates
+        fields: dict[str, Any] = {
+            "nodes": panel.nodes,
+            "descriptions": {name: panel.descriptions[name] for name in targets + past_inputs + future_inputs},
+            "noticed": tuple(gist(notice, panel.source) for notice in panel.notices),
+            "levels": {name: level for name, level in panel.levels.items() if name in targets},
+            "grid": panel.grid,
+            "places": listed_points(stations.points) if stations else (),
+            "geographic": bool(stations and stations.geographic),
+            "groups": groups_of(panel.facts),
+            "names": names_of(panel.nodes, panel.facts),
+            "start": panel.clock.start.isoformat(),
+            "zone": panel.clock.zone,
+            "calendar": panel.clock.calendar,
+            "step_microseconds": panel.clock.step // pd.Timedelta(microseconds=1),
+            "quantiles": settings.forecast.quantiles,
+            "reading": reading_of(settings),
+            "model": settings.model,
+            "graph": settings.graph,
+            "seed": settings.train.seed,
+        }
+        return cls(targets=targets, past_inputs=past_inputs, future_inputs=future_inputs, **fields | own)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -143,7 +180,7 @@ class Schema(BaseModel):
         panel = self.align(panel)
         for step in set(self.moved_at.values()):  # earlier readings are of another place
             moved = np.array([self.nodes.index(node) for node, own in self.moved_at.items() if own == step])
-            panel = panel.without_readings(range(step - self.first_step(panel)), moved)
+            panel = panel.without_readings(range(step - self.first_step(panel)), moved).encoded()
         # The network does without a dead channel, but not without all that it forecasts, nor what lies ahead.
         empty = set(np.array(self.variables)[~panel.counts().any(axis=0)])
         needed = self.targets * empty.issuperset(self.targets) + self.future_inputs
