@@ -17,7 +17,7 @@ _Place = TypeVar("_Place", bound=Path | Address)
 
 
 @contextmanager
-def atomic_write(path: Path | Address) -> Iterator[Path]:
+def atomic_write(path: Path | Address, replaces_folder: bool = False) -> Iterator[Path]:
     """Yield a temporary path beside `path`, which replaces it once the block has succeeded and reached the disk."""
     try:
         _check_place(path)
@@ -36,7 +36,14 @@ def atomic_write(path: Path | Address) -> Iterator[Path]:
             for written in filter(Path.is_file, Path(scratch.name).rglob("*")):
                 with written.open("rb+") as file:
                     os.fsync(file.fileno())
-            draft.replace(path)
+            earlier = draft.with_name("earlier")
+            try:
+                if replaces_folder and path.is_dir():  # which takes two moves
+                    path.rename(earlier)
+                draft.replace(path)
+            finally:
+                if os.path.lexists(earlier) and not path.exists():
+                    earlier.rename(path)
     except OSError as error:
         raise WriteError(f"{path}: could not be written ({error.strerror or error}).") from error
 
