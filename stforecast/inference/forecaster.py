@@ -25,12 +25,12 @@ from stforecast.inference import storage
 from stforecast.inference.assembly import new_network, sizes_of
 from stforecast.inference.blending import blend_shift
 from stforecast.inference.calibration import Calibration
+from stforecast.inference.deployment import Deployment
 from stforecast.inference.description import describe
 from stforecast.inference.distribution import Distribution
 from stforecast.inference.extension import inherited
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.headroom import apply_headroom
-from stforecast.inference.network import Network
 from stforecast.inference.origins import choose_origin
 from stforecast.inference.paths import Paths
 from stforecast.inference.places import Interpolator, with_places
@@ -65,7 +65,7 @@ class Forecaster:
     run_folder: Path | None = None  # where `train` has returned it, like `metrics`, or `load` has opened a run
     metrics: Mapping[str, Any] = field(default_factory=dict)
     backbone: BackboneFactory | None = None  # the user's own, with which the network is built for more nodes
-    sensors: "Forecaster | None" = None  # the model without its places, where `Network` has added some
+    sensors: "Forecaster | None" = None  # the model without its places, where `Deployment` has added some
     # A model in service gets much the same readings again and again. This saves time, and changes no answer.
     _cache: SumsCache = field(default_factory=dict, init=False)
 
@@ -138,7 +138,7 @@ class Forecaster:
         from stforecast.inference.cf_dataset import to_dataset  # the command line does without xarray
 
         question = Question.of(asked)
-        return to_dataset(_latest(Network(self, settings, nodes, edges, places), data, at, question))
+        return to_dataset(_latest(Deployment(self, settings, nodes, edges, places), data, at, question))
 
     def predict_frame(
         self,
@@ -158,7 +158,7 @@ class Forecaster:
         from stforecast.inference.frames import typed_like  # loads Zarr
 
         question = Question.of(asked)
-        table = _latest(Network(self, settings, nodes, edges, places), data, at, question).to_frame()
+        table = _latest(Deployment(self, settings, nodes, edges, places), data, at, question).to_frame()
         reading = amend_reading(self.schema.reading, settings or {})
         return typed_like(table, data, [nodes] if question.by else [data, places], reading)
 
@@ -176,7 +176,7 @@ class Forecaster:
 
     def read(self, data: Source | Sequence[Source], settings: Mapping[str, Any] | None = None) -> Panel:
         """Fresh data of the model's own nodes, read as in training but for `settings` like {"data.timezone": "UTC"}."""
-        panel = self.schema.checked(Network(self, settings).read_as_given(data))
+        panel = self.schema.checked(Deployment(self, settings).read_as_given(data))
         log_notices(panel.notices)
         return panel
 
@@ -266,9 +266,9 @@ class Forecaster:
         return is_missing.all(axis=1 if is_apart else (1, 2), keepdims=True)
 
 
-def _latest(network: Network, data: Source | Sequence[Source], at: object, question: Question) -> Forecast:
+def _latest(deployment: Deployment, data: Source | Sequence[Source], at: object, question: Question) -> Forecast:
     """The forecast from one origin, whose notices are logged."""
-    forecaster, panel = network.read_for_one(data, at)
+    forecaster, panel = deployment.read_for_one(data, at)
     log_notices(panel.notices)
     forecast = forecaster.forecast_at(panel, at, question=question)
     log_notices(forecast.notices)

@@ -15,7 +15,7 @@ from stforecast.data.store import ingestion
 from stforecast.data.store import panel as stored_panels
 from stforecast.features import scaling, stored_slots
 from stforecast.features.folds import OutOfFoldWindows
-from stforecast.inference.network import Network
+from stforecast.inference.deployment import Deployment
 from stforecast.models.head import DirectHead
 from stforecast.training.sampler import WindowSampler
 from stforecast.workflows.train import run_training
@@ -139,7 +139,7 @@ def test_a_forecast_from_the_end_of_the_data_is_that_from_all_of_it(tmp_path, so
             file.write(b"PAR1" + bytes(2000))
         source = tmp_path
     xr.testing.assert_allclose(from_memory.predict(source, at, STORED), expected)
-    assert len(Network(from_memory, STORED).read_for_one(source, at)[1]) < 1200
+    assert len(Deployment(from_memory, STORED).read_for_one(source, at)[1]) < 1200
 
 
 def test_a_backtest_from_a_store_is_that_from_memory(source, from_memory):
