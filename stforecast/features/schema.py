@@ -54,6 +54,7 @@ class Schema(BaseModel):
     step_microseconds: PositiveInt
     seen_steps: PositiveInt  # the training and validation periods
     seen_digests: str  # of those steps' first target, where the times are made up
+    digested_nodes: int | None = None  # the first nodes, which those digests are of, once there are more
     history: PositiveInt
     horizon: PositiveInt
     quantiles: tuple[float, ...]
@@ -131,9 +132,13 @@ class Schema(BaseModel):
     def first_step(self, panel: Panel) -> int:
         """Where an aligned panel starts, on the model's clock."""
         if not self.reading.dated:
-            trained = panel.of_nodes(np.arange(self.trained_nodes)) if self.trained_nodes else panel
-            return place_among(self.seen_digests, step_digests(trained, self.targets[0]))
+            return place_among(self.seen_digests, self.digests_of(panel))
         return round(float(self.clock.positions(panel.clock.times(np.array([0])))[0]))
+
+    def digests_of(self, panel: Panel) -> str:
+        """The digests of an aligned panel's steps, like `seen_digests`."""
+        count = self.digested_nodes or self.trained_nodes
+        return step_digests(panel.of_nodes(np.arange(count)) if count else panel, self.targets[0])
 
     def local_times(self, clock: Clock, steps: np.ndarray) -> pd.DatetimeIndex:
         """The wall clock that the model's calendar inputs follow, whichever zone fresh data is spelled in."""

@@ -13,7 +13,8 @@ _RUN = 4  # steps in a row that mark a place, since one step's readings may well
 
 def step_digests(panel: Panel, variable: str) -> str:
     """A checksum of the variable's readings at each step, in one text."""
-    blocks = panel.of_variables([variable]).blocks()
+    exact = panel.exact.get(variable)  # an aligned panel has only its changes among the values
+    blocks = panel.of_variables([variable]).blocks() if exact is None else [exact.astype(np.float32)]
     return "".join(f"{zlib.crc32(step.tobytes()):08x}" for block in blocks for step in np.nan_to_num(block))
 
 
