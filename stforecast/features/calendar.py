@@ -112,8 +112,9 @@ def _holidays(place: str, first_year: int, last_year: int) -> pd.DatetimeIndex:
 
 
 def _waves(turns: np.ndarray, harmonics: int) -> np.ndarray:
-    angles = 2 * np.pi * turns[:, None] * np.arange(1, harmonics + 1)
-    return np.column_stack([np.sin(angles), np.cos(angles)])
+    codes, distinct = pd.factorize(turns, use_na_sentinel=False)  # years have only hundreds
+    angles = 2 * np.pi * distinct[:, None] * np.arange(1, harmonics + 1)
+    return np.asarray(np.column_stack([np.sin(angles), np.cos(angles)]).take(codes, axis=0))
 
 
 def _share_of_day(times: pd.DatetimeIndex) -> np.ndarray:

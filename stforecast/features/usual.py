@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from stforecast.data.progress import one_blas_thread
+from stforecast.data.progress import in_threads, one_blas_thread
 from stforecast.features.calendar import Calendar
 from stforecast.features.scaling import StoredTargets
 from stforecast.features.seasons import fit_seasons
@@ -88,18 +88,24 @@ def choose_calendar(
     values: np.ndarray | StoredTargets, times: pd.DatetimeIndex, step: pd.Timedelta, holidays: str | None
 ) -> Calendar:
     """The calendar that best explains left-out training readings: kinds of day count for roads, not for weather."""
-    values = values.few_nodes()[1] if isinstance(values, StoredTargets) else values
-    values = values[:, :: values.size // _READINGS_COMPARED + 1]
-    best, least = None, np.inf
-    for calendar in Calendar.candidates(step, len(values), holidays):
-        errors = values - SlotStatistics(values, calendar.slots_of(times), calendar).means_of_the_others()
+    few = values.few_nodes()[1] if isinstance(values, StoredTargets) else values
+    few = few[:, :: few.size // _READINGS_COMPARED + 1]
+    candidates = Calendar.candidates(step, len(few), holidays)
+    terms = candidates[0].season_terms(times)  # the candidates differ only in their kinds of day
+
+    def error_of(calendar: Calendar) -> float:
+        errors = few - SlotStatistics(few, calendar.slots_of(times), calendar).means_of_the_others()
         if calendar.seasons:
-            terms = calendar.season_terms(times)
             errors -= np.tensordot(terms, fit_seasons(errors, terms), 1)
         if calendar.slots > 1:  # a warm weekend is luck; a weekend without a rush hour is a pattern
             by_day = pd.DataFrame(errors.reshape(len(errors), -1)).groupby(times.tz_localize(None).normalize())
             errors = errors.reshape(len(errors), -1) - by_day.transform("mean").to_numpy()
-        error = np.nansum(np.abs(errors), dtype=float)
+        return float(np.nansum(np.abs(errors), dtype=float))
+
+    is_long = isinstance(values, StoredTargets)
+    errors = in_threads("Choosing the calendar", error_of, candidates) if is_long else map(error_of, candidates)
+    best, least = None, np.inf
+    for calendar, error in zip(candidates, errors, strict=True):
         if error < (1 - _WORTHWHILE_GAIN) * least:
             best, least = calendar, error
     assert best is not None
