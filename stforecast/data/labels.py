@@ -111,11 +111,18 @@ def any_clash(parts: list[Records]) -> bool:
 
 def _clash(one: Records, other: Records) -> bool:
     """Whether two files tell different things of the same times and nodes. Exports that overlap agree."""
+    if one.spill and other.spill and (one.source, one.label) == (other.source, other.label):
+        return False  # they are pieces of one file
+    fewest = min(part.spill.times if part.spill else part.times.nunique() for part in (one, other))
+    first, last = max(one.ticks.min(), other.ticks.min()), min(one.ticks.max(), other.ticks.max())
+    one, other = (part.between(first, last + 1) if part.spill else part for part in (one, other))
     shared = one.times.unique().intersection(other.times.unique())
-    if len(shared) < min(one.times.nunique(), other.times.nunique()) / 10:
+    if len(shared) < fewest / 10:
         return False
     nodes = pd.Index(one.nodes.names).intersection(other.nodes.names)
     ours, theirs = (_sample(part, shared[:: len(shared) // _TIMES_COMPARED + 1], nodes) for part in (one, other))
+    if one.nodes.of_row is not None and np.isnan(ours + theirs).all():  # a table's rows may be dealt to numbered files
+        return re.sub(r"\d+", "", one.label) != re.sub(r"\d+", "", other.label)
     telling = np.abs(ours) + np.abs(theirs) > 0  # rain and snow agree on most days
     return bool(not telling.any() or (ours != theirs)[telling].mean() > 0.1)
 

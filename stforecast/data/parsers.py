@@ -137,7 +137,7 @@ def _read(
     before: Loaded,
 ) -> Loaded:
     """What one item holds. With a `draft`, its tables are read in pieces and spilled there."""
-    loaded = Loaded()
+    loaded, found = Loaded(), list[dict[str, Any]]()
 
     def add(records: list[Records]) -> None:
         wanted = [own for part in records if (own := chosen(part, settings))]
@@ -156,6 +156,7 @@ def _read(
             return
         loaded.roles = loaded.roles or roles
         loaded.doubts.append(doubt)
+        found.append(roles)
         add(records)
 
     try:
@@ -168,6 +169,14 @@ def _read(
         elif item.kind == "parquet" and draft:
             for sheet in parquet_pieces(item, span):
                 add_table(sheet, is_only=True)
+            # A piece may have only one node or variable, so that its column was not recognised.
+            if any(own != found[0] for own in found):
+                roles = {role: max((own.get(role, ()) for own in found), key=len) for own in found for role in own}
+                stated = settings.model_copy(update=roles)
+                again = _read(
+                    item, settings=stated, nodes=nodes, is_alone=is_alone, span=span, draft=draft, before=before
+                )
+                return replace(again, roles=roles)
         else:
             for sheet in (sheets := read_sheets(item, settings.encoding)):
                 add_table(sheet, len(sheets) == 1)

@@ -101,6 +101,7 @@ class Unread:
 
 class Spilled(Protocol):
     size: int
+    times: int  # distinct ones
 
     def between(self, outline: "Records", first: int, stop: int) -> "Records": ...
 
