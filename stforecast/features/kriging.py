@@ -8,7 +8,7 @@ import numpy as np
 from stforecast.angles import from_vector, shorter_way, to_vector
 from stforecast.geometry import nearest, spacing_of
 
-_NEIGHBOURS = 20
+_NEIGHBOURS, _STEPS_SAMPLED = 20, 192
 _MOST_LEFT_OUT, _FEWEST_SENSORS = 64, 3
 # Matérn covariances: rough or smooth, a range in the sensors' spacings, and a nugget. A saved model has this order.
 _COVARIANCES = list(itertools.product((False, True), (1, 2, 4, 8, 16), (0.003, 0.02, 0.1, 0.4, 2)))
@@ -29,6 +29,11 @@ class Weights(NamedTuple):
     deviations: np.ndarray  # [place]: the kriging standard deviation, in no unit
     is_trimmed: bool  # whether the highest and the lowest neighbours are discounted, as where jams are local
 
+    @property
+    def shares(self) -> np.ndarray:
+        """The weights without the negative ones, which again add up to 1."""
+        return (positive := self.weights.clip(min=0)) / positive.sum(axis=1, keepdims=True)
+
     def __call__(self, values: np.ndarray, is_angle: bool = False) -> np.ndarray:
         """[..., sensor] → [..., place]. An angle is in degrees."""
         if is_angle:
@@ -38,8 +43,7 @@ class Weights(NamedTuple):
         means = (near * self.weights).sum(axis=-1)
         if not self.is_trimmed:
             return means
-        shares = self.weights.clip(min=0) / self.weights.clip(min=0).sum(axis=1, keepdims=True)
-        order = near.argsort(axis=-1)
+        shares, order = self.shares, near.argsort(axis=-1)
         ends = np.take_along_axis(np.broadcast_to(shares, near.shape), order, -1).cumsum(axis=-1)
         inner = np.diff(ends.clip(_TRIMMED, 1 - _TRIMMED), prepend=_TRIMMED) / (1 - 2 * _TRIMMED)
         return means + (inner * np.take_along_axis(near, order, -1) - near * shares).sum(axis=-1)
@@ -78,6 +82,11 @@ class Kriging(NamedTuple):
     def reach(self, target: int, weights: Weights, levels: tuple[float, ...]) -> np.ndarray:
         """How far each level's quantile of the error lies from the interpolated value, [place, level]."""
         return weights.deviations[:, None] * np.interp(abs(2 * np.array(levels) - 1), _SHARES, self.errors[target])
+
+
+def sample_of(steps: np.ndarray) -> np.ndarray:
+    """As many of these steps as a fit needs, in order."""
+    return np.sort(np.random.default_rng(0).permutation(steps)[:_STEPS_SAMPLED])
 
 
 def _fit(values: np.ndarray, points: np.ndarray, is_angle: bool) -> tuple[np.ndarray | float, ...]:

@@ -1,6 +1,5 @@
 """The FillResult: a record without gaps, and its forms as a table and as a dataset."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,32 +69,12 @@ class FillResult:
 
     def to_dataset(self) -> "xr.Dataset":
         """A CF dataset, over stations or on the grid that the data had. Zoned times are given in UTC."""
-        import xarray as xr  # tables do without it
+        from stforecast.inference.cf_dataset import Column, dataset_of, savable  # tables do without xarray
 
-        from stforecast.inference.cf_dataset import laid_out, savable, space, stacked
-
-        schema, (axes, where) = self.schema, space(self.schema)
-        dims, fields = ("time", *axes), defaultdict(list)
-        for index, target in enumerate(self.variables):
-            level, unit = schema.levels.get(target), {"units": schema.units[target]} if target in schema.units else {}
-            for column, values in self._columns().items():
-                own, stem = laid_out(values[..., index], schema), level.field if level else target
-                field = xr.DataArray((own == 1).astype(np.int8) if column == "filled" else own, dims=dims)
-                field.attrs = _FLAGS if column == "filled" else unit
-                field.encoding = {"grid_mapping": schema.grid.mapping} if schema.grid and schema.grid.mapping else {}
-                if level:
-                    height = xr.Variable(level.dimension, [level.value], level.attributes)
-                    field = field.expand_dims(level.dimension, 1).assign_coords({level.dimension: height})
-                name = f"{stem}_{column}" if column else stem
-                while column and name in self.variables:
-                    name += "_"
-                fields[name].append(field)
-        when = {"time": ("time", savable(self.clock.dates(np.arange(len(self.values)))), {"standard_name": "time"})}
-        coordinates = {name: values for name, values in (when | where).items() if name not in fields}
-        zone = {"timezone": self.clock.zone} if self.clock.zone else {}
-        arrays = {name: stacked(levels, dims) for name, levels in fields.items()}
-        attributes = {"Conventions": "CF-1.11", "source": "stforecast", **zone}
-        return xr.Dataset(arrays, coordinates, attributes)
+        *numbers, filled = (Column(name, values, ("time",)) for name, values in self._columns().items())
+        filled = filled._replace(values=filled.values.astype(np.int8), attributes=_FLAGS, empty=np.int8(0))
+        when = {"time": savable(self.clock.dates(np.arange(len(self.values))))}
+        return dataset_of([*numbers, filled], self.schema, when, self.clock.zone)
 
     def plot(self) -> "Page":
         """The page of what was filled. A notebook shows it, and its `save` writes it."""

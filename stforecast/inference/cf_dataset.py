@@ -1,8 +1,10 @@
-"""Forecasts as CF datasets, over stations or on the grid that the data had."""
+"""Forecasts and filled records as CF datasets, over stations or on the grid that the data had."""
 
 import re
 from collections import defaultdict
-from typing import Any
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,44 +18,62 @@ _DEGREES = {"latitude": "degrees_north", "longitude": "degrees_east"}
 _STATUS_FLAGS = {"flag_values": np.array(list(Status), np.int8), "flag_meanings": " ".join(Status.__members__)}
 
 
-def to_dataset(forecast: Forecast, rolling: bool = False) -> xr.Dataset:
-    """The forecast as a dataset: one origin over time or, if `rolling`, many over origin and lead.
+class Column(NamedTuple):
+    """One column of a table, which gives a dataset a field for each target."""
 
-    Zoned times are given in UTC.
-    """
-    schema, clock = forecast.schema, forecast.clock
+    name: str  # follows the target's, and is empty for the value itself
+    values: np.ndarray  # [*dims, node, target]
+    dims: tuple[str, ...]
+    title: str = ""  # starts the long name
+    attributes: Mapping[str, Any] | None = None  # in place of the target's unit
+    empty: Any = np.nan  # for the cells of a grid that never had a reading
+
+
+def to_dataset(forecast: Forecast, rolling: bool = False) -> xr.Dataset:
+    """The forecast as a dataset: one origin over time or, if `rolling`, many over origin and lead."""
+    clock, leads = forecast.clock, forecast.leads
     origins, times = (savable(clock.dates(steps.ravel())) for steps in (forecast.origins, forecast.steps))
-    leads = forecast.leads
     when: dict[str, Any] = {"origin": origins[0], "time": times, "lead": ("time", leads)}
     if rolling:
         when = {"origin": origins, "lead": leads, "time": (("origin", "lead"), times.reshape(len(origins), -1))}
-    dims, where = space(schema)
-    dims = (*(("origin", "lead") if rolling else ("time",)), *dims)
+    dims, columns = ("origin", "lead") if rolling else ("time",), []
+    for name, values in (forecast.by_quantile() | {"status": forecast.status, **forecast.columns}).items():
+        column = Column(name, values if rolling else values[0], dims, f"{name or 'median'} of the forecast of")
+        if name == "status":
+            column = column._replace(attributes=_STATUS_FLAGS, empty=np.int8(Status.absent))
+        elif name.startswith("p_"):
+            column = column._replace(attributes={"units": "1"})
+        elif forecast.paths is not None and not name:
+            column = Column(name, np.moveaxis(forecast.paths[0], -1, 0), ("sample", *dims), "path of the forecast of")
+        columns.append(column)
+    return dataset_of(columns, forecast.schema, when, clock.zone)
 
+
+def dataset_of(columns: Sequence[Column], schema: Schema, when: Mapping[str, Any], zone: str | None) -> xr.Dataset:
+    """The columns as a dataset. `when` has the coordinates of their `dims`, with zoned times in UTC."""
+    axes, where = _space(schema)
     fields: dict[str, list[xr.DataArray]] = defaultdict(list)
-    for index, target in enumerate(schema.targets):
+    for (index, target), column in product(enumerate(schema.targets), columns):
         level, unit = schema.levels.get(target), {"units": schema.units[target]} if target in schema.units else {}
-        for column, values in (forecast.by_quantile() | {"status": forecast.status, **forecast.columns}).items():
-            own, axes = values[..., index] if rolling else values[0, ..., index], dims
-            if forecast.paths is not None and not column:
-                own, axes = np.moveaxis(forecast.paths[0, :, :, index], -1, 0), ("sample", *dims)
-            field, stem = xr.DataArray(laid_out(own, schema), dims=axes), level.field if level else target
-            field.attrs = {"long_name": f"{column or ('median' if axes == dims else 'path')} of the forecast of {stem}"}
-            field.attrs |= _STATUS_FLAGS if column == "status" else {"units": "1"} if column[:2] == "p_" else unit
-            field.encoding = {"grid_mapping": schema.grid.mapping} if schema.grid and schema.grid.mapping else {}
-            if level:
-                height = xr.Variable(level.dimension, [level.value], level.attributes)
-                position = 1 + rolling + (axes != dims)
-                field = field.expand_dims(level.dimension, position).assign_coords({level.dimension: height})
-            name = f"{stem}_{column}" if column else stem
-            while column and name in schema.targets:  # as `speed_mean` may well be
-                name += "_"
-            fields[name].append(field)
-    arrays = {name: stacked(levels, ("sample", *dims)) for name, levels in fields.items()}
+        values, stem = column.values[..., index], level.field if level else target
+        if schema.grid:
+            cells = schema.grid.cells(schema.nodes)
+            values = np.where(cells >= 0, values[..., cells], column.empty)
+        title = {"long_name": f"{column.title} {stem}"} if column.title else {}
+        field = xr.DataArray(values, dims=(*column.dims, *axes), attrs={**title, **(column.attributes or unit)})
+        field.encoding = {"grid_mapping": schema.grid.mapping} if schema.grid and schema.grid.mapping else {}
+        if level:
+            height = xr.Variable(level.dimension, [level.value], level.attributes)
+            field = field.expand_dims(level.dimension, len(column.dims)).assign_coords({level.dimension: height})
+        name = f"{stem}_{column.name}" if column.name else stem
+        while column.name and name in schema.targets:  # as `speed_mean` may well be
+            name += "_"
+        fields[name].append(field)
+    arrays = {name: _stacked(levels) for name, levels in fields.items()}
     # A variable may share a coordinate's name: lead is a metal too.
-    coordinates = {name: values for name, values in (when | where).items() if name not in arrays}
-    zone = {"timezone": clock.zone} if clock.zone else {}
-    dataset = xr.Dataset(arrays, coordinates, {"Conventions": "CF-1.11", "source": "stforecast", **zone})
+    coordinates = {name: values for name, values in {**when, **where}.items() if name not in arrays}
+    attributes = {"Conventions": "CF-1.11", "source": "stforecast"} | ({"timezone": zone} if zone else {})
+    dataset = xr.Dataset(arrays, coordinates, attributes)
     for name, standard_name in (("time", "time"), ("origin", "forecast_reference_time")):
         if name in coordinates:
             dataset[name].attrs["standard_name"] = standard_name
@@ -73,10 +93,11 @@ def with_legal_names(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def savable(dates: Any) -> np.ndarray:
+    """The dates without a zone, which NetCDF and Zarr cannot hold. Zoned ones are given in UTC."""
     return np.asarray(dates.tz_convert(None) if isinstance(dates, pd.DatetimeIndex) and dates.tz else dates)
 
 
-def space(schema: Schema) -> tuple[tuple[str, ...], dict[str, Any]]:
+def _space(schema: Schema) -> tuple[tuple[str, ...], dict[str, Any]]:
     if grid := schema.grid:
         kept = {name: (own["dims"], grid.values(name), own["attrs"]) for name, own in grid.coordinates.items()}
         return (grid.rows, grid.columns), kept
@@ -88,14 +109,7 @@ def space(schema: Schema) -> tuple[tuple[str, ...], dict[str, Any]]:
     return ("node",), coordinates
 
 
-def laid_out(values: np.ndarray, schema: Schema) -> np.ndarray:
-    """[..., node] → [..., row, column] for a grid, with NaN or `absent` in cells that never had a reading."""
-    if schema.grid is None:
-        return values
-    cells = schema.grid.cells(schema.nodes)
-    return np.where(cells >= 0, values[..., cells], np.nan if values.dtype.kind == "f" else np.int8(Status.absent))
-
-
-def stacked(levels: list[xr.DataArray], dims: tuple[str, ...]) -> xr.DataArray:
-    height = next((dim for dim in levels[0].dims if dim not in dims), None)
+def _stacked(levels: list[xr.DataArray]) -> xr.DataArray:
+    """One field from its levels. The height is the only coordinate that they have yet."""
+    height = next(iter(levels[0].coords), None)
     return levels[0] if height is None else xr.concat(levels, height).sortby(height)

@@ -4,7 +4,7 @@ import numpy as np
 from torch.nn.functional import pad
 
 from stforecast.errors import InputError
-from stforecast.features.kriging import Kriging, Weights
+from stforecast.features.kriging import Kriging, Weights, sample_of
 from stforecast.features.newcomers import is_unread
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
@@ -12,7 +12,6 @@ from stforecast.geometry import cartesian
 from stforecast.inference.status import Status
 from stforecast.models.batch import Inputs
 
-_STEPS_SAMPLED = 192
 _USELESS = 0.9  # of the plain mean's error
 
 
@@ -22,7 +21,7 @@ def fit_kriging(windows: Windows) -> Kriging | None:
     steps = np.flatnonzero(windows.has_readings[: max(schema.seen_steps - windows.first_step, 0)])
     if np.isnan(schema.points).all() or not len(steps):
         return None
-    values = windows.truth(np.sort(np.random.default_rng(0).permutation(steps)[:_STEPS_SAMPLED]))
+    values = windows.truth(sample_of(steps))
     is_angle = windows.features.scaler.is_angle[: len(schema.targets)]
     return Kriging.fit(values, cartesian(schema.points, schema.is_in_degrees), is_angle)
 
@@ -63,11 +62,8 @@ class Interpolator:
     """Gives the nodes whose status is `place` their forecasts."""
 
     def __init__(self, windows: Windows, kriging: Kriging | None) -> None:
-        self._levels, self._kriging, self._is_angle = (
-            windows.schema.quantiles,
-            kriging,
-            windows.features.scaler.is_angle,
-        )
+        self._levels, self._kriging = windows.schema.quantiles, kriging
+        self._is_angle = windows.features.scaler.is_angle
         self._points = cartesian(windows.schema.points, windows.schema.is_in_degrees)
         is_placed = ~np.isnan(self._points).any(axis=1, keepdims=True)
         self._is_placed, self._is_source = is_placed[:, 0], is_placed & ~is_unread(windows)
@@ -90,8 +86,8 @@ class Interpolator:
             is_live = self._is_placed & ~np.isin(states, [Status.absent, Status.constant, Status.place])
             places, sensors = states == Status.place, is_live if is_live.any() else self._is_source[:, target]
             weights, medians = self._weights(target, sensors, places), own[:, sensors, middle]
-            shares = weights.weights.clip(min=0) / weights.weights.clip(min=0).sum(axis=1, keepdims=True)
-            theirs = np.einsum("lpnq,pn->lpq", (own[:, sensors] - medians[..., None])[:, weights.sensors], shares)
+            theirs = (own[:, sensors] - medians[..., None])[:, weights.sensors]
+            theirs = np.einsum("lpnq,pn->lpq", theirs, weights.shares)
             reach = np.hypot(theirs, self._kriging.reach(target, weights, self._levels))
             own[:, places] = weights(medians, self._is_angle[target])[..., None] + sides * reach
 
