@@ -4,14 +4,13 @@ import numpy as np
 
 from stforecast.data.panel import time_blocks
 from stforecast.errors import InputError, listing
-from stforecast.features.kriging import Kriging
+from stforecast.features.kriging import Kriging, sample_of
 from stforecast.features.schema import Schema
 from stforecast.geometry import cartesian
-from stforecast.imputation.record import Record
+from stforecast.imputation.record import MOST_VALUES, Record
 
 _FEWEST_READINGS = 12  # for a sensor to be a source
 _FEWEST_SOURCES = 3
-_STEPS_SAMPLED = 192
 
 
 def require_sources(record: Record) -> None:
@@ -27,6 +26,15 @@ def require_sources(record: Record) -> None:
             )
 
 
+def require_room(schema: Schema) -> None:
+    """Refuse more places than a result can hold."""
+    if (count := schema.seen_steps * len(schema.nodes) * len(schema.targets)) > MOST_VALUES:
+        raise InputError(
+            f"--places: with them there are {count:,} values, more than the {MOST_VALUES:,} that fill takes. "
+            "Give fewer places, or fill a part at a time, as with data.since and data.until."
+        )
+
+
 def krige(record: Record, schema: Schema, variable: int, bands: np.ndarray) -> list[str]:
     """Overwrite their `bands` [3, node, time], and say how far to trust them.
 
@@ -39,16 +47,16 @@ def krige(record: Record, schema: Schema, variable: int, bands: np.ndarray) -> l
     if not len(wanted) or len(sources) < _FEWEST_SOURCES or coding.variable.kind == "total":
         return []
     is_angle, steps = coding.variable.kind == "angle", np.flatnonzero(~np.isnan(readings[sources]).all(axis=0))
-    sample = readings[:, np.sort(np.random.default_rng(0).permutation(steps)[:_STEPS_SAMPLED])][sources]
+    sample = readings[:, sample_of(steps)][sources]
     kriging = Kriging.fit(sample.T[..., None], points[sources], np.array([is_angle]))
     if not kriging.is_fitted[0]:
         return []
     weights = kriging.weights(0, points[sources], points[wanted])
-    shares = weights.weights.clip(min=0) / weights.weights.clip(min=0).sum(axis=1, keepdims=True)
     errors, limits = kriging.reach(0, weights, schema.quantiles[::2]).T[:, None], coding.limits(np.zeros((1, 1)))
     for block in time_blocks((bands.shape[2], len(points) + weights.sensors.size)):
         lower, values, upper = bands[:, sources, block].mT
-        theirs = np.einsum("stpn,pn->stp", np.stack([values - lower, upper - values])[..., weights.sensors], shares)
+        theirs = np.stack([values - lower, upper - values])[..., weights.sensors]
+        theirs = np.einsum("stpn,pn->stp", theirs, weights.shares)
         bands[:, wanted, block] = coding.banded(weights(values, is_angle), np.hypot(theirs, errors), limits).mT
     unit, (own, plain) = f" {schema.units[name]}" if name in schema.units else "", kriging.mae[0]
     return [

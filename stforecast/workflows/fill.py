@@ -22,7 +22,7 @@ from stforecast.features.statics import fit_encoders
 from stforecast.features.survey import Survey
 from stforecast.imputation.completion import complete
 from stforecast.imputation.network import FillNetwork, FillTask
-from stforecast.imputation.places import require_sources
+from stforecast.imputation.places import require_room, require_sources
 from stforecast.imputation.record import Record
 from stforecast.imputation.result import FillResult
 from stforecast.imputation.sampler import FillSampler
@@ -86,6 +86,7 @@ def run_fill(
         if survey.places:
             require_sources(record)
             schema, *_, notices = survey.place_changes(record.schema, record.graph)
+            require_room(schema)
             log_notices(notices)
         return _problem(record, job.settings)
 

@@ -230,3 +230,9 @@ def test_a_record_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr("stforecast.imputation.record.MOST_VALUES", 4319)
     with pytest.raises(InputError, match="4,320 values are more than the 4,319"):
         fill(long_table(NODES, "1h", temp=field()))
+
+
+def test_places_count_towards_the_limit():
+    places = pd.DataFrame({"x": np.linspace(0, 2, 10_000), "y": 1.5})
+    with pytest.raises(InputError, match="there are 100,860,480 values"):  # 10,006 nodes at 10,080 steps
+        fill(long_table(NODES, "1h", temp=np.tile(field(), (14, 1))), nodes=TABLE, places=places)
