@@ -1,6 +1,5 @@
 """Open the MLflow store and its experiment, creating either if need be."""
 
-import re
 import sqlite3
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,7 +9,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from stforecast.atomic import atomic_write
-from stforecast.errors import InputError
+from stforecast.errors import InputError, redacted
 from stforecast.tracking.relocation import follow_move
 from stforecast.tracking.store import (
     ARTIFACTS,
@@ -80,5 +79,5 @@ def _create_tables(draft: Path) -> None:
 
 
 def reason_of(error: Exception) -> str:
-    """The first line of an error, without any password that the store's address holds."""
-    return re.sub(r"//[^/@\s]*@", "//", str(error).partition("\n")[0])[:300]
+    """The first line of an error, without any secret that the store's address holds."""
+    return redacted(str(error).partition("\n")[0])[:300]

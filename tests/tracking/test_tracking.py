@@ -225,3 +225,11 @@ def test_the_notices_and_the_loss_of_that_process_reach_the_user(tmp_path, monke
         recorder.kill()
         tracked.describe("lost")
     assert "without MLflow. Its process was killed" in caplog.text and not tracked.is_complete
+
+
+@pytest.mark.parametrize("address", ["https://ann:SE/CRET@host/api", "postgresql://host/runs?password=SECRET"])
+def test_a_failure_of_the_store_is_told_without_its_secret(address):
+    from stforecast.tracking.client import reason_of
+
+    reason = reason_of(OSError(f"cannot reach {address} now"))
+    assert ("host" in reason, "CRET" in reason) == (True, False)
