@@ -93,13 +93,11 @@ def write_dataset(dataset: "xr.Dataset", out: Location) -> None:
     from stforecast.inference.cf_dataset import with_legal_names
 
     dataset = with_legal_names(dataset)
-    with atomic_write(out) as draft, warnings.catch_warnings(action="ignore"):
+    with atomic_write(out, replaces_folder=True) as draft, warnings.catch_warnings(action="ignore"):
         if out.suffix.lower() == ".nc":
             dataset.to_netcdf(draft, engine="netcdf4")
         else:
             dataset.to_zarr(draft, zarr_format=2)  # which every reader opens, ids of text included
-            if isinstance(out, Path) and out.exists():  # a folder cannot be replaced in one move
-                out.rename(draft.with_name("earlier"))
 
 
 def write_tables(frames: Iterable[pd.DataFrame], out: Location | None) -> None:

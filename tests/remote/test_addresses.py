@@ -1,14 +1,18 @@
 """Addresses, on a web server of the test's own and in fsspec's memory."""
 
 import base64
+import errno
 import os
 import pickle
+import re
 import sys
 import traceback
 import warnings
 import zipfile
+from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count, groupby
 from pathlib import Path
 from threading import Thread
 
@@ -17,14 +21,18 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet
 import pytest
+import xarray as xr
 import zarr
 from fsspec.implementations.memory import MemoryFileSystem
 from helpers import QUICK_FLAGS, read
 
 from stforecast.config.paths import location
 from stforecast.data.sources import expand_sources, files_under, source_key
-from stforecast.errors import InputError, StoreError
+from stforecast.errors import InputError, StoreError, WriteError
+from stforecast.inference.writers import write_dataset
+from stforecast.remote.connection import Connection
 from stforecast.remote.credentials import hidden, revealed
+from stforecast.remote.uploads import check_writable
 from stforecast.remote.zarr_store import zarr_store
 
 PASSWORD, SIGNATURE = "pass-w0rd", "s1gn%2Fat%2Bure%3D"
@@ -266,6 +274,77 @@ def test_an_upload_that_fails_leaves_nothing_that_opens(memory, model, run, monk
     assert not any(map(memory.isfile, (out, f"{out}/.zgroup", f"{out}/.zmetadata")))
     assert run("predict", model.run_folder, "my data.csv", "--out", out)[0] == 0
     assert memory.isfile(out if name == "f.csv" else f"{out}/.zgroup")
+
+
+def write_zarr(value, out, name="a"):
+    write_dataset(xr.Dataset({name: ("x", np.full(3, value))}), location(out))
+
+
+def held(address):
+    """The values of the store's only variable, if it opens."""
+    with suppress(FileNotFoundError, zarr.errors.GroupNotFoundError):
+        (array,) = xr.load_dataset(address, engine="zarr").values()
+        return array.values.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:Failed to open Zarr store", "ignore:Object at")
+@pytest.mark.parametrize("as_bucket", [False, True])
+def test_a_zarr_store_that_is_replaced_is_never_lost(memory, monkeypatch, as_bucket):
+    """The store stops answering at each request in turn, and again in the try after."""
+    out, fates = "memory://box/f.zarr", []
+    memory.mkdir("/box")
+    monkeypatch.setenv("STFORECAST_RETRY_SECONDS", "0")
+    monkeypatch.setattr("stforecast.remote.uploads._OBJECT_STORES", {"memory"} if as_bucket else set())
+
+    def failure_after(requests, value):
+        left, attempt = iter(range(requests)), Connection.attempt
+
+        def counted(self, request):
+            if next(left, None) is None:
+                raise ConnectionResetError
+            return attempt(self, request)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Connection, "attempt", counted)
+            try:
+                return write_zarr(value, out, "b")
+            except StoreError as error:
+                return str(error)
+
+    for requests in count():
+        write_zarr(1, out)
+        assert {Path(file).parts[3] for file in memory.find(out)} == {".zattrs", ".zgroup", ".zmetadata", "a"}
+        if not (message := failure_after(requests, 2)):
+            break
+        if not held(out):
+            failure_after(requests // 2, 2)
+        place = out if held(out) else re.search(r"whole at (\S+)\.$", message)[1]
+        fates.append((place == out, *held(place)))
+    assert [fate for fate, _ in groupby(fates)] == [(True, 1, 1, 1), (False, 2, 2, 2), (True, 2, 2, 2)]
+
+
+@pytest.mark.parametrize("failing", ["os.fsync", "pathlib.Path.replace"])
+def test_a_local_zarr_store_outlasts_a_replacement_that_fails(tmp_path, monkeypatch, failing):
+    write_zarr(1, out := str(tmp_path / "f.zarr"))
+    replace = Path.replace
+
+    def fail(own, *target):
+        if target and own.name != "draft":
+            return replace(own, *target)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(WriteError, match="No space"):
+        patch.setattr(failing, fail)
+        write_zarr(2, out)
+    assert held(out) == [1, 1, 1]
+    write_zarr(3, out)
+    assert (held(out), *tmp_path.iterdir()) == ([3, 3, 3], Path(out))
+
+
+def test_the_bucket_of_a_signed_address_is_found(memory, monkeypatch):
+    monkeypatch.setattr("stforecast.remote.uploads._OBJECT_STORES", {"memory"})
+    with pytest.raises(InputError, match=r"there is no bucket memory://box\?hidden"):
+        check_writable(location("memory://box/out/f.csv?sig=SECRET"))
 
 
 def test_the_http_server_reads_no_address(web, model):
