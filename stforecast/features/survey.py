@@ -15,9 +15,10 @@ from stforecast.data.tabular.edges import read_edges
 from stforecast.data.tabular.places import read_node_table, read_places
 from stforecast.data.tabular.sheets import read_sheet
 from stforecast.data.tabular.tables import Sheet
+from stforecast.data.variables import Variable
 from stforecast.errors import InputError, listing
 from stforecast.features.groups import groups_of
-from stforecast.features.schema import Schema
+from stforecast.features.schema import Schema, listed_points
 from stforecast.geometry import cartesian, nearest, spacing_of
 from stforecast.graphs.builders import EARTH_RADIUS_KM, joined_by_place, listed_graph
 from stforecast.graphs.graph import Graph
@@ -84,6 +85,11 @@ class Survey(NamedTuple):
                 given = without_null_island(replace(own, nodes=nodes, coordinates=table.coordinates)).coordinates
                 assert given is not None
                 moved = _moved(table.name, before, given.points, geographic)
+                if len(moved) and not schema.reading.dated:
+                    raise InputError(
+                        f"{table.name}: {listing(nodes[at] for at in moved)} has moved, and without times nothing says "
+                        "since when. Give the new place a new id, in this table and in the readings from there."
+                    )
                 is_taken = np.isnan(before).any(axis=1) & ~np.isnan(given.points).any(axis=1)
                 is_taken[moved] = True
                 points[is_taken] = given.points[is_taken]
@@ -97,8 +103,9 @@ class Survey(NamedTuple):
             graph = joined_by_place(graph, cartesian(points, geographic), unlinked, count)
         changed = {"nodes": nodes, "groups": groups, "trained_nodes": schema.trained_nodes or known}
         changed["unlisted"] = tuple(nodes[at] for at in unlisted)
+        changed["descriptions"] = _without_offsets(schema.descriptions, {nodes[at] for at in moved})
         if not schema.grid:
-            changed |= {"places": _as_places(points), "geographic": geographic}
+            changed |= {"places": listed_points(points), "geographic": geographic}
         notices = {
             "new, so forecast from their own readings and those of the others": range(known, len(nodes)),
             "linked otherwise than in training": relinked if self.edges else (),
@@ -126,7 +133,7 @@ class Survey(NamedTuple):
         nodes, count = schema.nodes + tuple(np.array(ids)[same < 0].tolist()), int((same < 0).sum())
         changed = {
             "nodes": nodes,
-            "places": _as_places(np.vstack([sensors, given.points[same < 0]])),
+            "places": listed_points(np.vstack([sensors, given.points[same < 0]])),
             "geographic": geographic,
             "grid": None,
             "trained_nodes": schema.trained_nodes or len(schema.nodes),
@@ -168,6 +175,16 @@ def _moved(source: str, before: np.ndarray, now: np.ndarray, geographic: bool) -
     return moved
 
 
+def _without_offsets(descriptions: dict[str, Variable], moved: set[str]) -> dict[str, Variable]:
+    """The descriptions without these sensors' offsets, beside which float32 would lose the new place's changes."""
+    kept = dict(descriptions)
+    for name, variable in descriptions.items():
+        if variable.offsets:
+            offsets = {node: offset for node, offset in variable.offsets.items() if node not in moved}
+            kept[name] = variable.model_copy(update={"offsets": offsets})
+    return kept
+
+
 def _remoteness(
     source: str, ids: tuple[str, ...], places: np.ndarray, sensors: np.ndarray, geographic: bool
 ) -> list[str]:
@@ -188,8 +205,3 @@ def _remoteness(
     if (distances[is_far] > extent).any():
         raise InputError(f"{told} So far outside the network there is no forecast.")
     return [f"{told} If they are right, such a forecast is little more than a guess."]
-
-
-def _as_places(points: np.ndarray) -> tuple[tuple[float | None, ...], ...]:
-    """Points as a Schema holds them."""
-    return () if np.isnan(points).all() else tuple(map(tuple, np.where(np.isnan(points), None, points).tolist()))  # type: ignore[call-overload]

@@ -8,12 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from stforecast.config.overrides import reading_of
 from stforecast.config.settings import Settings
 from stforecast.data.frozen import FrozenRule
 from stforecast.data.panel import Flag, Panel
 from stforecast.data.sensor_data import SensorData, without_empty_cells
-from stforecast.data.variables import Variable
 from stforecast.errors import InputError, listing
 from stforecast.features.calendar import Calendar
 from stforecast.features.fitted import fit_shared
@@ -67,8 +65,9 @@ class Record:
                     f"{panel.source}: {name!r} has {count} readings, and filling takes {FEWEST_READINGS} to learn "
                     "from. Give more data, or choose other variables with --target."
                 )
-        described = (panel.descriptions.get(name, Variable()) for name in panel.variables)
-        codings = list(map(Coding.fit, described, readings))
+        codings = [
+            Coding.fit(panel.descriptions[name], own) for name, own in zip(panel.variables, readings, strict=True)
+        ]
         coded = np.concatenate([coding.encode(own) for coding, own in zip(codings, readings, strict=True)])
         times, has_readings = panel.local_times(), np.asarray(~missing[: len(targets)].all(axis=(0, 1)))
         idle = idle_steps(has_readings, times, panel.clock.step) & settings.data.dated
@@ -112,32 +111,9 @@ def _chosen(panel: Panel, settings: Settings) -> tuple[Panel, tuple[str, ...]]:
 
 def _schema_of(panel: Panel, targets: tuple[str, ...], settings: Settings) -> Schema:
     """The record's axes, as the writers and the pages take them. It has no history or horizon to speak of."""
-    places = None if panel.grid else panel.coordinates
     low, high = settings.forecast.quantiles[0], settings.forecast.quantiles[-1]
     if not low < 0.5 < high:
         raise InputError("fill needs a band. Give forecast.quantiles a level on each side of 0.5, like [0.05, 0.95].")
-    return Schema(
-        nodes=panel.nodes,
-        targets=targets,
-        past_inputs=tuple(name for name in panel.variables if name not in (*targets, *panel.future)),
-        future_inputs=tuple(name for name in panel.variables if name in panel.future),
-        descriptions=dict(panel.descriptions),
-        noticed=(),
-        levels={name: level for name, level in panel.levels.items() if name in targets},
-        grid=panel.grid,
-        places=np.where(np.isnan(places.points), None, places.points).tolist() if places else (),  # type: ignore[call-overload]
-        geographic=bool(places and places.geographic),
-        start=panel.clock.start.isoformat(),
-        zone=panel.clock.zone,
-        calendar=panel.clock.calendar,
-        step_microseconds=panel.clock.step // pd.Timedelta(microseconds=1),
-        seen_steps=len(panel),
-        seen_digests="",
-        history=1,
-        horizon=1,
-        quantiles=(low, 0.5, high),
-        reading=reading_of(settings),
-        model=settings.model,
-        graph=settings.graph,
-        seed=settings.train.seed,
-    )
+    others = tuple(name for name in panel.variables if name not in (*targets, *panel.future))
+    lengths = {"seen_steps": len(panel), "seen_digests": "", "history": 1, "horizon": 1}
+    return Schema.of(panel, targets, others, settings, **lengths, quantiles=(low, 0.5, high))

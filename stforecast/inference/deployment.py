@@ -81,12 +81,13 @@ class Deployment:
         if not (len(new) or self._survey.has_tables):
             return self._trained, schema.checked(panel)
         own = panel.period(range(1)).of_nodes(new)
-        key = repr((own.nodes, own.coordinates and own.coordinates.points.tolist(), own.facts)).encode()
+        facts = None if own.facts is None else own.facts.to_dict()  # a table's repr leaves rows out
+        key = repr((own.nodes, own.coordinates and own.coordinates.points.tolist(), facts)).encode()
         if not self._latest or self._latest[0] != key:  # a server gets the same sensors again and again
             self._latest = key, *self._extended(panel.period(range(1)), new)
         _, forecaster, moved, notices = self._latest
         limits.check_shape(panel.source, len(panel), len(forecaster.schema.nodes), len(schema.variables))
-        if len(moved) and schema.reading.dated:
+        if len(moved):
             since = self._since(panel, moved)
             forecaster = replace(forecaster, schema=forecaster.schema.model_copy(update={"moved_at": since}))
             times = listing(f"{schema.nodes[at]} {schema.clock.label(since[schema.nodes[at]])}" for at in moved)

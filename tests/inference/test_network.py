@@ -1,5 +1,7 @@
 """New and moved sensors, and places that have none."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ import stforecast
 from stforecast import InputError
 from stforecast.data.tabular.places import read_places
 from stforecast.data.tabular.sheets import read_sheet
+from stforecast.inference.deployment import Deployment
 from stforecast.inference.status import Status
 
 STEPS, LEARNT = 24 * 40, 24 * 32
@@ -204,6 +207,53 @@ def test_a_move_is_dated_by_the_readings_and_an_update_learns_only_the_new_place
     assert mae(table, "s0") < 1.25 * mae(table, "s6")
     updated = stforecast.update(trained, data, nodes=MOVED, settings={"train.steps": 2})
     assert updated.schema.moved_at == {"s0": LEARNT + 50}
+
+
+def northing(levels):
+    """Metres, which change by millimetres."""
+    return np.asarray(levels) + temperature(np.zeros(len(levels))) / 1000
+
+
+@pytest.fixture(scope="module")
+def surveyed():
+    data = rows(TABLE.node, northing(5e6 + TABLE.y * 1e4))
+    return quick_train(data[data.time < TIMES[LEARNT]], SPLIT, nodes=TABLE, horizon=6, history=24)
+
+
+def test_a_level_too_large_for_float32_keeps_its_digits_after_a_move(surveyed):
+    values = northing(5e6 + TABLE.y * 1e4)
+    values[LEARNT:, 0] += 15e4
+    data = rows(TABLE.node, values)
+    updated = stforecast.update(surveyed, data[:-576], nodes=MOVED, settings={"train.steps": 2})
+    for model in (surveyed, updated):
+        table = stforecast.backtest(model, data, nodes=MOVED, start=TIMES[-48], stride=3).forecasts
+        assert mae(table, "s0") < 1.5 * mae(table, "s6")
+
+
+def test_an_update_keeps_the_offset_of_a_new_sensor_whose_record_starts_before_the_model(surveyed):
+    values = northing([*5e6 + TABLE.y * 1e4, 6e6])
+    earlier = long_table(["new"], "1h", TIMES[0] - pd.Timedelta(hours=1), temp=values[:1, -1] + 0.05)
+    data = rows([*TABLE.node, "new"], values)
+    updated = stforecast.update(surveyed, pd.concat([earlier, data]), settings={"train.steps": 2})
+    moments, offsets = updated.features.nodes.moments, updated.schema.descriptions["temp"].offsets
+    assert moments.mean[-1, 0] + offsets["new"] == pytest.approx(values[:, -1].mean(), abs=0.001, rel=0)
+
+
+def test_a_move_in_data_without_times_is_refused():
+    model = quick_train(KNOWN, {"data.dated": False, "train.steps": 2}, nodes=TABLE)
+    with pytest.raises(InputError, match="'s0' has moved, and without times nothing says since when"):
+        model.predict(KNOWN, nodes=MOVED)
+
+
+def test_a_server_sees_a_changed_fact_of_one_among_many_new_sensors():
+    model = quick_train(KNOWN, {"train.steps": 2}, nodes=TABLE.assign(height=np.arange(12.0) ** 2))
+    deployment, nodes = Deployment(model), [*TABLE.node, *(f"n{at}" for at in range(100))]
+    panel, statics = deployment.read_as_given(rows(nodes, temperature(np.zeros(112)), since=900)), []
+    for height in (10.0, 60.0):
+        facts = pd.DataFrame({"height": np.where(np.array(panel.nodes) == "n50", height, 30)})
+        extended, _ = deployment.matched(replace(panel, facts=facts))
+        statics.append(extended.features.nodes.statics[extended.schema.nodes.index("n50")])
+    assert max(statics[1] - statics[0]) == pytest.approx(50 / (np.arange(12.0) ** 2).std(ddof=1))
 
 
 def test_a_stray_id_is_in_no_sum_and_does_not_outlast_an_update(trained, caplog):
