@@ -10,7 +10,7 @@ from stforecast.config.durations import format_duration
 from stforecast.config.settings import SplitSettings
 from stforecast.data.frozen import FrozenRule
 from stforecast.data.moments import Moments
-from stforecast.data.panel import Panel
+from stforecast.data.panel import Flag, Panel
 from stforecast.data.splits import Splits, split_steps
 from stforecast.errors import InputError
 from stforecast.features.calendar import Calendar
@@ -21,7 +21,6 @@ from stforecast.features.scaling import StoredTargets
 from stforecast.features.schema import Schema
 from stforecast.features.slots import SlotStatistics
 from stforecast.features.stored_slots import StoredStatistics
-from stforecast.features.undated import step_digests
 from stforecast.features.usual import UsualValues
 from stforecast.features.windows import Windows
 
@@ -29,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _VALIDATION_HORIZONS = 2  # at least
 _SEASON_READINGS = 20_000_000  # at most
+_FAR_RANGES = 3  # beyond the extremes. A new season is nearer
 _WHOLE_RECORD = 0.9  # of the learnt steps
 
 
@@ -63,9 +63,9 @@ class Periods(NamedTuple):
         digests, seen = "", self.panel.period(range(self.fresh.stop))
         if not schema.reading.dated:
             digits = len(schema.seen_digests) // schema.seen_steps
-            digests = schema.seen_digests[: self.first * digits] + step_digests(seen, schema.targets[0])
+            digests = schema.seen_digests[: self.first * digits] + schema.digests_of(seen)
         changed = {"seen_steps": self.first + len(seen), "seen_digests": digests, "trained_nodes": None, "unlisted": ()}
-        return schema.model_copy(update=changed)
+        return schema.model_copy(update=changed | {"digested_nodes": schema.digested_nodes or schema.trained_nodes})
 
 
 class Continuation(NamedTuple):
@@ -94,6 +94,22 @@ def continued(
     return Continuation(dataset, periods, moments, float(fresh / (usual.counts[..., :targets].sum() + held_out)))
 
 
+def require_same_scale(periods: Periods, schema: Schema, learnt: Moments) -> None:
+    """Refuse fresh readings that are far from all that the model has `learnt`, as they are in another unit."""
+    fresh, whole = periods.panel.period(periods.fresh).moments(Flag.FROZEN), learnt.pooled()
+    margins = _FAR_RANGES * (whole.highest - whole.lowest)
+    is_far = (fresh.mean < whole.lowest - margins) | (fresh.mean > whole.highest + margins)
+    is_judged = (fresh.counts > 0) & (learnt.highest > learnt.lowest)
+    for index in np.flatnonzero((is_far & is_judged).sum(axis=0) > is_judged.sum(axis=0) / 2):
+        if schema.descriptions[name := schema.variables[index]].offsets is None:  # such a level may well drift
+            raise InputError(
+                f"{periods.panel.source}: the new readings of {name!r} are about "
+                f"{np.median(fresh.mean[is_judged[:, index], index]):.4g}, and the model has learnt "
+                f"{whole.lowest[index]:.4g} to {whole.highest[index]:.4g}. Convert them to its unit or, if they are "
+                "right, train from the start."
+            )
+
+
 def _trimmed(panel: Panel, schema: Schema) -> tuple[Panel, int]:
     """The panel from the model's start to its last reading of a target, and where it starts on the model's clock."""
     first, stop = schema.first_step(panel), len(panel) - int(panel.has_readings(schema.targets)[::-1].argmax())
@@ -105,7 +121,8 @@ def _trimmed(panel: Panel, schema: Schema) -> tuple[Panel, int]:
         )
     if first < 0:
         log.warning("%s: the %d steps before the model's first are not used.", panel.source, -first)
-    return panel.period(range(max(-first, 0), stop)), max(first, 0)
+    # Encoded again, since a new sensor's offset is its first reading in the panel.
+    return panel.period(range(max(-first, 0), stop)).encoded(), max(first, 0)
 
 
 def _split(panel: Panel, schema: Schema, learnt: int, settings: SplitSettings) -> Splits:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ruamel.yaml import YAML
 
-from stforecast.config.paths import location
+from stforecast.config.paths import Location, location
 from stforecast.inference.forecaster import Forecaster
 from stforecast.models.backbones import BackboneFactory
 from stforecast.workflows.predict import load
@@ -38,8 +38,8 @@ class Parent(NamedTuple):
 
 def open_parent(model: str | PathLike[str] | Forecaster, backbone: BackboneFactory | None) -> Parent:
     if isinstance(model, Forecaster):
-        name = str(model.run_folder or "(a model given in Python)")
-        return Parent(model, name, model.run_folder, model.metrics.get("mlflow_run_id"))
+        run_id = model.metrics.get("mlflow_run_id") or (_run_of_folder(model.run_folder) if model.run_folder else None)
+        return Parent(model, str(model.run_folder or "(a model given in Python)"), model.run_folder, run_id)
     if str(model).startswith(("runs:/", "models:/")):
         from stforecast.tracking.models import download_model  # MLflow is slow to load
 
@@ -47,12 +47,17 @@ def open_parent(model: str | PathLike[str] | Forecaster, backbone: BackboneFacto
             copy = download_model(str(model), Path(scratch))
             run_id = str(model).split("/")[1] if str(model).startswith("runs:/") else _run_of_card(copy)
             return Parent(load(copy, backbone), str(model), None, run_id)
-    forecaster, folder, run_id = load(model, backbone), location(model, Path()), None
+    forecaster, folder = load(model, backbone), location(model, Path())
     if isinstance(folder, Path) and folder.name == MODEL and (folder.parent / METRICS).is_file():
         folder = folder.parent
+    return Parent(forecaster, str(folder), folder if isinstance(folder, Path) else None, _run_of_folder(folder))
+
+
+def _run_of_folder(folder: Location) -> str | None:
+    """The run that a run folder's metrics name."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        run_id = json.loads((folder / METRICS).read_bytes())["mlflow_run_id"]
-    return Parent(forecaster, str(folder), folder if isinstance(folder, Path) else None, run_id)
+        return json.loads((folder / METRICS).read_bytes())["mlflow_run_id"]
+    return None
 
 
 def _run_of_card(folder: Path) -> str | None:

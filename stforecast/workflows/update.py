@@ -16,7 +16,7 @@ from stforecast.config.settings import ReadSettings, SplitSettings
 from stforecast.data.sources import Source
 from stforecast.errors import InputError, listing, log_notices
 from stforecast.evaluation.scores import Scores
-from stforecast.features.continuation import Continuation, Periods, continued
+from stforecast.features.continuation import Continuation, Periods, continued, require_same_scale
 from stforecast.features.windows import Windows
 from stforecast.inference import storage
 from stforecast.inference.admission import admit, fewest_readings, waiting_in
@@ -118,6 +118,7 @@ class _Update:
         sources = settings.flat() | dict(self._job.tables or {})
         deployment = Deployment(trained, reading, sources["data.nodes"], sources["data.edges"])
         self._old, periods = _matched(deployment, sources["data.files"], settings.split)
+        require_same_scale(periods, self._old.schema, self._old.features.nodes.moments)
         start, periods, admitted = admit(self._old, periods)
         self._continuation = continuation = continued(
             periods, start.schema, start.features, admitted, settings.split.scored

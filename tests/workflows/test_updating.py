@@ -18,6 +18,7 @@ from mlflow import MlflowClient
 import stforecast
 from stforecast import InputError
 from stforecast.models.head import DirectHead
+from stforecast.workflows.lineage import open_parent
 
 DAY, LEARNT, GIVEN, STEPS = 24, 24 * 20, 24 * 36, 24 * 44
 TABLE = pd.DataFrame({"node": list("ABCDEF"), "x": [0.0, 10, 20] * 2, "y": [0.0] * 3 + [10] * 3})
@@ -93,6 +94,10 @@ def test_the_new_run_is_linked_to_the_old_one(old, new):
     (run,) = runs_of(new.run_folder)
     assert run.data.tags["updated_from_run"] == old.metrics["mlflow_run_id"]
     assert run.data.metrics["validation/old_model/mae"] == new.metrics["update"]["old_mae"]["temp"]
+
+
+def test_a_run_that_was_opened_in_python_is_linked_too(old):
+    assert open_parent(stforecast.load(old.run_folder), None).run_id == old.metrics["mlflow_run_id"]
 
 
 @pytest.mark.parametrize("first", [0, LEARNT - 5 * DAY - 7, LEARNT])
@@ -183,6 +188,7 @@ def test_a_moved_sensor_forgets_its_old_place_in_later_updates_too(old):
         (rows(0, 100), {}, "nothing new"),
         (rows(0, LEARNT + 8), {}, r"needs 9 steps \(9h\) .* There are 8 and 480"),
         (rows(LEARNT, LEARNT + 15), {}, "and 12 before them. There are 15 and 0"),
+        (rows(LEARNT, values=VALUES + 273.15), {}, r"'temp' are about 29\d.*Convert them"),
         (rows(), {"settings": {"model.hidden": 64}}, "model.hidden is fixed"),
         (rows(), {"settings": {"train.stepz": 4}}, "train.steps"),
     ],
@@ -234,6 +240,21 @@ def test_without_times_the_learnt_steps_are_known_by_their_readings():
     assert model.features.nodes.usual.counts.sum() == GIVEN * len(TABLE)
     with pytest.raises(InputError, match="nothing new"):
         update(model, rows(LEARNT, GIVEN - 7))
+
+
+def test_without_times_the_learnt_steps_of_a_total_are_known_too():
+    totals, settings = VALUES.cumsum(axis=0), SPLIT | {"data.dated": False, "data.totals": ["temp"], "train.steps": 2}
+    old = quick_train(rows(0, LEARNT, totals), settings, **JOB)
+    assert update(old, rows(values=totals)).schema.seen_steps == GIVEN
+
+
+def test_without_times_the_steps_learnt_before_a_new_sensor_are_still_known():
+    old = quick_train(rows(0, LEARNT), SPLIT | {"data.dated": False, "train.steps": 2}, **JOB)
+    values, nodes = np.hstack([VALUES, temperature([5], seed=1)]), [*TABLE.node, "G"]
+    values[:LEARNT, -1] = np.nan
+    between = update(old, rows(LEARNT, LEARNT + 100, values, nodes))
+    assert between.schema.nodes == tuple(nodes)
+    assert update(between, rows(0, GIVEN, values, nodes)).schema.seen_steps == GIVEN
 
 
 def test_an_ensemble_of_totals_goes_on_from_the_latest_total():
