@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -61,17 +62,19 @@ def flows(times: pd.DatetimeIndex, nodes: int) -> np.ndarray:
 
 
 def write(source: Source) -> None:
+    from stforecast.data.progress import in_threads
+
     ids = pd.Index(np.random.default_rng(0).choice(900_000, source.nodes, replace=False) + 300_000, name="sensor")
     places = np.random.default_rng(0).uniform((33, -122), (39, -117), (source.nodes, 2))
     pd.DataFrame(places, ids, ["lat", "lon"]).to_csv("places.csv")
     length, times = WEEK * (1 if source.form == "zarr" else 4), source.times()
     Path(source.path).mkdir()
-    for start in range(0, source.steps, length):
-        own = times[start : start + length]
-        table = pd.DataFrame(flows(own, source.nodes), own, ids, copy=False)
+    periods = [times[start : start + length] for start in range(0, source.steps, length)]
+    for own, values in zip(periods, in_threads("Writing", partial(flows, nodes=source.nodes), periods), strict=True):
+        table = pd.DataFrame(values, own, ids, copy=False)
         if source.form == "zarr":
             first = {"mode": "w", "encoding": {"flow": {"chunks": (WEEK, source.nodes)}}}
-            options = {"append_dim": "time"} if start else first
+            options = {"append_dim": "time"} if own[0] > times[0] else first
             xr.DataArray(table, name="flow").to_zarr(source.path, consolidated=False, **options)
         else:
             table = table.stack().dropna().rename("flow").reset_index() if source.form == "long" else table
