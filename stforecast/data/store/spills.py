@@ -15,7 +15,7 @@ from stforecast.data.store.places import Claim, explaining_full_disk
 from stforecast.errors import InputError
 
 _ONE_TIME_IN = 256
-_CELLS_A_BLOCK, _MOST_ROWS_A_BLOCK = 1 << 17, 1 << 14
+_CELLS_A_BLOCK, _MOST_ROWS_A_BLOCK = 1 << 18, 1 << 14
 _COLUMNS = ("ticks", "values", "nodes", "variables")
 
 

@@ -19,7 +19,7 @@ from stforecast.data.sources import Item, reading
 from stforecast.data.tabular.frames import from_frame
 from stforecast.data.tabular.tables import Sheet
 
-_COLUMNS_AT_ONCE, _COLUMNS_IN_CACHE = 256, 32
+_COLUMNS_AT_ONCE, _COLUMNS_IN_CACHE = 256, 64
 _TIME_NAMES = ("time", "timestamp", "datetime", "date", "ts", "ds", "validtime", "indexlevel0")
 _CELLS_A_PIECE, _ROWS_A_PIECE = 32_000_000, 2_000_000
 _MOST_BYTES_AT_ONCE = 400_000_000  # of a wide table's row groups, which are quickest to read whole
