@@ -67,7 +67,8 @@ def _announce(server: subprocess.Popen[bytes], port: int) -> None:
             continue
         log.info("The MLflow UI is at http://%s:%d/%s", _LOOPBACK, port, page)
         advice = "Press 'Override saved view' there once, and the score columns stay. " * (VIEW in page)
-        log.info("%sCtrl-C ends it.", advice)
+        # The UI keeps this choice in the browser, and heeds no tag of the experiment.
+        log.info("%sIf a link leads to traces, choose 'Model training' at the top left. Ctrl-C ends it.", advice)
         return
 
 

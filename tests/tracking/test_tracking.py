@@ -145,13 +145,22 @@ def test_the_ui_opens_on_the_scores_and_keeps_them_as_the_printed_line_says(invi
         browser.implicitly_wait(120)
         browser.set_window_size(2000, 900)
         browser.get(invitation[0].split()[-1])
-        button = invitation[1].split("'")[1]
+        button, switch = invitation[1].split("'")[1::2]
         browser.find_element("xpath", f"//button[contains(., '{button}')]").click()
         browser.refresh()
         browser.find_element("partial link text", "seed 0").click()
         browser.find_element("xpath", "//*[text() = 'Artifacts']")
         browser.back()
         assert browser.find_element("xpath", "//*[@role = 'columnheader'][contains(., 'test/mae')]").is_displayed()
+
+        experiment = invitation[0].split()[-1].partition("/runs")[0]  # as the list of experiments links to it
+        browser.get(experiment)
+        browser.find_element("xpath", "//*[text() = 'Training runs']")
+        browser.find_element("xpath", f"//*[text() = '{switch}']").click()
+        browser.find_element("partial link text", "seed 0")
+        browser.get("about:blank")
+        browser.get(experiment)
+        assert browser.find_element("partial link text", "seed 0").is_displayed()
 
 
 def test_a_tracking_server_takes_a_run_and_gives_its_model_back(server, readings, monkeypatch, capfd):
