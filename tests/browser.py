@@ -37,6 +37,13 @@ return [...place.querySelectorAll(`.role-mark.mark-${arguments[1]} path`)].map(
   path => [...(path.getAttribute('d') ?? '').matchAll(/[ML]([-\\d.e]+),([-\\d.e]+)/g)].map(
     ([, x, y]) => [+view.scale('x').invert(+x), view.scale('y').invert(+y)]));"""
 
+# The same of each layer of rectangles or of level rules: left, right, top and bottom.
+_BARS = """
+const place = document.querySelector(arguments[0]), [x, y] = ['x', 'y'].map(name => charts.get(place).view.scale(name));
+return [...place.querySelectorAll('.role-mark:is(.mark-rect, .mark-rule)')].map(
+  layer => [...layer.children].map(({__data__: bar}) => bar).filter(bar => bar.x2 > bar.x).map(
+    bar => [+x.invert(bar.x), +x.invert(bar.x2), y.invert(bar.y), y.invert(bar.y + (bar.height ?? 0))]));"""
+
 
 class Tab:
     """A page in the browser, used as a person would. Each action waits until the charts are drawn."""
@@ -98,6 +105,10 @@ class Tab:
     def traced(self, chart, mark="line"):
         """Each line or area that a chart has drawn, as an array of x and y in the data's units."""
         return [np.array(points, float).reshape(-1, 2) for points in self.run(_TRACED, chart, mark)]
+
+    def bars(self, chart):
+        """Each layer of bars that a chart has drawn, as an array of their four edges in the data's units."""
+        return [np.array(layer, float) for layer in self.run(_BARS, chart) if layer]
 
     def troubles(self):
         """Errors, requests for anything but the page, and whatever is too wide or too small to read."""

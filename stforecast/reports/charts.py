@@ -14,9 +14,10 @@ Spec = dict[str, Any]
 LIGHT = {"ink": "#1c2430", "quiet": "#5b6675", "grid": "#e9edf2", "model": "#1f63c6", "band": "#c9dbf5"}
 DARK = {"ink": "#e6ebf2", "quiet": "#9aa7b8", "grid": "#28313e", "model": "#6fadff", "band": "#27446e"}
 ALARM = "#d9483b"
-MAP_PADDING = {"left": 44, "right": 10, "top": 6, "bottom": 62}
+MAP_PADDING = {"left": 58, "right": 10, "top": 6, "bottom": 62}
 
 _MOST_COLOURS = 40
+_OF_SERIES: Spec = {"period": [0, 1], "parts": ["", "", ""], "legend": [], "dots": False, "half": 0}
 _TIME_LABEL = """
 utcseconds(datum.value) ? utcFormat(datum.value, '%H:%M:%S')
 : utchours(datum.value) || utcminutes(datum.value) ? utcFormat(datum.value, '%H:%M')
@@ -32,15 +33,15 @@ def _data(name: str) -> Any:
     return alt.Chart(alt.NamedData(name))
 
 
-def _x(kind: str, **scale: Any) -> alt.X:
-    """The axis of the field x: a wall-clock "time", a "number", or a number with the parameters' "named" ticks."""
+def _x(kind: str, field: str = "x", **scale: Any) -> alt.X:
+    """The x axis: a wall-clock "time", a "number", or a number with the parameters' "named" ticks."""
     ticks: Spec = {"tickCount": _expr("ceil(width / 110)"), "labelFlush": True}
     if kind == "time":
         axis = alt.Axis(labelExpr=_TIME_LABEL, **ticks)
-        return alt.X("x", type="temporal", scale=alt.Scale(type="utc", **scale), axis=axis, title=None)
+        return alt.X(field, type="temporal", scale=alt.Scale(type="utc", **scale), axis=axis, title=None)
     named: Spec = {"values": _expr("ticks"), "labelExpr": "tickNames[indexof(ticks, datum.value)]", "labelFlush": True}
     axis = alt.Axis(**(named if kind == "named" else ticks | {"tickMinStep": 1}))
-    return alt.X("x", type="quantitative", scale=alt.Scale(zero=False, nice=False, **scale), axis=axis, title=None)
+    return alt.X(field, type="quantitative", scale=alt.Scale(zero=False, nice=False, **scale), axis=axis, title=None)
 
 
 def _y(field: str = "y", **more: Any) -> alt.Y:
@@ -71,9 +72,8 @@ def _lone(chart: Any) -> Any:
     )
 
 
-def series(axis: str) -> Spec:
-    """One node's `readings` (x, y), its `forecasts` (x, y, low, high), marked `spans` (x, x2) and `rules` (x)."""
-    x = _x(axis, domain=_expr("period"))
+def _series_parts(x: alt.X) -> tuple[Any, Any, Any, Any]:
+    """The readings, the forecasts and the band, which have no marks yet, and the rules."""
     y = _y(scale=alt.Scale(zero=False), axis=alt.Axis(tickCount=5, labelExpr=_AXIS_NUMBER, minExtent=34))
     colours = [_expr(f"theme.{name}") for name in ("ink", "model", "band")]
     legend = alt.Legend(symbolType="square", symbolOpacity=1, orient="top", offset=6, values=_expr("legend"))
@@ -82,14 +82,19 @@ def series(axis: str) -> Spec:
         _data(name).transform_calculate(part=f"parts[{index}]").encode(x, y, colour)
         for index, name in enumerate(("readings", "forecasts", "forecasts"))
     )
-    band = band.encode(y=_y("low"), y2="high")
+    rules = _data("rules").mark_rule(color=_expr("theme.quiet"), strokeDash=[3, 3]).encode(x)
+    return readings, forecasts, band.encode(y=_y("low"), y2="high"), rules
+
+
+def series(axis: str) -> Spec:
+    """One node's `readings` (x, y), its `forecasts` (x, y, low, high), marked `spans` (x, x2) and `rules` (x)."""
+    readings, forecasts, band, rules = _series_parts(x := _x(axis, domain=_expr("period")))
     lines: Spec = {
         "order": False,
         "strokeJoin": "round",
         "strokeOpacity": _expr("dots ? 0 : 1"),
     }  # an hour may come twice
     spans = _data("spans").mark_rect(color=ALARM, opacity=0.16, clip=True).encode(x, x2="x2")
-    rules = _data("rules").mark_rule(color=_expr("theme.quiet"), strokeDash=[3, 3]).encode(x)
     return _spec(
         spans,
         band.mark_area(order=False, fillOpacity=_expr("dots ? 0 : 1")),
@@ -100,11 +105,21 @@ def series(axis: str) -> Spec:
         _lone(readings).mark_circle(size=12, opacity=1),
         rules,
         height=250,
-        period=[0, 1],
-        parts=["", "", ""],
-        legend=[],
-        dots=False,
+        **_OF_SERIES,
     )
+
+
+def windows(axis: str) -> Spec:
+    """As `series`, but each value is of a window that reaches `half` its length to either side of x."""
+    *parts, rules = _series_parts(_x(axis, domain=_expr("period")))
+    readings, forecasts, band = (
+        part.transform_calculate(x2="+datum.x + 0.96 * half", start="+datum.x - 0.96 * half").encode(
+            _x(axis, "start", domain=_expr("period")), x2="x2"
+        )
+        for part in parts
+    )
+    levels = forecasts.mark_rule(strokeWidth=3), readings.mark_rule(strokeWidth=2)
+    return _spec(band.mark_rect(), *levels, rules, height=250, **_OF_SERIES)
 
 
 def lines(axis: str) -> Spec:
@@ -162,22 +177,27 @@ def intervals(_: str) -> Spec:
 
 
 def gaps(axis: str) -> Spec:
-    """The `gaps` (x, x2, y, y2, share, tip) of nodes over time, and the starts of named `periods` (x, name)."""
+    """The `gaps` (x, x2, y, y2, share, row) of nodes over time, the rows' `tips`, and named `periods` (x, name)."""
     x = _x(axis, domain=_expr("period"))
     style: Spec = {"grid": False, "labelLimit": 100, "labelOverlap": False, "labelFontSize": 11}
     names = alt.Axis(values=_expr("rows"), labelExpr="rowNames[indexof(rows, datum.value)]", **style)
     y = _y(scale=alt.Scale(domain=_expr("[nodes, 0]"), nice=False), axis=names)
     shade = alt.Opacity("share:Q", scale=alt.Scale(domain=[0, 1], range=[0.15, 1]), legend=None)
     periods = _data("periods").encode(x)
+    raised = _expr("width < 600 && datum.name == 'validation' ? -19 : -7")  # or else it runs into the next
     return _spec(
-        _data("gaps").mark_rect(color=ALARM).encode(x, y, shade, x2="x2", y2="y2"),
+        _data("gaps")
+        .transform_calculate(tip="tips[datum.row]")
+        .mark_rect(color=ALARM)
+        .encode(x, y, shade, x2="x2", y2="y2", tooltip="tip:N"),
         periods.mark_rule(color=_expr("theme.quiet")),
-        periods.mark_text(align="left", dx=2, y=-7, fontSize=11, color=_expr("theme.quiet")).encode(text="name:N"),
+        periods.mark_text(align="left", dx=2, y=raised, fontSize=11, color=_expr("theme.quiet")).encode(text="name:N"),
         height=200,
         period=[0, 1],
         nodes=1,
         rows=[],
         rowNames=[],
+        tips=[],
     )
 
 
@@ -225,9 +245,18 @@ def places(kind: str) -> Spec:
         layers = [valued.mark_rect(clip=True, **seams).encode(**corners), coast, heard]
     else:
         links = _data("links").mark_line(color=quiet, strokeWidth=0.5, opacity=0.3, **thin).encode(x, y)
-        cross = {"shape": "M-1,-1L1,1M-1,1L1,-1", "size": _expr("dotSize / 2"), "color": quiet, "strokeWidth": 1.5}
-        dot = {"size": _expr("dotSize * min(1, width / 400)"), "strokeWidth": _expr("dotSize > 20 ? 0.7 : 0.2")}
-        dots = valued.mark_point(opacity=1, stroke=quiet, **dot).encode(order="value:Q")  # the highest on top
+        cross = {
+            "shape": _expr("datum.isPlace ? 'diamond' : 'M-1,-1L1,1M-1,1L1,-1'"),
+            "size": _expr("datum.isPlace ? dotSize : dotSize / 2"),
+            "color": quiet,
+            "strokeWidth": 1.5,
+        }
+        dot = {
+            "size": _expr("dotSize * min(1, width / 400) * (datum.isPlace ? 2.4 : 1)"),
+            "strokeWidth": _expr("dotSize > 20 ? 0.7 : 0.2"),
+        }
+        dots = valued.mark_point(opacity=1, stroke=quiet, shape=_expr("datum.isPlace ? 'diamond' : 'circle'"), **dot)
+        dots = dots.encode(order="value:Q")  # the highest on top
         layers = [links, coast, heard, nodes.transform_filter("!isValid(datum.value)").mark_point(**cross), dots]
     return _spec(
         *layers,
@@ -244,7 +273,9 @@ def places(kind: str) -> Spec:
     )
 
 
-CHARTS: dict[str, Callable[[str], Spec]] = {chart.__name__: chart for chart in (series, lines, intervals, gaps, places)}
+CHARTS: dict[str, Callable[[str], Spec]] = {
+    chart.__name__: chart for chart in (series, windows, lines, intervals, gaps, places)
+}
 
 
 @cache

@@ -203,7 +203,7 @@ class Gatherer:
             track_forecast_steps=shown + leads[:, None],
             track_forecasts=np.concatenate([part[:, :, nodes] for part in self._kept]).swapaxes(0, 1),
             track_frozen=is_frozen,
-            **_survey(windows.panel, mae.shape[1]),
+            **_survey(windows.panel, mae.shape[1], windows.schema.added_places),
         )  # type: ignore[misc]
 
 
@@ -230,9 +230,9 @@ def read_tracks(windows: Windows, steps: np.ndarray, nodes: np.ndarray) -> tuple
     return np.concatenate(readings), np.concatenate(is_frozen)
 
 
-def _survey(panel: Panel, targets: int) -> dict[str, np.ndarray]:
-    """The Evidence's account of the whole data."""
-    some, nodes = panel.spread_steps(), len(panel.nodes)
+def _survey(panel: Panel, targets: int, places: int = 0) -> dict[str, np.ndarray]:
+    """The Evidence's account of the whole data. The last nodes are `places`, which miss no reading."""
+    some, nodes = panel.spread_steps(), len(panel.nodes) - places
     steps, observed, sound = len(some), panel.counts(), panel.counts(without=Flag.FROZEN)
     last = panel.last_steps()[:, :targets]
     time_bins, node_bins = min(steps, _PRESENCE_BINS[0]), min(nodes, _PRESENCE_BINS[1])
@@ -240,6 +240,6 @@ def _survey(panel: Panel, targets: int) -> dict[str, np.ndarray]:
     bins = np.arange(steps) * time_bins // steps
     for block in time_blocks((steps, *panel.shape[1:])):
         is_sound = ~np.isnan(panel.read(some[block], Flag.FROZEN))
-        np.add.at(there, bins[block], np.add.reduceat(is_sound[..., :targets], starts, axis=1, dtype=np.int32))
+        np.add.at(there, bins[block], np.add.reduceat(is_sound[:, :nodes, :targets], starts, axis=1, dtype=np.int32))
     sizes = np.outer(np.bincount(bins), np.diff(starts, append=nodes))[..., None]
     return {"observed": observed, "frozen": observed - sound, "last_read": last, "presence": there / sizes}

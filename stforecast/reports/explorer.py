@@ -18,12 +18,23 @@ from stforecast.graphs.leaders import Leaders
 from stforecast.reports.figures import Figure, listed, time_axis, time_places
 from stforecast.reports.maps import MOST_LINKS, ground
 from stforecast.reports.tracks import Tracks
-from stforecast.reports.wording import ahead, axis_label, decimals_of, node_noun, printable, time_labels, unit_of
+from stforecast.reports.wording import (
+    added_places,
+    ahead,
+    axis_label,
+    counted_nodes,
+    decimals_of,
+    node_label,
+    node_noun,
+    printable,
+    time_labels,
+    unit_of,
+)
 
 KEY, WIDE, UNLISTED = "key", "wide", ""  # a measure is in the table always, on a wide screen, or never
 _SCHEMES = {"level": "viridis", "error": "yelloworangered", "skill": "redblue", "share": "blues", "count": "oranges"}
 _NO_VALUE = 65535
-_MOST_HEARD, _MOST_SPANS = 8, 10_000
+_MOST_HEARD, _MOST_SPANS, _MOST_PLACE_EXAMPLES = 8, 10_000, 3
 _PERIODS = pd.to_timedelta(["365D", "90D", "30D", "7D", "2D", "1D", "6h", "1h", "10min"])
 
 
@@ -47,8 +58,10 @@ class Layer(NamedTuple):
     """What is shown of one target. Every target has the same measures."""
 
     measures: Sequence[Measure]
-    examples: Mapping[str, int]  # nodes that a button chooses. The page opens on the middle one, of three
+    examples: Mapping[str, int]  # nodes that a button chooses. The page opens on the first, or the middle of three
     spans: Sequence[Span] = ()
+    examples_by_lead: Mapping[str, Sequence[int]] = {}
+    opening: tuple[int, int] | None = None  # a node and a position among the leads, to open on instead
 
 
 @dataclass(frozen=True)
@@ -65,12 +78,19 @@ class Explorer:
     has_band: bool = True
     origin: int | None = None  # a step to mark, after which the leads lie
     mapped: int = 0  # the measure that colours the map at first
-    order: int = 0  # the measure that orders the table at first, highest first
+    order: int = 0  # the measure that orders the table at first
+    is_rising: bool = False  # or else the highest come first
     left_out: Sequence[str] = field(default=())
+    window: int = 1  # the steps that each value of the tracks is of. Its own step is the last
+    is_grouped: bool = False  # each node is a group of sensors, and has no place
+
+    @property
+    def noun(self) -> str:
+        return "group" if self.is_grouped else node_noun(self.schema)
 
     @cached_property
     def ground(self) -> Figure | None:
-        return ground(self.schema, self.graph) if len(self.schema.nodes) > 1 else None
+        return ground(self.schema, self.graph) if len(self.schema.nodes) > 1 and not self.is_grouped else None
 
     @property
     def has_links(self) -> bool:
@@ -79,7 +99,7 @@ class Explorer:
     @property
     def notes(self) -> list[str]:
         """What the page lacks."""
-        nodes, noun, notes = len(self.schema.nodes), node_noun(self.schema), list(self.left_out)
+        nodes, noun, notes = len(self.schema.nodes), self.noun, list(self.left_out)
         if (kept := len(self.tracks.nodes)) < nodes:
             notes.append(f"The series of {kept:,} of the {nodes:,} {noun}s are here. The map and the table have all.")
         if not self.schema.grid and (links := len(self.graph.weights) // 2) > MOST_LINKS:
@@ -98,21 +118,28 @@ class Explorer:
         periods = {format_duration(each): each // step for each in _PERIODS if 12 <= each // step < length / 1.5}
         if not schema.reading.dated:
             periods = {f"{count:,} steps": count for count in (1000, 300, 100, 30) if count < length / 1.5}
+        times = time_labels(schema, self.clock, steps)
+        if self.window > 1:
+            firsts = time_labels(schema, self.clock, steps - self.window + 1)
+            periods, times = {}, [f"{first} to {last}" for first, last in zip(firsts, times, strict=True)]
         return {
-            "names": [printable(node, 200) for node in schema.nodes],
-            "noun": node_noun(schema),
-            "leads": [ahead(schema, lead) for lead in self.leads],
+            "names": [node_label(schema, node, 200) for node in range(len(schema.nodes))],
+            "ids": [printable(node, 200) for node in schema.nodes if schema.names],
+            "noun": self.noun,
+            "counted": counted_nodes(schema, noun=self.noun),
+            "leads": [self._lead_name(lead) for lead in self.leads],
             "leadSteps": [] if self.origin is None else [self.origin + lead for lead in self.leads],
             "caption": self.caption,
             "mapped": self.mapped,
             "order": self.order,
+            "sign": 1 if self.is_rising else -1,
             "ground": self.ground and self.ground._asdict(),
             "series": self._series(0)._asdict(),
             "leaders": self._leaders(),
             "neighbours": self._neighbours(),
             "steps": steps.tolist(),
-            "places": time_places(schema, self.clock, steps).tolist(),
-            "times": time_labels(schema, self.clock, steps),
+            "places": self._places(steps),
+            "times": times,
             "periods": list(periods.items()),
             "tracked": tracks.nodes.tolist(),
             "readingRows": np.searchsorted(steps, tracks.steps).tolist(),
@@ -122,23 +149,22 @@ class Explorer:
 
     def series_figure(self, index: int, node: int, lead: int = -1) -> Figure:
         """The series of a node that the tracks have, as the page would draw it."""
-        tracks, name = self.tracks.with_breaks(), printable(self.schema.nodes[node])
+        tracks, name = self.tracks.with_breaks(), node_label(self.schema, node)
         row, own = int(np.searchsorted(tracks.nodes, node)), lead if len(tracks.forecasts) > 1 else 0
-
-        def places(steps: Any) -> list[float]:
-            return time_places(self.schema, self.clock, np.array(steps, int)).tolist()
-
         marked = [span for span in self.layers[index].spans if span.node == node]
         spans, shaded = [span.steps for span in marked], "; ".join({span.name: None for span in marked})
         band = dict(zip(("low", "y", "high"), listed(tracks.forecasts[own, :, row, index].T), strict=True))
+        places = self._places
         data = {
             "readings": {"x": places(tracks.steps), "y": listed(tracks.readings[:, row, index])},
             "forecasts": {"x": places(tracks.forecast_steps[own]), **band},
             "spans": {"x": places([own.start for own in spans]), "x2": places([own.stop for own in spans])},
         }
+        if self.origin is not None and self.leads and np.isnan(tracks.readings[:, row, index]).all():  # as at a place
+            data["readings"] = {name: column[-1:] for name, column in data["readings"].items()}
         figure, every = self._series(index), data["readings"]["x"] + data["forecasts"]["x"]
         title = f"{name}: {self._titled(figure.title + self.caption, lead)}" + f" · red: {shaded}" * bool(shaded)
-        period = {"period": [min(every), max(every)]}
+        period = {"period": [min(every) - self._half, max(every) + self._half]}
         return Figure(title, figure.chart, {**figure.data, **data}, {**figure.parameters, **period}, 170)
 
     def map_figure(self, index: int, position: int, lead: int = -1) -> Figure:
@@ -164,16 +190,35 @@ class Explorer:
         return named + ([self.map_figure(index, self.mapped)] if self.ground else [])
 
     def _titled(self, text: str, lead: int) -> str:
-        return text.replace("{lead}", ahead(self.schema, self.leads[lead])) if self.leads else text
+        return text.replace("{lead}", self._lead_name(self.leads[lead])) if self.leads else text
+
+    def _lead_name(self, lead: int) -> str:
+        start = ahead(self.schema, lead - self.window) if lead > self.window else "0"
+        return f"{start} to " * (self.window > 1) + ahead(self.schema, lead)
+
+    @property
+    def _half(self) -> float:
+        """Half a window's length on the time axis, or 0 for single steps."""
+        step = self.clock.step / pd.Timedelta(milliseconds=1) if self.schema.reading.dated else 1
+        return step * self.window / 2 if self.window > 1 else 0
+
+    def _places(self, steps: Any) -> list[float]:
+        return (time_places(self.schema, self.clock, np.array(steps, int)) - self._half).tolist()
 
     def _series(self, index: int) -> Figure:
         schema, target, levels = self.schema, self.schema.targets[index], self.schema.quantiles
         parts = ["readings", self.line, f"{levels[-1] - levels[0]:.0%} band"]
         legend = parts if self.has_band and len(levels) > 1 else parts[:2]
-        parameters = {"parts": parts, "legend": legend, "dots": target in (schema.reading.angles or ())}
+        parameters = {
+            "parts": parts,
+            "legend": legend,
+            "dots": target in (schema.reading.angles or ()),
+            "half": self._half,
+        }
         origin = np.array([] if self.origin is None else [self.origin], int)
         rules = {"rules": {"x": time_places(schema, self.clock, origin).tolist()}}
-        return Figure(axis_label(schema, target), f"series {time_axis(schema)}", rules, parameters)
+        chart = f"{'windows' if self.window > 1 else 'series'} {time_axis(schema)}"
+        return Figure(axis_label(schema, target), chart, rules, parameters)
 
     def _layer(self, index: int, tracks: Tracks) -> dict[str, Any]:
         layer, series = self.layers[index], self._series(index)
@@ -188,6 +233,8 @@ class Explorer:
             "unit": unit_of(self.schema, self.schema.targets[index]),
             "dots": series.parameters["dots"],
             "examples": list(layer.examples.items()),
+            "examplesByLead": list(layer.examples_by_lead.items()),
+            "opening": layer.opening,
             "spans": [[span.node, *both, span.name] for span, both in zip(spans, places, strict=True)],
             "measures": [_measure(own, fewest if own.kind == "level" else _decimals(own)) for own in layer.measures],
             **_packed(np.hstack([tracks.readings[:, :, index].T, forecasts])),
@@ -202,12 +249,17 @@ class Explorer:
         return [[other for other in others if other != node] for node, others in enumerate(ranked)]
 
     def _neighbours(self) -> list[list[int]]:
-        """Each node's neighbours, the nearest first. Those of a grid's cell are plain to see."""
+        """Each node's neighbours, the most strongly linked first. Those of a grid's cell are plain to see."""
         if self.schema.grid:
             return []
         sources, targets = self.graph.edges[:, np.lexsort((-self.graph.weights, self.graph.edges[1]))]
         parts = np.split(sources, np.searchsorted(targets, np.arange(1, len(self.schema.nodes))))
         return [part[:_MOST_HEARD].tolist() for part in parts]
+
+
+def place_examples(schema: Schema) -> dict[str, int]:
+    """The first few of any added places, as a Layer's examples."""
+    return {node_label(schema, node, 24): node for node in added_places(schema)[:_MOST_PLACE_EXAMPLES]}
 
 
 def _packed(series: np.ndarray) -> dict[str, Any]:

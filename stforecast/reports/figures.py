@@ -10,7 +10,18 @@ from stforecast.data.clock import Clock
 from stforecast.features.schema import Schema
 from stforecast.reports.evidence import Evidence
 from stforecast.reports.tracks import round_leads
-from stforecast.reports.wording import ahead, axis_label, number, percent, printable, time_labels
+from stforecast.reports.wording import (
+    added_places,
+    ahead,
+    axis_label,
+    node_label,
+    node_noun,
+    number,
+    percent,
+    printable,
+    some_nodes,
+    time_labels,
+)
 
 Columns = dict[str, list[Any]]
 
@@ -133,7 +144,7 @@ def loss_figure(title: str, lines: Sequence[Line]) -> Figure:
 def gaps_figure(schema: Schema, clock: Clock, evidence: Evidence, index: int, periods: Mapping[str, int]) -> Figure:
     """Where readings of target `index` are missing or frozen, by time and node. `periods` has their first steps."""
     missing = np.ceil(4 * (1 - evidence.presence[:, :, index].T) - 1e-4) / 4  # so that like neighbours join
-    (bins, parts), nodes = missing.shape, len(schema.nodes)
+    (bins, parts), nodes = missing.shape, added_places(schema).start
     edges = time_places(schema, clock, np.linspace(0, evidence.split_stops[-1], parts + 1).round().astype(int))
     row, start = np.nonzero(np.diff(missing, prepend=-1, append=-1))
     runs = np.flatnonzero(start < parts)
@@ -143,12 +154,17 @@ def gaps_figure(schema: Schema, clock: Clock, evidence: Evidence, index: int, pe
         "x2": edges[start[runs + 1]].tolist(),
         "y": (row[runs] * nodes // bins).tolist(),
         "y2": ((row[runs] + 1) * nodes // bins).tolist(),
+        "row": row[runs].tolist(),
         "share": missing[row[runs], start[runs]].tolist(),
     }
-    named = np.arange(nodes) if nodes <= _MOST_NAMED_ROWS else np.linspace(0, nodes - 1, 8).astype(int)
+    named = np.arange(nodes * (nodes <= _MOST_NAMED_ROWS))  # a few names would seem to be those of the rows near them
     parameters = {"period": edges[[0, -1]].tolist(), "nodes": nodes, "rows": (named + 0.5).tolist()}
-    parameters["rowNames"] = [printable(schema.nodes[node]) for node in named]
+    parameters["rowNames"] = [node_label(schema, node) for node in named.tolist()]
+    parameters["tips"] = [
+        some_nodes(schema, own) for own in np.split(np.arange(nodes), np.arange(1, bins) * nodes // bins)
+    ]
     starts = {"x": time_places(schema, clock, np.array([*periods.values()], int)).tolist(), "name": list(periods)}
-    title = f"Where {printable(schema.targets[index])} is missing or frozen. A stronger red is more of it"
+    title = f"Where {printable(schema.targets[index])} is missing or frozen, by {node_noun(schema)}"
+    title += ". A stronger red is more of it"
     height = 14 * nodes + 10 if nodes <= _MOST_NAMED_ROWS else 200
     return Figure(title, f"gaps {time_axis(schema)}", {"gaps": gaps, "periods": starts}, parameters, height)

@@ -7,6 +7,7 @@ import numpy as np
 from stforecast.features.schema import Schema
 from stforecast.graphs.graph import Graph
 from stforecast.reports.figures import Columns, Figure, listed
+from stforecast.reports.wording import added_places
 
 MOST_LINKS = 3000  # more would only be a grey cloud
 _PIVOTS = 30
@@ -19,7 +20,9 @@ def ground(schema: Schema, graph: Graph) -> Figure:
     units, title = "degrees" if is_geographic else "own", ""
     if not np.isfinite(points).all(axis=1).any():
         points, units, is_geographic = _layout(graph), "", False
-        title = "No coordinates were given, so the places follow the links."
+        title = (
+            f"No coordinates were given, so this is no real map{': it follows the links' * bool(len(graph.weights))}."
+        )
     corners = [points] if cells is None else [points - cells / 2, points + cells / 2]
     low, high = np.nanmin(corners, axis=(0, 1)), np.nanmax(corners, axis=(0, 1))
     middle, size = (low + high) / 2, (high - low) * (1.12 if cells is None else 1)
@@ -33,6 +36,9 @@ def ground(schema: Schema, graph: Graph) -> Figure:
     nodes, pairs = columns(points), graph.edges[:, graph.edges[0] < graph.edges[1]]
     if cells is not None:
         nodes |= columns(np.hstack(corners), "left", "bottom", "right", "top")
+    if schema.added_places:
+        nodes["isPlace"] = [node in added_places(schema) for node in range(len(points))]
+        title = "A diamond is a place without a sensor."
     pairs = pairs[:, : 0 if schema.grid or pairs.shape[1] > MOST_LINKS else None]
     links = np.pad(points[pairs.T], ((0, 0), (0, 1), (0, 0)), constant_values=np.nan).reshape(-1, 2)
     # The window may be of any shape, and shows more than the box along one axis.

@@ -19,6 +19,7 @@ from stforecast.reports.wording import (
     counted,
     counted_nodes,
     file_name,
+    node_label,
     node_noun,
     printable,
     time_labels,
@@ -126,7 +127,7 @@ def _layer(windows: Windows, index: int, faults: Sequence[Fault], weekly: pd.Dat
         *([Measure("In the band", "share", means.coverage.to_numpy(float))] if "coverage" in means else []),
         Measure("Forecast less reading", "level", means.bias.to_numpy(float), UNLISTED),
     ]
-    return Layer(measures, {printable(nodes[node], 24): node for node in list(kinds)[:_MOST_EXAMPLES]}, spans)
+    return Layer(measures, {node_label(windows.schema, node, 24): node for node in list(kinds)[:_MOST_EXAMPLES]}, spans)
 
 
 def _means(weekly: pd.DataFrame, by: str) -> pd.DataFrame:

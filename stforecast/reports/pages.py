@@ -107,7 +107,7 @@ def _environment() -> Environment:
     loader = PackageLoader("stforecast.reports")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.filters |= {"number": wording.number, "percent": wording.percent, "name": wording.printable}
-    environment.globals |= {"skill": skill, "best_baseline": best_baseline}
+    environment.globals |= {"skill": skill, "best_baseline": best_baseline, "node_label": wording.node_label}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment
 

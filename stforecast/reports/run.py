@@ -17,6 +17,7 @@ from stforecast.reports.pages import Page
 from stforecast.reports.rival_record import RivalRecord
 from stforecast.reports.scored import Finding, Scored
 from stforecast.reports.wording import (
+    added_places,
     ahead,
     counted_nodes,
     data_name,
@@ -48,8 +49,13 @@ def run_page(record: RunRecord, target: str) -> Page:
     )
 
 
-def backtest_page(windows: Windows, gatherer: Gatherer, scores: Mapping[str, Any], unscored: int) -> Page:
-    """The page of a backtest that has run. So many of its origins were `unscored`, as the model had learnt them."""
+def backtest_page(
+    windows: Windows, gatherer: Gatherer, scores: Mapping[str, Any], unscored: int, aggregates: bool = False
+) -> Page:
+    """The page of a backtest that has run. So many of its origins were `unscored`, as the model had learnt them.
+
+    It is of single steps and nodes, and says so if the question `aggregates` them.
+    """
     schema, clock, nodes = windows.schema, windows.panel.clock, windows.features.nodes
     evidence = gatherer.evidence([best_baseline(scores[target]) for target in schema.targets])
     scored = Scored(schema, clock, nodes.graph, nodes.leaders, evidence, scores)
@@ -57,6 +63,8 @@ def backtest_page(windows: Windows, gatherer: Gatherer, scores: Mapping[str, Any
         scored.explorer(range(len(schema.targets)), "To see other times, give --start."),
         _content(scored),
     )
+    single = f"This is of single steps and {node_noun(schema)}s. The scores for --over and --by are printed, not drawn."
+    notes = [single] * aggregates
     return Page(
         "backtest",
         "backtest.html",
@@ -65,9 +73,10 @@ def backtest_page(windows: Windows, gatherer: Gatherer, scores: Mapping[str, Any
         f"origins from {time_span(schema, clock, *evidence.origins[[0, -1]])}",
         content["sections"][0]["verdict"].text,
         explorer,
-        content | {"origins": len(evidence.origins) - unscored, "unscored": unscored},
+        content | {"origins": len(evidence.origins) - unscored, "unscored": unscored, "notes": notes},
         lambda: scored.rows(explorer, 0),
         caveats=caveats_of("test", content["sections"][0]["band"])
+        + notes
         + [f"{unscored:,} origins forecast times that the model has learnt, and are not scored."] * bool(unscored),
     )
 
@@ -130,7 +139,7 @@ def _content(scored: Scored) -> dict[str, Any]:
     schema, evidence = scored.schema, scored.evidence
     roles = {"target": schema.targets, "past input": schema.past_inputs, "known ahead": schema.future_inputs}
     named = [(name, role) for role, names in roles.items() for name in names]
-    possible = len(schema.nodes) * int(evidence.split_stops[-1])
+    possible = added_places(schema).start * int(evidence.split_stops[-1])
     totals = zip(named, evidence.observed.sum(axis=0).tolist(), evidence.frozen.sum(axis=0).tolist(), strict=True)
     return _extent(schema) | {
         "sections": [scored.section(index) for index in range(len(schema.targets))],

@@ -17,13 +17,14 @@ from stforecast.reports.evidence import UNKNOWN, Evidence, best_typical_worst
 from stforecast.reports.explorer import KEY, UNLISTED, Explorer, Layer, Measure, Span
 from stforecast.reports.figures import Figure, Line
 from stforecast.reports.wording import (
+    added_places,
     beyond_the_mae,
     counted,
     losing_leads,
     node_noun,
     on_losing_leads,
     percent,
-    some_of,
+    some_nodes,
     time_labels,
     time_span,
     unit_of,
@@ -51,7 +52,7 @@ _SILENCE, _SILENT_SHARE, _FEWEST_SILENT = pd.Timedelta(hours=12), 0.02, 3  # fro
 
 class Finding(NamedTuple):
     text: str
-    tone: str  # "good", "fair" or "poor"
+    tone: str  # "good", "fair", "poor", or empty for no judgement
 
 
 class Scored(NamedTuple):
@@ -132,8 +133,8 @@ class Scored(NamedTuple):
         sentences = []
         for kind, amounts in self._fault_amounts(index).items():
             if count := int(np.count_nonzero(amounts)):
-                names = [self.schema.nodes[node] for node in np.argsort(-amounts, kind="stable")[: min(count, 6)]]
-                sentences.append(f"{_FAULTS[kind]}: {counted(count, node_noun(self.schema))} ({some_of(names)}).")
+                names = some_nodes(self.schema, np.argsort(-amounts, kind="stable")[:count])
+                sentences.append(f"{_FAULTS[kind]}: {counted(count, node_noun(self.schema))} ({names}).")
         return sentences
 
     def _fault_amounts(self, index: int) -> dict[str, np.ndarray]:
@@ -141,7 +142,7 @@ class Scored(NamedTuple):
         observed, last = evidence.observed[:, index], evidence.last_read[:, index]
         shortest = max(min(_SILENCE // self.clock.step, _SILENT_SHARE * steps), _FEWEST_SILENT)
         silence, has_any = last.max() - last, observed > 0
-        is_sensor = np.arange(len(last)) < len(last) - self.schema.added_places
+        is_sensor = np.arange(len(last)) < added_places(self.schema).start
         amounts = {
             "no readings": ~has_any,
             "stopped": has_any * silence * (silence >= shortest),

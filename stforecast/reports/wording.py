@@ -35,8 +35,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def some_of(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(map(printable, names[:most])) + ", …" * (len(names) > most)
+def node_label(schema: Schema, node: int, longest: int = 60) -> str:
+    """A node's id, after its name if it has one: `Brest (29075001)`."""
+    own, name = printable(schema.nodes[node], longest), schema.names.get(schema.nodes[node])
+    return f"{printable(name, longest)} ({own})" if name else own
+
+
+def some_nodes(schema: Schema, nodes: np.ndarray, most: int = 5) -> str:
+    return ", ".join(node_label(schema, node) for node in nodes[:most]) + ", …" * (len(nodes) > most)
 
 
 def percent(share: float, signed: bool = False) -> str:
@@ -95,9 +101,16 @@ def node_noun(schema: Schema) -> str:
     return "cell" if schema.grid else "sensor"
 
 
-def counted_nodes(schema: Schema) -> str:
-    places = schema.added_places
-    return counted(len(schema.nodes) - places, node_noun(schema)) + f" and {counted(places, 'place')}" * bool(places)
+def added_places(schema: Schema) -> range:
+    """The positions of the nodes that --places has added."""
+    return range(len(schema.nodes) - schema.added_places, len(schema.nodes))
+
+
+def counted_nodes(schema: Schema, which: np.ndarray | None = None, noun: str | None = None) -> str:
+    """Words like "3 sensors and 1 place", for all nodes or those for `which` is true."""
+    which, first = np.ones(len(schema.nodes), bool) if which is None else which, added_places(schema).start
+    counts = {noun or node_noun(schema): int(which[:first].sum()), "place": int(which[first:].sum())}
+    return " and ".join(counted(count, kind) for kind, count in counts.items() if count)
 
 
 def beyond_the_mae(scores: Mapping[str, Any], quantiles: Sequence[float]) -> list[str]:

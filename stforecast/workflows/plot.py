@@ -7,9 +7,12 @@ from stforecast.config.question import Asked, Question
 from stforecast.data.panel import Panel
 from stforecast.data.sources import Source
 from stforecast.errors import InputError, log_notices
+from stforecast.features.windows import Windows
 from stforecast.inference.deployment import Deployment
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.forecaster import Forecaster
+from stforecast.inference.paths import Paths
+from stforecast.inference.places import place_notices, require_kriging
 from stforecast.reports.forecast import forecast_page
 from stforecast.reports.pages import Page
 
@@ -36,14 +39,20 @@ def plot(
             raise InputError("This model comes without its run, so it has no report. Use model.plot(readings).")
         return report_page(forecaster.run_folder)
     question = Question.of(asked)
-    if question.aggregates:
-        raise InputError("A page shows single steps and nodes. Leave out over= and by=.")
     forecaster, panel = Deployment(forecaster, settings, nodes, edges, places).read(data)
     forecast = forecaster.forecast_at(panel, at, "at", question)
     log_notices([*panel.notices, *forecast.notices])
     named = node if isinstance(node, list | tuple) else [] if node is None else [node]
-    return page_of(forecaster, forecast, panel, list(map(str, named)))
+    return page_of(forecaster, forecast, panel, list(map(str, named)), question)
 
 
-def page_of(forecaster: Forecaster, forecast: Forecast, panel: Panel, names: Sequence[str]) -> Page:
-    return forecast_page(forecast, panel, forecaster.graph, forecaster.features.nodes.leaders, names)
+def page_of(
+    forecaster: Forecaster, forecast: Forecast, panel: Panel, names: Sequence[str], question: Question | None = None
+) -> Page:
+    """The page of the forecast that answers the `question`."""
+    windows = Windows(panel, forecaster.schema, forecaster.features)
+    paths = Paths(windows, forecaster.distribution, question) if question and question.aggregates else None
+    notices = [*paths.notices] if paths else []
+    if forecaster.schema.added_places and not (question and question.by):
+        notices += place_notices(forecaster.schema, require_kriging(forecaster.calibration.kriging))
+    return forecast_page(forecast, windows, paths, names, notices)

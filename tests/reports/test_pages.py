@@ -226,11 +226,97 @@ def test_the_coming_forecast_has_its_status_and_its_chances(browser, odd, table,
     rows = rows.rename(columns=lambda name: "forecast" if name.endswith("temp") else name.rpartition("temp_")[2])
     tab = Tab(browser, tmp_path / "coming.html", width)
     assert_series_are(tab, rows)
-    tab.press("#lead input", Keys.LEFT)
+    tab.press("#lead input", Keys.HOME, Keys.RIGHT)
     assert number(tab.facts()[f"Chance above {limit}"]) == pytest.approx(100 * rows[f"p_above_{limit}"][1], abs=0.06)
     assert number(tab.facts()["Forecast in 10min"]) == pytest.approx(rows.forecast[1], abs=0.06)
     assert {row["Sensor"]: row["Status"] for row in tab.rows("#nodes")}["plain"] == "absent"
     assert tab.texts(".box.fair li")[0].startswith("absent, 1 sensor (plain)")
+    assert tab.troubles() == []
+
+
+@pytest.fixture(scope="module")
+def stations():
+    """The name of one holds the id of another."""
+    names = ["Pier 2 <img src=x>", "Île-de-Bréhat", None, "Sizun"]
+    places = {"lat": [48, 48.5, 48.2, 48.6], "lon": [-4, -3, -3.4, -3.9]}
+    return pd.DataFrame({"id": [*"1234"], "Station name": names, "district": [*"NNSS"], **places})
+
+
+@pytest.fixture(scope="module")
+def plain_table():
+    return weather([*"1234"], steps=600)
+
+
+@pytest.fixture(scope="module")
+def named(store, plain_table, stations):
+    return quick_train(plain_table, nodes=stations, target="temp", horizon=6)
+
+
+def chosen(tab):
+    return tab.texts("#series figcaption")[0].partition(":")[0], tab.texts("#lead output")[0]
+
+
+@pytest.mark.parametrize("width", [DESKTOP, 960, PHONE])
+def test_names_stand_beside_the_ids_and_find_a_sensor(browser, named, width):
+    tab = Tab(browser, stforecast.report(named.run_folder), width)
+    labels = ["3", "Île-de-Bréhat (2)", "Pier 2 <img src=x> (1)", "Sizun (4)"]
+    tab.click("#nodes th button", "Sensor")
+    assert [row["Sensor"] for row in tab.rows("#nodes")] == labels
+    for typed, label in (("2", labels[1]), ("pier", labels[2]), ("brehat", labels[1])):
+        tab.press("#node", typed, Keys.ENTER)
+        assert chosen(tab)[0] == label
+    assert set(tab.texts("#heard button")) == {"3", "Pier 2 <img src=x>", "Sizun"}
+    tab.point_at(0)
+    assert tab.texts("#vg-tooltip-element")[0].startswith(labels[2])
+    assert tab.run("return document.images.length") == 0 and tab.troubles() == []
+
+
+def test_a_forecast_opens_on_what_its_headline_speaks_of(browser, named, plain_table, tmp_path):
+    places = pd.DataFrame({"id": ["Town", "Farm"], "lat": [48.3, 48.4], "lon": [-3.6, -3.2]})
+    limit = round(plain_table.temp.iloc[-4:].mean() - 0.5, 1)
+    chances = named.predict(plain_table, above=limit, places=places)[f"temp_p_above_{limit}"].to_pandas()
+
+    def peak(nodes):
+        lead, node = divmod(chances[nodes].to_numpy().argmax(), len(nodes))
+        name = named.schema.names.get(node := nodes[node])
+        return f"{name} ({node})" if name else node, f"{5 * (lead + 1)}min"
+
+    def opened(**options):
+        named.plot(plain_table, **options).save(tmp_path / "coming.html")
+        return Tab(browser, tmp_path / "coming.html")
+
+    tab, (label, lead) = opened(above=limit), peak([*"1234"])
+    assert chosen(tab) == (label, lead) and f"{label}, in {lead}, at" in tab.texts(".headline")[0]
+    assert tab.rows("#nodes")[0]["Sensor"] == label
+    assert chosen(opened(above=limit - 50)) == ("Pier 2 <img src=x> (1)", "5min")  # the first of certainties
+    assert chosen(opened(above=limit, node="sizun")) == peak(["4"])
+    assert chosen(opened(places=places)) == ("Town", "30min")
+    tab = opened(above=limit, places=places)
+    assert chosen(tab) == peak(["Town", "Farm"]) and tab.texts(".box.fair li")[0].startswith("place, 2 places")
+    assert any("with a sensor left out" in text for text in tab.texts("li"))
+    tab.find(".headline + .headline button").click()
+    tab.wait()
+    assert chosen(tab) == (label, lead) and tab.troubles() == []
+
+
+@WIDTHS
+@pytest.mark.parametrize(("how", "by", "node"), [("min", None, "4"), ("sum", "district", "S")])
+def test_windows_are_drawn_as_predict_has_them(browser, named, plain_table, width, how, by, node, tmp_path):
+    asked = {"over": "15min", "how": how, "by": by}
+    named.plot(plain_table, node=node, **asked).save(tmp_path / "windows.html")
+    own = named.predict(plain_table, **asked).sel(node=node)
+    tab = Tab(browser, tmp_path / "windows.html", width)
+    band, forecasts, readings = tab.bars(SERIES)
+    wide = plain_table.pivot(index="time", columns="node", values="temp")
+    past = getattr((wide["3"] + wide["4"] if by else wide["4"]).to_numpy()[-18:].reshape(6, 3), how)(axis=1)
+    assert readings[:, 2] == pytest.approx(past, abs=0.01) and forecasts[:, 2] == pytest.approx(own.temp, abs=0.01)
+    assert pytest.approx(np.stack([own["temp_q0.95"], own["temp_q0.05"]]), abs=0.01) == band[:, 2:].T
+    edges = milliseconds(wide.index[-1:]) + 900_000 * np.arange(-6, 3)
+    assert pytest.approx(np.stack([edges[:-1], edges[1:]]), abs=20_000) == np.vstack([readings, forecasts])[:, :2].T
+    tab.press("#lead input", Keys.HOME)
+    assert number(tab.facts()["Forecast for 0 to 15min"]) == pytest.approx(float(own.temp[0]), abs=0.06)
+    assert tab.texts("#readout")[0].startswith("2024-03-03 02:00 to 2024-03-03 02:10: forecast")
+    assert len(tab.rows("#nodes")) == (2 if by else 4) and len(tab.texts("#map")) == (not by)
     assert tab.troubles() == []
 
 
@@ -244,6 +330,18 @@ def test_a_backtest_draws_its_own_origins(browser, odd, table, width, tmp_path):
     )
     assert "they are not scored" in tab.texts(".box")[0]
     assert tab.troubles() == []
+
+
+def test_a_backtest_counts_no_place_as_missing_and_says_that_it_has_no_windows(browser, named, plain_table, tmp_path):
+    gappy = plain_table.assign(temp=plain_table.temp.mask((plain_table.node == "4") & (plain_table.index < 4 * 120)))
+    places = pd.DataFrame({"id": ["Town"], "lat": [48.3], "lon": [-3.6]})
+    stforecast.backtest(named, gappy, stride=9, places=places, over=3, how="max", plot=tmp_path / "past.html")
+    tab = Tab(browser, tmp_path / "past.html")
+    assert tab.texts("main > table.cards td")[:4] == ["temp", "target", "2,280", "5.0%"]
+    gaps = "[...document.querySelectorAll('[data-figure] .role-mark.mark-rect path')]"
+    assert tab.run(f"return {gaps}.map(gap => gap.__data__.tooltip)") == ["Sizun (4)"]
+    marks = tab.run("return all('#map .role-mark path').map(({__data__: mark}) => [mark.datum?.node, mark.shape])")
+    assert [4, "diamond"] in marks
 
 
 @WIDTHS
@@ -291,5 +389,7 @@ def test_filled_values_are_drawn_apart_from_the_readings(browser, table, tmp_pat
         tab = Tab(browser, tmp_path / "filled.html", width)
         assert_series_are(tab, own[own.filled].rename(columns={"value": "forecast"}))
         assert len(tab.traced(SERIES)[1]) == 950 and tab.facts()["Values filled"] == "50"
+        assert tab.texts(".band") and not tab.texts(".box.good")
+        assert [*map(number, tab.texts("#hidden-0 td:nth-child(3)"))] == result.scores.hidden_gaps.tolist()
         assert tab.texts(".verdict")[0].startswith("50 of the 4,000 values are filled (1.2%).")
         assert tab.troubles() == []

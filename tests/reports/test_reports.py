@@ -4,16 +4,20 @@ from xml.etree import ElementTree
 
 import altair as alt
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import dataset_of, long_table, quick_train, weather
 from mlflow import MlflowClient
 from PIL import Image
 
 import stforecast
+from stforecast.errors import InputError
+from stforecast.features.node_names import names_of
 from stforecast.reports import pages, tracks
 from stforecast.reports.charts import spec_of
 from stforecast.reports.evidence import _survey
 from stforecast.reports.explorer import Measure, _colours
+from stforecast.reports.filling import band_evidence
 from stforecast.reports.run import run_page
 from stforecast.reports.scored import band_finding, verdict
 from stforecast.workflows.report import read_run
@@ -30,6 +34,7 @@ def texts_in(svg):
     [
         "series time",
         "series number",
+        "windows time",
         "lines named",
         "lines time",
         "intervals",
@@ -116,6 +121,55 @@ def test_the_verdict_is_against_the_stronger_baseline(mae, seasonal, text):
 @pytest.mark.parametrize(("held", "tone"), [(0.89, "good"), (0.85, "fair"), (0.95, "fair"), (0.7, "poor")])
 def test_a_band_has_a_verdict_of_its_own(model, held, tone):
     assert band_finding(model.schema, {"count": 1, "coverage": held}).tone == tone
+
+
+@pytest.mark.parametrize(
+    ("long", "total", "tone", "end"),
+    [
+        ({"hidden_gaps": 20, "coverage": 0.88}, 100, "", "no independent test."),
+        ({"hidden_gaps": 20, "coverage": 0.7}, 100, "fair", "In gaps of 12 to 47 steps it holds only 70%."),
+        ({"hidden_gaps": 3, "coverage": 0.9}, 100, "fair", "for 60% of the filled values, which lie in gaps of a"),
+        ({"hidden_gaps": 0, "coverage": np.nan}, 100, "fair", "hidden under 20 times."),
+        ({"hidden_gaps": 20, "coverage": 0.9}, 400, "fair", "for 75% of the filled values"),
+    ],
+)
+def test_the_band_of_a_fill_is_never_green_and_names_its_weak_lengths(long, total, tone, end):
+    rows = [
+        {"gap": "1", "filled": 40, "hidden_gaps": 900, "coverage": 0.9},
+        {"gap": "2-3", "filled": 0, "hidden_gaps": 2, "coverage": 0.5},  # no real gap is so long
+        {"gap": "12-47", "filled": 60, **long},
+        {"gap": "all", "filled": 100, "hidden": 1000, "coverage": 0.9},
+    ]
+    found = band_evidence(0.9, rows, total)
+    assert found.tone == tone and end in found.text and "2 to 3" not in found.text
+
+
+@pytest.mark.parametrize(
+    ("columns", "names"),
+    [
+        ({"Station Name": ["Brest", None], "name": ["x", "y"]}, {"1": "Brest"}),
+        ({"LABEL": [" Brest ", "2"]}, {"1": "Brest"}),
+        ({"name": ["1", "2"], "Nom": ["Brest", "Sizun"]}, {"1": "Brest", "2": "Sizun"}),
+        ({"nombre": [3.0, 4.0], "owner name": ["x", "y"], "city": ["x", "y"], "file_name": ["x", "y"]}, {}),
+    ],
+)
+def test_only_a_plainly_named_column_of_text_names_the_nodes(columns, names):
+    assert names_of(("1", "2"), pd.DataFrame(columns)) == names
+
+
+def test_a_node_is_drawn_by_its_id_or_else_its_name(readings):
+    nodes = pd.DataFrame({"id": [*"ABC"], "name": ["B", "Twin", "Sizun"], "x": [0, 1, 2], "y": [0, 1, 0]})
+    model = stforecast.load(quick_train(readings, BRIEF, nodes=nodes, target="temp").run_folder)
+
+    def titles(node):
+        return [figure.title.partition(":")[0] for figure in model.plot(readings, node=node).rows()[0]]
+
+    assert titles(["sizun", "B", "A"]) == ["Sizun (C)", "Twin (B)", "B (A)"]
+    with pytest.raises(InputError, match="Did you mean 'Sizun'"):
+        titles("Sizum")
+    model.schema.names["C"] = "Twin"
+    with pytest.raises(InputError, match="is the name of 'B', 'C'"):
+        titles("twin")
 
 
 def test_report_is_drawn_from_the_folder_alone_and_says_when_it_opens_elsewhere(model, run, tmp_path):
@@ -205,7 +259,7 @@ def test_the_libraries_are_bundled_once_and_a_damaged_copy_is_not_used(monkeypat
         (["report", "MODEL", "--target", "rian"], "Did you mean 'rain'"),
         (["report", "MODEL", "--out", "my data.csv"], "ends in .html"),
         (["predict", "MODEL", "my data.csv", "--plot", "x.csv"], ".png, .svg or .pdf"),
-        (["predict", "MODEL", "my data.csv", "--plot", "x.png", "--plot-node", "Z"], "none of the model's nodes"),
+        (["predict", "MODEL", "my data.csv", "--plot", "x.png", "--plot-node", "Z"], "none of the forecast's nodes"),
     ],
 )
 def test_a_picture_that_cannot_be_drawn_is_refused(model, run, arguments, message):

@@ -13,15 +13,20 @@ function decimal(value, decimals) {
   return whole.replace(/\B(?=(\d{3})+$)/g, ',') + (part ? '.' + part : '');
 }
 
+const byName = new Intl.Collator(undefined, {numeric: true}).compare;
+const plain = text => text.normalize('NFKD').replace(/[\u0300-\u036f]/g, '').toLowerCase();
+
 function startExplorer(data) {
   const count = data.names.length, rowOfNode = new Map(data.tracked.map((node, row) => [node, row]));
-  const state = {node: payload.node, lead: Math.max(data.leads.length - 1, 0), order: data.order, sign: -1, rows: ROWS_AT_ONCE};
-  const seriesPlace = one('#series .chart'), mapPlace = one('#map .chart'), mapChoice = one('#map select');
+  const state = {node: payload.node, lead: Math.max(data.leads.length - 1, 0), order: data.order, sign: data.sign, rows: ROWS_AT_ONCE};
+  const seriesPlace = one('#series .chart'), mapPlace = one('#map .chart'), mapChoice = one('#map select'), list = one('#explorer .list');
   const lengthChoice = one('#period select'), startChoice = one('#period input'), cursor = element('div', {id: 'cursor'});
   let target, shown;  // `shown` has the numbers of each step that the series has in view
 
   const titled = text => text.replace('{lead}', data.leads[state.lead]);
-  const link = node => element('button', {onclick: () => chooseNode(node)}, data.names[node]);
+  const withoutId = node => data.names[node].slice(0, -` (${data.ids[node]})`.length);
+  const link = node => element(
+    'button', {title: data.names[node], onclick: () => chooseNode(node)}, data.ids.length && withoutId(node) || data.names[node]);
 
   function valueOf(measure, node) {
     measure.numbers ??= new (measure.size === 8 ? Float64Array : Float32Array)(bytesOf(measure.values));
@@ -58,18 +63,20 @@ function startExplorer(data) {
 
   function showSeries() {
     const {points, decimals} = track(), last = data.steps.at(-1);
-    const length = +lengthChoice.value || last - data.steps[0];
+    const isUnread = data.leadSteps.length > 0 && [...points.values()].every(point => point.reading == null);  // as a place is
+    const length = !isUnread && +lengthChoice.value || last - data.steps[0];
     startChoice.max = last - data.steps[0] - length;
     startChoice.hidden = !+lengthChoice.value;
     startChoice.value = Math.min(state.start ?? Infinity, startChoice.max);
-    const first = data.steps[0] + +startChoice.value;
+    const first = Math.max(data.steps[0] + +startChoice.value, isUnread ? data.steps[data.readingRows.at(-1)] ?? 0 : 0);
     const inView = [...data.steps.keys()].filter(at => data.steps[at] >= first && data.steps[at] <= first + length);
     const columns = (field, ...more) => {
       const steps = inView.filter(at => points.get(at)?.[field] !== undefined);
       const column = name => steps.map(at => points.get(at)[name]);
       return {x: steps.map(at => data.places[at]), y: column(field), ...Object.fromEntries(more.map(name => [name, column(name)]))};
     };
-    const ends = [inView[0] ?? 0, inView.at(-1) ?? 0], period = ends.map(at => data.places[at]);
+    const ends = [inView[0] ?? 0, inView.at(-1) ?? 0], {half} = data.series.parameters;
+    const period = [data.places[ends[0]] - half, data.places[ends[1]] + half];
     const spans = target.spans.filter(([node, from, to]) => node === state.node && to >= period[0] && from <= period[1]);
     const hasAny = [...points.values()].some(point => (point.reading ?? point.y ?? null) !== null);
     const shaded = [...new Set(spans.map(span => span[3]))].join('; ');
@@ -77,6 +84,7 @@ function startExplorer(data) {
     one('#series figcaption').replaceChildren(
       `${data.names[state.node]}: ${hasAny ? titled(target.title + data.caption) : 'its series is not in this page'}`,
       element('span', {className: 'quiet'}, shaded && ` · red: ${shaded}`));
+    one('#period').hidden = !data.periods.length || isUnread;
     one('#period output').value = startChoice.ariaValueText = ends.map(at => data.times[at]).join(' to ');
     const rules = {x: (data.series.data.rules.x).filter(x => x >= period[0] && x <= period[1])};
     draw(seriesPlace, {
@@ -110,7 +118,7 @@ function startExplorer(data) {
   }
 
   function heard() {
-    return {'Its leaders, whose readings foretell its own:': data.leaders[state.node] ?? [], 'Its nearest neighbours:': data.neighbours[state.node] ?? []};
+    return {'Its leaders, whose readings foretell its own:': data.leaders[state.node] ?? [], 'Its neighbours in the graph:': data.neighbours[state.node] ?? []};
   }
 
   function showMap() {
@@ -134,10 +142,10 @@ function startExplorer(data) {
   }
 
   function showTable() {
-    if (!mapPlace) return;
+    if (!list) return;
     const listed = [...target.measures.entries()].filter(([, measure]) => measure.listed), by = target.measures[state.order];
     const key = node => Number.isFinite(valueOf(by, node)) ? state.sign * valueOf(by, node) : Number.MAX_VALUE;
-    const ranked = [...data.names.keys()].sort((a, b) => by ? key(a) - key(b) || a - b : state.sign * (a - b));
+    const ranked = [...data.names.keys()].sort((a, b) => by ? key(a) - key(b) || a - b : state.sign * byName(data.names[a], data.names[b]));
     const focused = one('#nodes th:focus-within')?.cellIndex;
     const classOf = measure => `${measure.listed} ${measure.words ? 'text' : ''}`;
     const heading = (position, text, className = '') => element(
@@ -155,7 +163,7 @@ function startExplorer(data) {
       element('td', {className: 'text'}, element('button', {}, data.names[node])),
       ...listed.map(([, measure]) => element('td', {className: classOf(measure)}, textOf(measure, node))))));
     one('#more').hidden = state.rows >= count;
-    one('#listed').textContent = `${state.rows < count ? `${decimal(state.rows, 0)} of ` : ''}${decimal(count, 0)} ${data.noun}s. A heading sorts them.`;
+    one('#listed').textContent = `${state.rows < count ? `${decimal(state.rows, 0)} of ` : ''}${data.counted}. A heading sorts them.`;
     markInTable();
   }
 
@@ -166,25 +174,44 @@ function startExplorer(data) {
       row.className = row === chosen ? 'own' : '';
       one('button', row).tabIndex = row === (chosen ?? rows[0]) ? 0 : -1;
     }
+    return chosen;
+  }
+
+  function showExamples() {
+    const examples = [...target.examplesByLead.map(([label, nodes]) => [label, nodes[state.lead]]), ...target.examples];
+    const focused = all('#examples button').indexOf(document.activeElement);
+    one('#examples').replaceChildren(...(count > 1 ? examples : []).map(
+      ([label, node]) => element('button', {ariaPressed: node === state.node, onclick: () => chooseNode(node)}, label)));
+    all('#examples button')[focused]?.focus();
   }
 
   function showNode() {
     one('#node').value = '';
     one('#node').setCustomValidity('');
-    for (const button of all('#examples button')) button.ariaPressed = button.node === state.node;
+    showExamples();
     one('#heard').replaceChildren(...Object.entries(heard()).filter(([, nodes]) => nodes.length).map(
       ([label, nodes]) => element('p', {className: 'quiet'}, element('span', {}, label), ...nodes.map(link))));
     showSeries();
     showFacts();
-    if (mapPlace) markOnMap(), markInTable();
+    if (mapPlace) markOnMap();
+    const row = list && markInTable();
+    if (row && state.hasChosen) {  // scrollIntoView would move the page too
+      const [own, frame, head] = [row, list, one('#nodes th')].map(part => part.getBoundingClientRect());
+      if (own.top < head.bottom || own.bottom > frame.bottom) list.scrollTop += own.top - frame.top - frame.height / 2;
+    }
   }
 
   function chooseNode(node, scrolls = true) {
     const wasInHeard = one('#heard :focus');
-    state.node = node;
+    Object.assign(state, {node, hasChosen: true});
     showNode();
     if (wasInHeard) seriesPlace.focus({preventScroll: true});
     if (scrolls && seriesPlace.getBoundingClientRect().top < -100) one('#series').scrollIntoView({behavior: 'smooth'});
+  }
+
+  function chooseLead(lead) {
+    Object.assign(state, {lead, hasChosen: true});
+    showLead();
   }
 
   function showLead() {
@@ -195,15 +222,15 @@ function startExplorer(data) {
     if (data.leadSteps.length) state.cursor = data.steps.indexOf(data.leadSteps[state.lead]);
     showSeries();
     showFacts();
+    showExamples();
     showMap();
     showTable();
   }
 
   function showTarget(index) {
     target = data.targets[index];
+    if (target.opening && !state.hasChosen) [state.node, state.lead] = target.opening;
     state.node ??= (target.examples.length === 3 ? target.examples[1] : target.examples[0])?.[1] ?? data.tracked[0];
-    one('#examples').replaceChildren(...(count > 1 ? target.examples : []).map(
-      ([label, node]) => element('button', {node, onclick: () => chooseNode(node)}, label)));
     if (mapChoice && !mapChoice.length) {
       mapChoice.append(...[...target.measures.keys()].filter(at => !target.measures[at].words).map(value => element('option', {value})));
       mapChoice.value = (data.mapped + target.measures.length) % target.measures.length;
@@ -212,11 +239,10 @@ function startExplorer(data) {
     showNode();
   }
 
-  for (const slider of all('.lead input')) slider.oninput = () => { state.lead = +slider.value; showLead(); };
+  for (const slider of all('.lead input')) slider.oninput = () => chooseLead(+slider.value);
   lengthChoice.append(element('option', {value: ''}, 'All'), ...data.periods.map(([text, value]) => element('option', {value}, text)));
   lengthChoice.onchange = showSeries;
   startChoice.oninput = () => { state.start = +startChoice.value; showSeries(); };
-  one('#period').hidden = !data.periods.length;
 
   const search = one('#node');
   search.addEventListener('focus', () => one('#names').append(...data.names.map(value => element('option', {value}))), {once: true});
@@ -225,10 +251,12 @@ function startExplorer(data) {
     if (!/^(insert(Text|Composition|From)|delete)/.test(event.inputType) && data.names.includes(search.value)) search.onchange();
   };
   search.onchange = () => {
-    const typed = search.value.toLowerCase();
-    const found = [name => name === search.value, name => name.toLowerCase() === typed, name => name.toLowerCase().includes(typed)]
-      .map(matches => data.names.findIndex(matches)).find(node => node >= 0);
-    if (found === undefined) search.setCustomValidity(`No ${data.noun} has such a name.`), search.reportValidity();
+    const typed = plain(search.value), ids = data.ids.length ? data.ids : data.names, names = data.names.map(plain);
+    const found = [  // an id or a whole name comes before a part of another
+      ids.indexOf(search.value), data.names.indexOf(search.value), ids.map(plain).indexOf(typed),
+      names.findIndex(name => name.startsWith(`${typed} (`)), names.findIndex(name => name.includes(typed)),
+    ].find(node => node >= 0);
+    if (found === undefined) search.setCustomValidity(`No ${data.noun} has such a name or id.`), search.reportValidity();
     else if (typed) chooseNode(found);
   };
 
@@ -245,8 +273,8 @@ function startExplorer(data) {
     point(shown.steps[Math.max(0, Math.min(shown.steps.indexOf(state.cursor) + move, shown.steps.length - 1))]);
   };
 
-  if (mapPlace) {
-    mapChoice.onchange = showMap;
+  if (mapPlace) mapChoice.onchange = showMap;
+  if (list) {
     one('#more').onclick = () => { state.rows *= 5; showTable(); };
     one('#nodes tbody').onkeydown = event => {
       const row = event.target.closest('tr'), next = {ArrowDown: row.nextSibling, ArrowUp: row.previousSibling}[event.key];
@@ -256,5 +284,5 @@ function startExplorer(data) {
       chooseNode(next.node, false);
     };
   }
-  return {showTarget, chooseNode};
+  return {showTarget, chooseNode, chooseLead};
 }

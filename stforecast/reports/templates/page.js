@@ -51,14 +51,14 @@ async function render(place, chart) {
   const parameters = {...figure.parameters, theme: payload.themes[+darkness.matches]};
   const isPadded = spec.autosize.type === 'none';
   const width = place.clientWidth - (isPadded ? spec.padding.left + spec.padding.right : 0);
+  const names = [spec, ...spec.layer].filter(part => part.data).map(({data}) => data.name);
   chart.changed = {};
   if (chart.width === width && chart.theme === parameters.theme) {
-    for (const [name, columns] of Object.entries(changed)) chart.view.data(name, rowsOf(columns));
+    for (const [name, columns] of Object.entries(changed)) if (names.includes(name)) chart.view.data(name, rowsOf(columns));
     for (const [name, value] of Object.entries(figure.parameters)) chart.view.signal(name, value);
     return chart.view.runAsync();
   }
-  const datasets = Object.fromEntries([spec, ...spec.layer].filter(part => part.data).map(
-    ({data}) => [data.name, rowsOf(figure.data[data.name] ?? {})]));
+  const datasets = Object.fromEntries(names.map(name => [name, rowsOf(figure.data[name] ?? {})]));
   const params = spec.params.map(({name, value}) => ({name, value: parameters[name] ?? value}));
   const renderer = datasets.nodes?.length > MOST_SVG_MARKS ? 'canvas' : 'svg';
   chart.finalize?.();
@@ -88,8 +88,9 @@ function start() {
   if (choice) Object.assign(choice, {selectedIndex: payload.target, onchange: () => showTarget(choice.selectedIndex)});
   showTarget(payload.target);
   for (const button of all('[data-choose]')) button.onclick = () => {
-    const [target, node] = button.dataset.choose.split(' ').map(Number);
+    const [target, node, lead] = button.dataset.choose.split(' ').map(Number);
     if (choice) showTarget(choice.selectedIndex = target);
+    if (lead !== undefined) explorer.chooseLead(lead);
     explorer.chooseNode(node);
     one('#series').scrollIntoView({block: 'nearest'});
   };
