@@ -169,7 +169,7 @@ def _sheet_of(item: Item, table: pa.Table) -> Sheet:
 
 
 def _wide_sheet(item: Item, others: pa.Table, block: np.ndarray, names: list[str]) -> Sheet:
-    labels = others.to_pandas(date_as_object=False, ignore_metadata=True)
+    labels = others.replace_schema_metadata().to_pandas(date_as_object=False)  # it describes the whole table
     frame = pd.concat([labels, pd.DataFrame(block, columns=names, copy=False)], axis=1)
     return replace(from_frame(item.name, item.label, frame), is_disposable=True)
 
