@@ -104,7 +104,7 @@ def predict(
     out: OutFile = None,
     samples: Annotated[int | None, Option(help="Give so many sample paths in place of the median.")] = None,
     plot: PlotFile = None,
-    plot_node: Annotated[list[str] | None, Option(help="A node to draw. Repeatable. Default: a spread.")] = None,
+    plot_node: Annotated[list[str] | None, Option(help="A node to draw, by id or name. Repeatable.")] = None,
     nodes: Nodes = None,
     edges: Edges = None,
     places: Places = None,
@@ -116,8 +116,6 @@ def predict(
         raise InputError("--plot-node needs --plot, like --plot forecast.html.")
     check_page(plot, "forecast")
     question = options.question(samples)
-    if plot and question.aggregates:
-        raise InputError("--plot draws single steps and nodes. Leave out --over and --by, or --plot.")
 
     from stforecast.inference.writers import write_forecasts
 
@@ -128,7 +126,7 @@ def predict(
     if plot:
         from stforecast.workflows.plot import page_of
 
-        page_of(forecaster, forecast, panel, plot_node or []).write(plot)
+        page_of(forecaster, forecast, panel, plot_node or [], question).write(plot)
     write_forecasts([forecast], out, rolling=False)
 
 

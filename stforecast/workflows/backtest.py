@@ -123,7 +123,9 @@ class Backtest:
         from stforecast.reports.run import backtest_page  # Altair is slow to load
 
         assert self._gatherer
-        return backtest_page(self._windows, self._gatherer, self.scores(), int(self._were_seen(self._origins).sum()))
+        unscored = int(self._were_seen(self._origins).sum())
+        aggregates = bool(self._answers and self._answers[0].question.aggregates)
+        return backtest_page(self._windows, self._gatherer, self.scores(), unscored, aggregates)
 
     def _require_known_place(self, panel: Panel) -> None:
         """Refuse undated data that lacks a node. Steps that the model has seen are known by all nodes' readings."""
