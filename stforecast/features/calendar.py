@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from stforecast.data.clock import DAY
 from stforecast.errors import InputError
+from stforecast.features.days_off import rules_of
 
 DayKinds = Literal["alike", "weekends", "weekdays"]
 
@@ -31,6 +32,7 @@ class Calendar(BaseModel):
     seasons: bool = False  # in the usual values
     yearly: bool = False  # as an input
     holidays: str | None = None  # a country, perhaps with a region. Its holidays count as Sundays
+    days_off: tuple[str, ...] = ()  # without a country: the rules of the holidays that the record has shown
     recent: bool = False  # whether the latest days and weeks are inputs
     idle_weekdays: tuple[int, ...] = ()  # which the training period has, but never with a reading
 
@@ -51,7 +53,7 @@ class Calendar(BaseModel):
 
     @property
     def channels(self) -> int:
-        return self.kinds + 2 * self._daily_harmonics + 2 * self.yearly + bool(self.holidays)
+        return self.kinds + 2 * self._daily_harmonics + 2 * self.yearly + bool(self.holidays or self.days_off)
 
     @property
     def _daily_harmonics(self) -> int:
@@ -74,7 +76,7 @@ class Calendar(BaseModel):
         """The network's calendar inputs, [time, channel]."""
         waves = [_waves(_share_of_day(times), self._daily_harmonics)]
         waves += [_waves(times.day_of_year.to_numpy() / 365.25, 1)] if self.yearly else []
-        holidays = [self._are_holidays(times)] if self.holidays else []
+        holidays = [self._are_holidays(times)] if self.holidays or self.days_off else []
         return np.column_stack([np.eye(self.kinds)[self._kinds_of(times)], *waves, *holidays]).astype(np.float32)
 
     def season_terms(self, times: pd.DatetimeIndex) -> np.ndarray:
@@ -92,10 +94,12 @@ class Calendar(BaseModel):
         return np.array(_KIND_OF_WEEKDAY[self.day_kinds])[np.where(self._are_holidays(times), 6, times.day_of_week)]
 
     def _are_holidays(self, times: pd.DatetimeIndex) -> np.ndarray:
-        if not self.holidays:
+        if not (self.holidays or self.days_off):
             return np.zeros(len(times), bool)
-        days = times.tz_localize(None).normalize()
-        return days.isin(_holidays(self.holidays, days.min().year, days.max().year))
+        codes, days = times.tz_localize(None).normalize().factorize()
+        if self.holidays:
+            return days.isin(_holidays(self.holidays, days.min().year, days.max().year))[codes]
+        return np.asarray(np.isin(rules_of(days), self.days_off).any(axis=0)[codes])
 
 
 @cache

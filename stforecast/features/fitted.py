@@ -61,5 +61,7 @@ def fit_shared(training: Panel, targets: int, settings: DataSettings) -> tuple[S
         return scaler, Calendar()
     values = scaler.encoded_targets(training, targets)
     calendar = choose_calendar(values, times := training.local_times(), training.clock.step, settings.holidays)
+    if calendar.days_off:
+        log.info("Like Sundays, year after year: %s (data.holidays overrides this).", listing(calendar.days_off, 16))
     idle = np.setdiff1d(times.day_of_week, times.day_of_week[training.has_readings()])
     return scaler, calendar.model_copy(update={"idle_weekdays": tuple(idle.tolist())})

@@ -8,6 +8,7 @@ import pandas as pd
 
 from stforecast.data.progress import in_threads, one_blas_thread
 from stforecast.features.calendar import Calendar
+from stforecast.features.days_off import recurring_days_off
 from stforecast.features.scaling import StoredTargets
 from stforecast.features.seasons import fit_seasons
 from stforecast.features.slots import LEVELS as LEVELS
@@ -109,4 +110,13 @@ def choose_calendar(
         if error < (1 - _WORTHWHILE_GAIN) * least:
             best, least = calendar, error
     assert best is not None
-    return best
+    return _with_days_off(best, few, times, terms) if best.kinds > 1 and best.seasons and not holidays else best
+
+
+def _with_days_off(calendar: Calendar, values: np.ndarray, times: pd.DatetimeIndex, terms: np.ndarray) -> Calendar:
+    slots = calendar.slots_of(times)
+    means, is_working = SlotStatistics(values, slots, calendar).means(), ~calendar.are_days_off(slots)
+    slots, terms, anomalies = slots[is_working], terms[is_working], (values - means[slots])[is_working]
+    anomalies -= np.tensordot(terms, fit_seasons(anomalies, terms), 1)
+    gaps = means[calendar.other_slots(slots)] - means[slots]
+    return calendar.model_copy(update={"days_off": recurring_days_off(anomalies, gaps, times[is_working])})

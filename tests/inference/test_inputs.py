@@ -99,6 +99,43 @@ def test_a_holiday_is_expected_to_be_like_a_sunday():
     np.testing.assert_allclose(model.predict(table)["count"][:, 0], [100, 10, 100], atol=20)
 
 
+THANKSGIVINGS = ["2018-11-22", "2019-11-28", "2020-11-26", "2021-11-25", "2022-11-24"]
+
+
+def five_years_of_counts(holidays=(), step="D", seed=0):
+    times = pd.date_range("2018-11-01", "2023-11-22", freq=step)
+    is_off = (times.day_of_week >= 5) | times.normalize().isin(pd.to_datetime(list(holidays)))
+    random = np.random.default_rng(seed)
+    weather = random.normal(0, 15, (times[-1] - times[0]).days + 1)[(times - times[0]).days]
+    usual = np.where(is_off, 40, np.where(times.hour == 6, 160, 100))
+    counts = (usual + weather)[:, None] + random.normal(0, 3, (len(times), 2))
+    return long_table("AB", step, "2018-11-01", count=counts)
+
+
+@pytest.mark.parametrize("step", ["D", "6h"])
+def test_holidays_that_recur_are_learnt_from_the_record(step):
+    easter_mondays = ["2019-04-22", "2020-04-13", "2021-04-05", "2022-04-18", "2023-04-10"]
+    memorial_days = ["2019-05-27", "2020-05-25", "2021-05-31", "2022-05-30", "2023-05-29"]
+    fixed, strike = [f"{year}-07-14" for year in range(2019, 2024)], ["2021-03-03"]
+    table = five_years_of_counts(easter_mondays + THANKSGIVINGS + memorial_days + fixed + strike, step)
+    calendar = dataset_of(table, {"split.test": 0}).windows.features.calendar
+    assert set(calendar.days_off) == {"Easter+1", "4th Thu of Nov", "last Mon of May", "14 Jul"}
+    days = pd.to_datetime(["2024-04-01", "2024-11-28", "2024-05-27", "2025-07-14", "2024-04-22", "2027-03-03"])
+    assert calendar.are_days_off(calendar.slots_of(days)).tolist() == [True] * 4 + [False] * 2
+    assert not dataset_of(table, {"data.holidays": "NL"}).windows.features.calendar.days_off
+
+
+def test_a_learnt_holiday_is_forecast_like_a_sunday_by_the_saved_model():
+    table = five_years_of_counts(THANKSGIVINGS)
+    model = stforecast.load(quick_train(table, {"split.test": 0}, model="seasonal").run_folder)
+    np.testing.assert_allclose(model.predict(table)["count"][:, 0], [40, 100, 40], atol=15)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_bad_weather_is_taken_for_no_holiday(seed):
+    assert dataset_of(five_years_of_counts(seed=seed)).windows.features.calendar.days_off == ()
+
+
 def test_an_unknown_country_is_refused():
     with pytest.raises(InputError, match=r"data\.holidays"):
         dataset_of(weather(steps=200), {"data.holidays": "XX"})
