@@ -18,6 +18,7 @@ from stforecast.data.tabular.tables import Sheet
 from stforecast.data.variables import Variable
 from stforecast.errors import InputError, listing
 from stforecast.features.groups import groups_of
+from stforecast.features.node_names import names_of
 from stforecast.features.schema import Schema, listed_points
 from stforecast.geometry import cartesian, nearest, spacing_of
 from stforecast.graphs.builders import EARTH_RADIUS_KM, joined_by_place, listed_graph
@@ -102,6 +103,7 @@ class Survey(NamedTuple):
             unlinked, count = np.setdiff1d(fresh, graph.edges), schema.graph.neighbours
             graph = joined_by_place(graph, cartesian(points, geographic), unlinked, count)
         changed = {"nodes": nodes, "groups": groups, "trained_nodes": schema.trained_nodes or known}
+        changed["names"] = schema.names | names_of(nodes, facts)
         changed["unlisted"] = tuple(nodes[at] for at in unlisted)
         changed["descriptions"] = _without_offsets(schema.descriptions, {nodes[at] for at in moved})
         if not schema.grid:

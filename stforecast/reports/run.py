@@ -50,7 +50,7 @@ def run_page(record: RunRecord, target: str) -> Page:
 
 
 def backtest_page(
-    windows: Windows, gatherer: Gatherer, scores: Mapping[str, Any], unscored: int, aggregates: bool = False
+    windows: Windows, gatherer: Gatherer, scores: Mapping[str, Any], unscored: int, aggregates: bool
 ) -> Page:
     """The page of a backtest that has run. So many of its origins were `unscored`, as the model had learnt them.
 

@@ -46,13 +46,11 @@ def plot(
     return page_of(forecaster, forecast, panel, list(map(str, named)), question)
 
 
-def page_of(
-    forecaster: Forecaster, forecast: Forecast, panel: Panel, names: Sequence[str], question: Question | None = None
-) -> Page:
+def page_of(forecaster: Forecaster, forecast: Forecast, panel: Panel, names: Sequence[str], question: Question) -> Page:
     """The page of the forecast that answers the `question`."""
     windows = Windows(panel, forecaster.schema, forecaster.features)
-    paths = Paths(windows, forecaster.distribution, question) if question and question.aggregates else None
+    paths = Paths(windows, forecaster.distribution, question) if question.aggregates else None
     notices = [*paths.notices] if paths else []
-    if forecaster.schema.added_places and not (question and question.by):
+    if forecaster.schema.added_places and not question.by:
         notices += place_notices(forecaster.schema, require_kriging(forecaster.calibration.kriging))
     return forecast_page(forecast, windows, paths, names, notices)

@@ -342,6 +342,7 @@ def test_a_backtest_counts_no_place_as_missing_and_says_that_it_has_no_windows(b
     assert tab.run(f"return {gaps}.map(gap => gap.__data__.tooltip)") == ["Sizun (4)"]
     marks = tab.run("return all('#map .role-mark path').map(({__data__: mark}) => [mark.datum?.node, mark.shape])")
     assert [4, "diamond"] in marks
+    assert tab.texts(".box")[0].startswith("This is of single steps and sensors.")
 
 
 @WIDTHS

@@ -161,15 +161,15 @@ def test_a_node_is_drawn_by_its_id_or_else_its_name(readings):
     nodes = pd.DataFrame({"id": [*"ABC"], "name": ["B", "Twin", "Sizun"], "x": [0, 1, 2], "y": [0, 1, 0]})
     model = stforecast.load(quick_train(readings, BRIEF, nodes=nodes, target="temp").run_folder)
 
-    def titles(node):
-        return [figure.title.partition(":")[0] for figure in model.plot(readings, node=node).rows()[0]]
+    def titles(node, **options):
+        return [figure.title.partition(":")[0] for figure in model.plot(readings, node=node, **options).rows()[0]]
 
     assert titles(["sizun", "B", "A"]) == ["Sizun (C)", "Twin (B)", "B (A)"]
     with pytest.raises(InputError, match="Did you mean 'Sizun'"):
         titles("Sizum")
-    model.schema.names["C"] = "Twin"
+    assert titles("pier", nodes=nodes.assign(name=["Pier", None, None])) == ["Pier (A)"]
     with pytest.raises(InputError, match="is the name of 'B', 'C'"):
-        titles("twin")
+        titles("twin", nodes=nodes.assign(name=[None, None, "Twin"]))
 
 
 def test_report_is_drawn_from_the_folder_alone_and_says_when_it_opens_elsewhere(model, run, tmp_path):
@@ -214,6 +214,7 @@ def test_predict_draws_the_nodes_asked_for_and_still_prints_the_table(model, run
     ("command", "title"),
     [
         (["predict", "MODEL", "my data.csv", "--set", "data.store_above=0"], "Forecast from 2024-03-04 11:15"),
+        (["predict", "MODEL", "my data.csv", "--over", "15min", "--as", "max", "--by", "all"], "Forecast from 2024"),
         (["backtest", "MODEL", "my data.csv", "--over", "15min", "--as", "max"], "Backtest of temp, up to 15min ahead"),
         (["monitor", "MODEL", "my data.csv"], "Health of the sensors and the model"),
         (
