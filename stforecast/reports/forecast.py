@@ -79,11 +79,12 @@ def forecast_page(
         f"Chance {events[0]}" if events else _MEAN if question.how else labels[0]
     )  # as the headline
     graph, leaders = (Graph.without_edges(schema.nodes), None) if question.by else (state.graph, state.leaders)
+    taken = f", the {_CAPTIONS[question.how]} of each {ahead(schema, forecast.span)}" if question.how else ""
     explorer = Explorer(
         *(schema, clock, graph, leaders),
         Tracks(nodes, past, readings[:, nodes], forecast.steps, values[None][:, :, nodes]),
         layers,
-        caption=f", the {_CAPTIONS[question.how]} of each {ahead(schema, forecast.span)}" if question.how else "",
+        caption=", summed over the group" * bool(question.by) + taken,
         leads=forecast.leads[kept].tolist(),
         origin=origin,
         mapped=ranked_by,

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stforecast.errors import listing
+from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.inference.faults import Fault
 from stforecast.inference.peers import expectation_of
@@ -22,6 +24,7 @@ from stforecast.reports.wording import (
     node_label,
     node_noun,
     printable,
+    some_nodes,
     time_labels,
     time_span,
     unit_of,
@@ -37,8 +40,12 @@ def monitor_page(
     faults: Sequence[Fault],
     weekly: pd.DataFrame,
     scores: Mapping[str, Any],
+    unknown: Sequence[str],
 ) -> Page:
-    """The page of the judged `steps`. The first `learnt` steps show the sensors when sound. `scores` may be empty."""
+    """The page of the judged `steps`. The first `learnt` steps show the sensors when sound. `scores` may be empty.
+
+    `unknown` are the ids of the sensors that the model has not learnt.
+    """
     schema, clock, state = windows.schema, windows.panel.clock, windows.features.nodes
     targets, noun = range(len(schema.targets)), node_noun(schema)
     by_length = sorted(faults, key=lambda fault: (fault.node is not None, fault.steps.start - fault.steps.stop))
@@ -75,7 +82,7 @@ def monitor_page(
         own._asdict() | {"start": start, "end": "the end" if own.steps.stop >= steps.stop else end}
         for own, start, end in zip(listed, times[::2], times[1::2], strict=True)
     ]
-    index = by_length[0].target if faults else 0
+    index, caveats = by_length[0].target if faults else 0, _unlearnt(windows.schema, unknown)
     return Page(
         "monitor",
         "monitor.html",
@@ -88,7 +95,25 @@ def monitor_page(
         lambda: [*([own] for own in explorer.figures(index)), list(filter(None, [sections[index]["weekly"]]))],
         index,
         next((fault.node for fault in by_length if fault.target == index and fault.node is not None), None),
+        caveats=caveats,
     )
+
+
+def _unlearnt(schema: Schema, unknown: Sequence[str]) -> list[str]:
+    """Sentences on the sensors that are judged with less to go by, or not at all."""
+    is_new, skipped = np.isin(schema.nodes, unknown), np.setdiff1d(unknown, schema.nodes).tolist()
+    sentences = []
+    if is_new.any():
+        sentences.append(
+            f"The model has not learnt {counted_nodes(schema, is_new)}: {some_nodes(schema, np.flatnonzero(is_new))}. "
+            "A new or moved one is held against its own earlier readings, so a fault that it had from the start may "
+            "raise no alarm."
+        )
+    if skipped:
+        sentences.append(
+            f"Not judged, as the model takes no new {node_noun(schema)}s: {printable(listing(skipped), 600)}."
+        )
+    return sentences
 
 
 def _verdict(faults: Sequence[Fault], noun: str, is_judged: bool) -> str:

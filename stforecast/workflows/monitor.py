@@ -93,7 +93,7 @@ def monitor(
         from stforecast.reports.monitoring import monitor_page  # Altair is slow to load
 
         scores = record.scores if record.is_enough else {}
-        monitor_page(watched, steps, min(learnt, steps.start), faults, result.weekly, scores).write(page)
+        monitor_page(watched, steps, min(learnt, steps.start), faults, result.weekly, scores, unknown).write(page)
     return result
 
 

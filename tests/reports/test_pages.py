@@ -316,6 +316,8 @@ def test_windows_are_drawn_as_predict_has_them(browser, named, plain_table, widt
     tab.press("#lead input", Keys.HOME)
     assert number(tab.facts()["Forecast for 0 to 15min"]) == pytest.approx(float(own.temp[0]), abs=0.06)
     assert tab.texts("#readout")[0].startswith("2024-03-03 02:00 to 2024-03-03 02:10: forecast")
+    taken = "summed over the group, the sum" if by else "the lowest"
+    assert tab.texts("#series figcaption")[0].endswith(f": temp, {taken} of each 15min")
     assert len(tab.rows("#nodes")) == (2 if by else 4) and len(tab.texts("#map")) == (not by)
     assert tab.troubles() == []
 
@@ -359,6 +361,18 @@ def test_an_alarm_leads_to_its_sensor(browser, odd, table, width, tmp_path):
     assert readings[:, 1] == pytest.approx(own[-len(readings) :], abs=1)
     assert (readings[-150:, 1] - expected[-150:, 1]).mean() == pytest.approx(5000, rel=0.3)
     assert "red: shifted" in tab.texts("#series figcaption")[0]
+    assert tab.troubles() == []
+
+
+def test_monitoring_names_the_sensors_that_the_model_has_not_learnt(browser, named, stations, tmp_path):
+    nodes = pd.concat([stations, pd.DataFrame([{"id": "5", "Station name": "Raz", "lat": 48.3, "lon": -3.6}])])
+    table = weather([*"12345"], steps=700)
+    stforecast.monitor(named, table, nodes=nodes, plot=tmp_path / "health.html")
+    tab = Tab(browser, tmp_path / "health.html", PHONE)
+    assert tab.texts(".caveat")[0].startswith("The model has not learnt 1 sensor: Raz (5).")
+    tab.press("#node", "raz", Keys.ENTER)
+    readings = tab.traced(SERIES)[1][:, 1]
+    assert readings == pytest.approx(table[table.node == "5"].temp.to_numpy()[-len(readings) :], abs=0.02)
     assert tab.troubles() == []
 
 

@@ -228,6 +228,13 @@ def test_each_command_takes_plot(model, run, tmp_path, command, title):
     assert status in (0, 3) and texts_in((tmp_path / "drawn.svg").read_bytes())[0].startswith(title)
 
 
+def test_monitoring_says_which_sensors_it_has_not_judged(readings, tmp_path):
+    model = quick_train(readings, BRIEF, model="fc-lstm", target="temp")
+    more = pd.concat([readings, readings[readings.node == "A"].assign(node="D")])
+    stforecast.monitor(model, more, plot=tmp_path / "health.html")
+    assert "Not judged, as the model takes no new sensors: &#39;D&#39;." in (tmp_path / "health.html").read_text()
+
+
 def test_a_page_replaces_only_one_of_its_own_kind(model, run):
     stforecast.report(model.run_folder, out="report.html")
     status, _, err = run("predict", model.run_folder, "my data.csv", "--plot", "report.html")
