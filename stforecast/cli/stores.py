@@ -14,5 +14,5 @@ def stores(clear: Annotated[bool, Option("--clear", help="Remove all that no pro
     folders = places.folders()
     print(f"{places.home()}: {len(folders)} local store{'s' * (len(folders) != 1)}")
     for folder in folders:
-        source = repr(own.source) if (own := manifest.peek(folder)) else "unfinished"
+        source = (own.whereabouts or repr(own.source)) if (own := manifest.peek(folder)) else "unfinished"
         print(f"{folder.name}  {places.size_of(folder) / 1e9:.2f} GB  {source}{'  in use' * places.is_in_use(folder)}")

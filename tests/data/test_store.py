@@ -244,6 +244,13 @@ def test_the_command_lists_the_stores_and_clears_those_that_are_not_in_use(tmp_p
     assert kept.counts().any()
 
 
+def test_a_store_is_listed_by_the_full_path_of_its_source(tmp_path, run, monkeypatch):
+    source = save_zarr(stations(), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    read(source.name, store_above=0)
+    assert repr(str(source.resolve())) in run("stores")[1]
+
+
 def test_another_machine_makes_its_own_store_and_refuses_other_readings(tmp_path):
     panel = read(save_zarr(stations(), tmp_path), store_above=0)
     sent, readings = pickle.dumps(panel), panel.read()

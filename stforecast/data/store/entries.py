@@ -127,7 +127,7 @@ class Entry:
         """The panel, with its draft moved to where later runs look. That of a source without versions stays a draft."""
         draft, name = self._draft.folder, self._name(self._settings.targets)
         with explaining_full_disk():
-            manifest.write(draft, panel, detected)
+            manifest.write(draft, panel, detected, self._whereabouts())
             if not (folder := self._folder(name)):
                 return panel
             remove(f"{name}-*")  # of the sources as they were before
@@ -145,6 +145,11 @@ class Entry:
         """The files and Zarr stores, or none if any source is something else."""
         places = expand_sources(self._sources)
         return places if all(isinstance(place, Path | Address) for place in places) else []
+
+    def _whereabouts(self) -> str:
+        """The sources in words that hold in any working folder. An address has stand-ins for its secrets."""
+        names = [repr(str(place.resolve() if isinstance(place, Path) else place)) for place in self._places[:1]]
+        return "".join(names) + f" and {len(self._places) - 1:,} more" * (len(self._places) > 1)
 
     def _name(self, targets: Sequence[str]) -> str:
         reading = self._settings.model_dump(mode="json", exclude=_NOT_FOR_READING)

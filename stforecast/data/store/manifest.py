@@ -29,6 +29,7 @@ class Manifest(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     source: str
+    whereabouts: str = ""  # the source's full path or address, where it has one
     layout: Layout
     digest: str
     sizes: dict[str, int]  # of the store's other files
@@ -49,7 +50,7 @@ class Manifest(BaseModel):
     sheets: list[dict[str, Any]]  # the undated ones, without their bodies
 
 
-def write(folder: Path, panel: StoredPanel, detected: DetectedFormat) -> None:
+def write(folder: Path, panel: StoredPanel, detected: DetectedFormat, whereabouts: str) -> None:
     """Finish a store. The sizes that are noted here show a file that a crash has cut short."""
     if panel.facts is not None:
         panel.facts.to_parquet(folder / "facts.parquet")
@@ -65,6 +66,7 @@ def write(folder: Path, panel: StoredPanel, detected: DetectedFormat) -> None:
     store, clock, places = panel.values.source, panel.clock, panel.coordinates
     manifest = Manifest(
         source=panel.source,
+        whereabouts=whereabouts,
         layout=store.layout,
         digest=store.digest,
         sizes={file.relative_to(folder).as_posix(): file.stat().st_size for file in files},
