@@ -17,7 +17,7 @@ from stforecast.data.tabular.sheets import read_sheet
 from stforecast.data.tabular.tables import Sheet
 from stforecast.data.variables import Variable
 from stforecast.errors import InputError, listing
-from stforecast.features.groups import groups_of
+from stforecast.features.groups import amended_groups
 from stforecast.features.node_names import names_of
 from stforecast.features.schema import Schema, listed_points
 from stforecast.geometry import cartesian, nearest, spacing_of
@@ -78,7 +78,7 @@ class Survey(NamedTuple):
         moved, order, unlisted = np.arange(0), list[str](), np.arange(known, len(nodes))
         if self.nodes:
             table = read_node_table(self.nodes, nodes, self.decimal)
-            facts, groups = table.facts.combine_first(facts), groups | groups_of(table.facts)
+            facts, groups = table.facts.combine_first(facts), amended_groups(groups, table.facts, table.order)
             unlisted = np.setdiff1d(unlisted, table.order)
             order = [nodes[at] for at in table.order] if (table.order >= 0).all() else order
             if table.coordinates and not schema.grid:

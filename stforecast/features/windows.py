@@ -1,12 +1,13 @@
 """Windows: a network's inputs at an origin, gathered by index so that memory does not grow with their length."""
 
 import copy
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from stforecast.data.padded import PaddedPanel
 from stforecast.data.panel import Flag, Panel, time_blocks
 from stforecast.data.splits import any_between
 from stforecast.data.store.panel import StoredPanel
@@ -64,7 +65,8 @@ class Windows:
         self.calendar = features.calendar.features(times)
         self.days = times.tz_localize(None).to_numpy("datetime64[D]").astype(np.int64)
         self.lags = lags_of(schema, features.calendar)
-        self._last_before_block: Any = None if isinstance(panel, StoredPanel) else self._last_before_blocks()
+        is_lazy = isinstance(panel, StoredPanel | PaddedPanel)
+        self._last_before_block = None if is_lazy else self._last_before_blocks()
 
     def with_node_state(self, **parts: object) -> Self:
         """The same windows, with other links or usual values in the nodes' state."""
@@ -133,6 +135,8 @@ class Windows:
             if isinstance(self.panel, StoredPanel):  # a frozen reading is the same as the last before the freeze
                 latest[lacking] = [self.panel.latest(origin)[:, : latest.shape[-1]] for origin in origins[lacking]]
             else:
+                if self._last_before_block is None:  # a forecast never asks this of its places
+                    self._last_before_block = self._last_before_blocks()
                 readings = self.readings(self.steps(origins[lacking])[:, :history])
                 latest[lacking] = _latest(readings, self._last_before_block[(origins[lacking] + 1) // history])
         return torch.from_numpy(self.features.scaler.scale(latest))

@@ -8,9 +8,12 @@ import numpy as np
 
 from stforecast.config.overrides import amend_reading
 from stforecast.data.limits import DEFAULT_LIMITS, Limits
+from stforecast.data.names import match_ids
+from stforecast.data.padded import PaddedPanel
 from stforecast.data.panel import Panel
 from stforecast.data.selection import Tail
 from stforecast.data.sources import Source
+from stforecast.data.store.panel import StoredPanel
 from stforecast.errors import InputError, listing
 from stforecast.features.moves import move_steps
 from stforecast.features.survey import Survey
@@ -86,13 +89,12 @@ class Deployment:
         if not self._latest or self._latest[0] != key:  # a server gets the same sensors again and again
             self._latest = key, *self._extended(panel.period(range(1)), new)
         _, forecaster, moved, notices = self._latest
-        limits.check_shape(panel.source, len(panel), len(forecaster.schema.nodes), len(schema.variables))
         if len(moved):
             since = self._since(panel, moved)
             forecaster = replace(forecaster, schema=forecaster.schema.model_copy(update={"moved_at": since}))
             times = listing(f"{schema.nodes[at]} {schema.clock.label(since[schema.nodes[at]])}" for at in moved)
             notices = [*notices, f"Their readings are taken to be from the new place since: {times}."]
-        panel = forecaster.schema.checked(panel)
+        panel = _aligned(forecaster, panel, limits)
         return forecaster, replace(panel, notices=(*panel.notices, *notices))
 
     def _since(self, panel: Panel, moved: np.ndarray) -> dict[str, int]:
@@ -124,3 +126,16 @@ class Deployment:
             model = type(model)(schema, features, calibration, distribution, model.network, sensors=model)
             notices += places.notices + place_notices(schema, require_kriging(calibration.kriging))
         return model, changes.moved, notices
+
+
+def _aligned(forecaster: "Forecaster", panel: Panel, limits: Limits) -> Panel:
+    """The panel on the model's axes. Where it can be, it is padded, so that places take no room at each step."""
+    schema, sensors = forecaster.schema, forecaster.sensors
+    count = len(schema.nodes) - schema.added_places
+    is_plain = not (isinstance(panel, StoredPanel) or panel.exact)
+    if sensors and schema.added_places and is_plain and (match_ids(schema.nodes[count:], panel.nodes) < 0).all():
+        limits.check_shape(panel.source, len(panel), count, len(schema.variables))
+        panel = schema.model_copy(update={"nodes": schema.nodes[:count]}).checked(panel)
+        return PaddedPanel.of(sensors.features.nodes.frozen.flagged(panel), schema.nodes)
+    limits.check_shape(panel.source, len(panel), len(schema.nodes), len(schema.variables))
+    return schema.checked(panel)

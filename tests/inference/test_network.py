@@ -1,5 +1,6 @@
 """New and moved sensors, and places that have none."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -113,6 +114,45 @@ def test_places_follow_the_slope_and_leave_the_sensors_as_they_are(trained, capl
     own = table.forecasts[table.forecasts.node == "west"]
     truth = pd.Series(temperature([5], seed=3)[:, 0], TIMES)[own.time].to_numpy()
     assert ((own["q0.05"] <= truth) & (truth <= own["q0.95"])).mean() > 0.85
+
+
+def test_places_take_no_memory_for_each_step_of_the_record(trained):
+    places = pd.DataFrame({"x": np.linspace(0, 30, 2000), "y": 5.0})
+    values = np.tile(temperature(TABLE.x), (20, 1))
+    record = pd.DataFrame(values, pd.date_range(end=TIMES[-1], periods=len(values), freq="h", name="time"), TABLE.node)
+    peaks = []
+    for length in (STEPS, len(record)):
+        tracemalloc.start()
+        try:
+            forecast = trained.predict(xr.Dataset({"temp": record[-length:]}), places=places)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 0.1 * len(record) * len(places) * 4  # a tenth of a float32 for each
+    assert (forecast.temp.sel(node="place 2000") - forecast.temp.sel(node="place 1")).mean() == pytest.approx(6, abs=1)
+
+
+def test_places_leave_the_sensors_as_they_are_beside_a_stuck_and_a_new_one(trained):
+    values = temperature([*TABLE.x, 15])
+    values[-100:, 2], values[-60:, 5] = values[-100, 2], np.nan
+    data, places = rows([*TABLE.node, "new"], values), pd.DataFrame({"x": [5.0], "y": [5.0]})
+    table, plain = (trained.predict_frame(data, places=own) for own in (places, None))
+    assert {*plain.status} == {"ok", "new", "absent", "constant"}
+    pd.testing.assert_frame_equal(table[table.status != "place"].reset_index(drop=True), plain, atol=1e-4)
+
+
+def test_a_partial_node_table_regroups_only_the_sensors_that_it_lists():
+    model = quick_train(KNOWN, {"train.steps": 2}, nodes=TABLE.assign(district=[*"AAAABBBBCCCC"]), horizon=2)
+    data = rows([*TABLE.node, "new"], temperature([*TABLE.x, 15]))
+
+    def groups(nodes, districts):
+        table = pd.DataFrame({"node": nodes, "District": districts})
+        schema = Deployment(model, nodes=table).read(data)[0].schema
+        assert list(schema.groups) == list(model.schema.groups)
+        return "".join(schema.groups["district"][schema.nodes.index(node)] or "-" for node in data.node.unique())
+
+    assert groups(["s0", "s1"], ["C", "C"]) == "CCAABBBBCCCC-"
+    assert groups(["new", "s4", "s5"], ["A", "D", None]) == "AAAAD-BBCCCCA"
 
 
 def test_places_have_chances_and_no_part_in_a_sum(trained):
