@@ -17,7 +17,8 @@ from stforecast.data.tabular.sheets import read_sheet
 from stforecast.data.tabular.tables import Sheet
 from stforecast.data.variables import Variable
 from stforecast.errors import InputError, listing
-from stforecast.features.groups import groups_of
+from stforecast.features.groups import amended_groups
+from stforecast.features.node_names import names_of
 from stforecast.features.schema import Schema, listed_points
 from stforecast.geometry import cartesian, nearest, spacing_of
 from stforecast.graphs.builders import EARTH_RADIUS_KM, joined_by_place, listed_graph
@@ -77,7 +78,7 @@ class Survey(NamedTuple):
         moved, order, unlisted = np.arange(0), list[str](), np.arange(known, len(nodes))
         if self.nodes:
             table = read_node_table(self.nodes, nodes, self.decimal)
-            facts, groups = table.facts.combine_first(facts), groups | groups_of(table.facts)
+            facts, groups = table.facts.combine_first(facts), amended_groups(groups, table.facts, table.order)
             unlisted = np.setdiff1d(unlisted, table.order)
             order = [nodes[at] for at in table.order] if (table.order >= 0).all() else order
             if table.coordinates and not schema.grid:
@@ -102,6 +103,7 @@ class Survey(NamedTuple):
             unlinked, count = np.setdiff1d(fresh, graph.edges), schema.graph.neighbours
             graph = joined_by_place(graph, cartesian(points, geographic), unlinked, count)
         changed = {"nodes": nodes, "groups": groups, "trained_nodes": schema.trained_nodes or known}
+        changed["names"] = schema.names | names_of(nodes, facts)
         changed["unlisted"] = tuple(nodes[at] for at in unlisted)
         changed["descriptions"] = _without_offsets(schema.descriptions, {nodes[at] for at in moved})
         if not schema.grid:
