@@ -99,7 +99,7 @@ class Calendar(BaseModel):
         codes, days = times.tz_localize(None).normalize().factorize()
         if self.holidays:
             return days.isin(_holidays(self.holidays, days.min().year, days.max().year))[codes]
-        return np.asarray(np.isin(rules_of(days), self.days_off).any(axis=0)[codes])
+        return np.asarray(np.isin(rules_of(days), self.days_off).any(axis=0))[codes]
 
 
 @cache

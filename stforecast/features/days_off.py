@@ -41,7 +41,8 @@ def recurring_days_off(anomalies: np.ndarray, gaps: np.ndarray, times: pd.Dateti
     sums = sums.groupby(times.tz_localize(None).normalize()).sum()
     ways = (sums.along / sums.whole)[sums.whole > sums.whole.median() / 4]  # a day of few readings says little
     ways -= ways.rolling(_NEIGHBOURS, center=True, min_periods=1).median()
-    rules, found = rules_of(pd.DatetimeIndex(ways.index)), []
+    rules = rules_of(pd.DatetimeIndex(ways.index))
+    found: list[str] = []
     by_rule = pd.DataFrame({"rule": rules.ravel(), "way": np.tile(ways, len(rules))}).query("rule != ''")
     while True:
         own = by_rule.groupby("rule", sort=False).way

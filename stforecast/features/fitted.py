@@ -20,6 +20,8 @@ from stforecast.features.usual import choose_calendar
 
 log = logging.getLogger(__name__)
 
+NEAR_THE_FLOOR = 3  # standard deviations
+
 
 @dataclass(frozen=True)
 class Features:
@@ -42,6 +44,11 @@ class Features:
         """Each node's standard deviation [node, variable], or the network's at its scale where it has shown none."""
         own = np.sqrt(self.nodes.moments.variance, dtype=np.float32)
         return np.where(own > 0, own, self.scaler.spread * self.nodes.scale)
+
+    def is_amount(self) -> np.ndarray:
+        """Whether each variable is near its floor at most nodes, as counts are and speeds are not."""
+        far_below = self.nodes.centre - NEAR_THE_FLOOR * self.nodes.scale
+        return np.asarray((far_below < self.scaler.scale(self.scaler.floor)).mean(axis=0) > 0.5)
 
     def with_node_state(self, **parts: Any) -> Self:
         """These features, with parts of the nodes' state replaced."""

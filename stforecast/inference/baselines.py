@@ -7,7 +7,7 @@ from stforecast.features.windows import Windows
 from stforecast.models.baselines import persistence, seasonal
 from stforecast.models.batch import Inputs
 
-NAMES = ("persistence", "seasonal", "usual-median", "last-week", "zero")
+NAMES = ("persistence", "seasonal", "usual-median", "last-week", "zero")  # a saved blend has this order
 
 
 def baselines_of(windows: Windows) -> dict[str, list[str]]:
@@ -34,16 +34,16 @@ def baseline_forecast(name: str, windows: Windows, origins: np.ndarray, inputs: 
         return median
     if name == "zero":
         return scale(np.zeros_like(median))
-    _, earlier = last_week(windows, origins)
+    earlier = _last_week(windows, origins)
     return np.where(np.isnan(earlier), median, earlier)
 
 
-def last_week(windows: Windows, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each lead's step in the latest week that is known at the origin, and its scaled targets, or else NaN."""
+def _last_week(windows: Windows, origins: np.ndarray) -> np.ndarray:
+    """Each lead's scaled targets in the latest week that is known at the origin, or else NaN."""
     week, ahead = week_of(windows), windows.steps(origins)[:, windows.schema.history :]
     steps = ahead + (origins[:, None] - ahead) // week * week if week else np.full_like(ahead, -1)
     earlier = windows.features.scaler.scale(windows.readings(steps.clip(min=0))[..., : len(windows.schema.targets)])
-    return steps.clip(min=0), np.where((steps < 0)[..., None, None], np.nan, earlier)
+    return np.where((steps < 0)[..., None, None], np.nan, earlier)
 
 
 def week_of(windows: Windows) -> int:

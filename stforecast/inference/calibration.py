@@ -11,12 +11,12 @@ from stforecast.features.recent import calibration_spacing
 from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.inference.bands import Bands
-from stforecast.inference.baselines import mostly_zero
+from stforecast.inference.baselines import NAMES, mostly_zero
 from stforecast.inference.bias import relative_errors
-from stforecast.inference.blending import RULES
 from stforecast.inference.forecast import Forecast
 from stforecast.inference.headroom import HEADROOMS
 from stforecast.inference.places import fit_kriging
+from stforecast.models.analogues import Analogues
 
 DAY_PARTS = 8
 
@@ -35,9 +35,15 @@ class Calibration:
     by_time: np.ndarray  # [part of the day, target]: the same
     by_headroom: np.ndarray  # [headroom, target]: factors for the upper side, which come before all others
     bias_gain: np.ndarray  # [target]: 1, or 0 where correcting the bias did harm
-    blend: np.ndarray  # [rule, node, target]
+    blend: np.ndarray  # [baseline, node, target]
     fitted_steps: int  # errors on the steps that the weights were fitted to say nothing
     kriging: Kriging | None = None  # what leaving sensors out showed, where they have coordinates
+    analogues: Analogues | None = None
+
+    @property
+    def used_analogues(self) -> Analogues | None:
+        """The analogues, if they have a share. An update may give one to those that have none."""
+        return self.analogues if self.analogues and self.analogues.shares.any() else None
 
     @classmethod
     def neutral(cls, schema: Schema, fitted_steps: int) -> Self:
@@ -45,7 +51,7 @@ class Calibration:
         by_lead = np.ones((schema.horizon, targets, len(schema.quantiles)), np.float32)
         others = (np.ones((rows, targets), np.float32) for rows in (nodes, DAY_PARTS, len(HEADROOMS)))
         by_node, by_time, by_headroom = others
-        blend = np.zeros((len(RULES), nodes, targets), np.float32)
+        blend = np.zeros((len(NAMES), nodes, targets), np.float32)
         return cls(by_lead, by_node, by_time, by_headroom, np.ones(targets, np.float32), blend, fitted_steps)
 
 

@@ -56,7 +56,8 @@ class Deployment:
 
     def read_for_one(self, data: Source | Sequence[Source], at: object) -> tuple["Forecaster", Panel]:
         """As `read`, but of large data only what the forecast at this time rests on."""
-        return self.matched(self.read_as_given(data, tail=tail_of(self._trained.schema, self._trained.features, at)))
+        tail = tail_of(self._trained.schema, self._trained.features, bool(self._trained.calibration.used_analogues), at)
+        return self.matched(self.read_as_given(data, tail=tail))
 
     def read_as_given(
         self,

@@ -22,6 +22,7 @@ from stforecast.features.schema import Schema
 from stforecast.features.windows import Windows
 from stforecast.graphs.graph import Graph
 from stforecast.inference import storage
+from stforecast.inference.analogues import way_to
 from stforecast.inference.assembly import new_network, sizes_of
 from stforecast.inference.blending import blend_shift
 from stforecast.inference.calibration import Calibration
@@ -250,8 +251,14 @@ class Forecaster:
             raise ForecastError("The network's forecast is not finite. Look for absurd readings, or train again.")
         scaled = _in_order(scaled)
         apply_headroom(scaled, self.calibration.by_headroom, windows)
-        if (blend := self.calibration.blend).any():
-            shift = blend_shift(blend, scaled, windows, origins, inputs)
+        blend, analogues = self.calibration.blend, self.calibration.used_analogues
+        if blend.any() or analogues:
+            median = scaled[..., self.schema.quantiles.index(0.5)]
+            shift = blend_shift(blend, median, windows, origins, inputs)
+            if analogues:  # they share what the baselines have left
+                shift += (
+                    analogues.shares[:, None] * (1 - blend.sum(axis=0)) * way_to(analogues, scaled, windows, origins)
+                )
             scaled += (shift * (status_of(windows, origins, inputs) == Status.ok))[..., None]  # as on validation
         return scaled
 

@@ -23,6 +23,8 @@ def steadied(model: SavedModel, old: Forecaster, validation_steps: int) -> Saved
         name: (1 - weight) * getattr(old.calibration, name) + weight * getattr(model.calibration, name)
         for name in ("by_lead", "by_node", "by_time", "by_headroom", "bias_gain")
     }
+    if (earlier := old.calibration.analogues) and (later := model.calibration.analogues):
+        factors["analogues"] = later._replace(shares=(1 - weight) * earlier.shares + weight * later.shares)
     model = model._replace(calibration=replace(model.calibration, **factors))
     if weight >= 0.5:
         return model

@@ -11,6 +11,7 @@ from stforecast.data.clock import DAY
 from stforecast.data.panel import time_blocks
 from stforecast.data.selection import Tail
 from stforecast.data.splits import any_between, origins_within
+from stforecast.features.analogues import EarlierDays, reach_of
 from stforecast.features.fitted import Features
 from stforecast.features.recent import calibration_spacing, lags_of
 from stforecast.features.schema import Schema
@@ -29,10 +30,11 @@ Forecasts = Iterable[tuple[np.ndarray, np.ndarray]]  # origins, and their scaled
 SumsCache = dict[bytes, ErrorSums]  # the last call's sums, by a digest of all that they rest on
 
 
-def tail_of(schema: Schema, features: Features, at: object) -> Tail:
+def tail_of(schema: Schema, features: Features, has_analogues: bool, at: object) -> Tail:
     """The times that a forecast rests on: its window, the forecasts that set its bands, and all their lags."""
     step, limits = schema.clock.step, features.nodes.frozen.limit
     lags = [7 * DAY // step, *(int(own.max()) for own in lags_of(schema, features.calendar))]
+    lags += [reach_of(step) // step] * has_analogues
     earlier = (_ORIGINS + 1) * calibration_spacing(schema) + 2 * (schema.history + schema.horizon) + max(lags)
     frozen = int(limits[limits < schema.seen_steps].max(initial=0))  # a run must be known for frozen by then
     return Tail((earlier + frozen + 2) * step + DAY, (schema.horizon + 2) * step, at)
@@ -138,21 +140,33 @@ class RollingBands:
     def _digests(self, origins: np.ndarray) -> Iterator[bytes]:
         """A digest of each origin's time, inputs and truth."""
         windows = self._windows
-        steps, rows = np.unique(windows.steps(origins), return_inverse=True)
-        checksums = np.concatenate(
-            [self._checksums(steps[block]) for block in time_blocks(steps.shape + windows.panel.shape[1:])]
-        )
-        for own, last, time in zip(rows, windows.last(origins), windows.panel.clock.times(origins), strict=True):
-            content = checksums[own].tobytes() + last.numpy().tobytes() + time.isoformat().encode()
+        checksums = self._by_origin(windows.steps(origins), self._checksums)
+        if self._stored.used_analogues:
+            steps = EarlierDays(windows).steps(origins).reshape(len(origins), -1)
+            earlier = self._by_origin(steps.clip(0, origins[:, None]), lambda own: _checksums_of(windows.readings(own)))
+            checksums = np.hstack([checksums, earlier, steps < 0])
+        for own, last, time in zip(checksums, windows.last(origins), windows.panel.clock.times(origins), strict=True):
+            content = own.tobytes() + last.numpy().tobytes() + time.isoformat().encode()
             yield hashlib.sha1(content, usedforsecurity=False).digest()
 
+    def _by_origin(self, steps: np.ndarray, checksums: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The checksums of each origin's `steps`, of which each is summed only once."""
+        distinct, rows = np.unique(steps, return_inverse=True)
+        blocks = time_blocks(distinct.shape + self._windows.panel.shape[1:])
+        return np.concatenate([checksums(distinct[block]) for block in blocks])[rows].reshape(len(steps), -1)
+
     def _checksums(self, steps: np.ndarray) -> np.ndarray:
-        parts = [np.ascontiguousarray(part.numpy()) for part in self._windows.series(steps)]
+        parts = [part.numpy() for part in self._windows.series(steps)]
         if self._stored.blend.any():
             parts.append(self._windows.readings((steps - week_of(self._windows)).clip(min=0)))
-        return np.array([[zlib.crc32(row) for row in part] for part in parts]).T
+        return _checksums_of(*parts)
 
     def _add(self, forecasts: Forecasts) -> None:
         for origins, quantiles in forecasts:
             sums = self._calibrator.sums(origins, quantiles, by_node=self.is_apart)
             self._sums.update(zip(origins.tolist(), sums, strict=True))
+
+
+def _checksums_of(*parts: np.ndarray) -> np.ndarray:
+    """A checksum [row, part] of each row."""
+    return np.array([[zlib.crc32(row) for row in np.ascontiguousarray(part)] for part in parts]).T

@@ -31,6 +31,7 @@ from stforecast.graphs.leaders import Leaders
 from stforecast.inference.calibration import Calibration
 from stforecast.inference.distribution import Distribution
 from stforecast.inference.migration import from_format_1
+from stforecast.models.analogues import Analogues
 
 FORMAT = 2
 MANIFEST = "forecaster.json"
@@ -64,6 +65,7 @@ def write(folder: Location, model: SavedModel) -> None:
         "leaders": nodes.leaders._asdict(),
         "calibration": {name: part for name, part in vars(model.calibration).items() if isinstance(part, np.ndarray)},
         "kriging": model.calibration.kriging._asdict() if model.calibration.kriging else {},
+        "analogues": model.calibration.analogues._asdict() if model.calibration.analogues else {},
         "distribution": model.distribution.arrays(),
     }
     arrays = {f"{group}.{name}": array for group, named in groups.items() for name, array in named.items()}
@@ -156,7 +158,9 @@ def _unpacked(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Sav
     features = Features(Scaler(**groups["scaler"]), Calendar.model_validate(manifest["calendar"]), nodes)
     weights = {name: torch.from_numpy(array) for name, array in groups["network"].items()}
     kriging = Kriging(**groups["kriging"]) if "kriging" in groups else None
-    calibration = replace(Calibration.neutral(schema, schema.seen_steps), **groups["calibration"], kriging=kriging)
+    analogues = Analogues(**groups["analogues"]) if "analogues" in groups else None
+    neutral = Calibration.neutral(schema, schema.seen_steps)
+    calibration = replace(neutral, **groups["calibration"], kriging=kriging, analogues=analogues)
     distribution = Distribution.normal(schema.quantiles, len(schema.targets))
     if "distribution" in groups:
         distribution = Distribution.of_arrays(groups["distribution"], len(schema.targets))

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from stforecast.features.dataset import WindowDataset
+from stforecast.features.fitted import NEAR_THE_FLOOR
 from stforecast.features.folds import OutOfFoldWindows
 from stforecast.features.normality import mixed_share
 from stforecast.models.batch import Batch, Inputs
 
 _WIDEST_MIX = 0.4 * np.pi
 _GAIN_CHANCE, _GAIN, _AMPLITUDE = 0.5, 0.1, 0.3  # the last two are standard deviations of a logarithm
-_NEAR_THE_FLOOR = 3  # standard deviations
 _LASTING_CHANCE = 0.6  # that the latest days and weeks had the gain too
 _SHIFT_CHANCE, _LARGEST_SHIFT = 0.01, 50
 _ODD_DAY_OFF_CHANCE, _ODD_WORKING_DAY_CHANCE, _TODAY_SHARE = 0.4, 0.08, 0.4
@@ -55,8 +55,8 @@ class Augmentation:
         self._by_time, self._times = folds.origins[times_of_day.argsort(kind="stable")], np.sort(times_of_day)
         # Gains and shifts are for the targets, unless they are angles.
         self._is_level = (np.arange(len(schema.variables)) < self._targets) & ~scaler.is_angle
-        floor, far_below = scaler.scale(scaler.floor), nodes.centre - _NEAR_THE_FLOOR * nodes.scale
-        self._is_amount = (far_below < floor).mean(axis=0) > 0.5  # as counts are, and speeds are not
+        floor, far_below = scaler.scale(scaler.floor), nodes.centre - NEAR_THE_FLOOR * nodes.scale
+        self._is_amount = dataset.windows.features.is_amount()
         self._pivot = np.where(self._is_amount, np.maximum(floor, far_below), nodes.centre)
 
     def batch(self, origins: np.ndarray, draws: Draws) -> Batch:

@@ -14,19 +14,21 @@ from stforecast.atomic import is_taken
 from stforecast.errors import InputError, WriteError
 from stforecast.evaluation.scores import best_baseline, skill_vs_best
 from stforecast.inference import storage
+from stforecast.inference.analogues import ShareFitter
 from stforecast.inference.blending import BlendFitter
 from stforecast.inference.calibration import Calibration, Calibrator
 from stforecast.inference.distribution import Distribution, DistributionFitter
 from stforecast.inference.forecaster import Forecaster
 from stforecast.inference.headroom import fit_headroom, tops_of
 from stforecast.inference.scoreboard import Scoreboard
+from stforecast.models.analogues import Analogues
 from stforecast.models.baselines import BASELINES
 from stforecast.reports.evidence import Diagnostics
 from stforecast.training.checkpoints import State
 from stforecast.workflows.run_folder import MODEL
 from stforecast.workflows.training_run import TrainingRun
 
-_Fitter = Calibrator | BlendFitter | DistributionFitter
+_Fitter = Calibrator | BlendFitter | ShareFitter | DistributionFitter
 
 
 def calibrate_save_score(
@@ -34,12 +36,13 @@ def calibrate_save_score(
     state: State,
     test: range,
     diagnostics: Diagnostics | None,
+    analogues: Analogues | None = None,
     revised: Callable[[storage.SavedModel], storage.SavedModel] = lambda model: model,
 ) -> Forecaster:
     """The run's model, with its scores on the validation period and on the `test` period, unless that is empty.
 
     The bands are calibrated with the chosen weights, which have not learnt the validation period. The final model is
-    `revised`, and on disk, before the test period is looked at.
+    `revised`, and on disk, before the test period is looked at. The `analogues` get the share that they earn.
     """
     dataset, schema, splits = run.dataset, run.dataset.windows.schema, run.dataset.splits
 
@@ -78,7 +81,8 @@ def calibrate_save_score(
             sample = on_device(model).forecast(dataset.windows, shaper.origins[:: calibrator.spacing])
             uncalibrated = replace(uncalibrated, by_headroom=fit_headroom(dataset.windows, sample))
         model = model._replace(calibration=uncalibrated)
-    by_split = {"validation": score(model, splits.validation, calibrator, blender, shaper)}
+    sharers = [ShareFitter(analogues, dataset.windows, origins)] if analogues else []
+    by_split = {"validation": score(model, splits.validation, calibrator, blender, shaper, *sharers)}
     calibration = replace(calibrator.calibration(uncalibrated), fitted_steps=schema.seen_steps)
     if not calibration.bias_gain.all():  # so those errors are not the ones that the model will make
         uncorrected = replace(uncalibrated, bias_gain=calibration.bias_gain)
@@ -86,8 +90,8 @@ def calibrate_save_score(
 
     if run.samplers.closing:  # the usual values that the closing steps went with
         dataset = dataset.with_node_state(usual=run.samplers.closing.folds.usual)
-    if run.job.settings.forecast.blend and schema.model.name not in BASELINES:
-        calibration = replace(calibration, blend=blender.weights())
+    if is_blended(run):
+        calibration = replace(calibration, blend=blender.shares(), analogues=sharers[0].fitted() if sharers else None)
     model = storage.SavedModel(schema, dataset.windows.features, calibration, normal, run.network.state_dict())
     # A few weeks hold too few showers, and of one season only.
     longer = shaped(model, range(splits.validation.stop)) if shaper.piles_up.any() else None
@@ -98,6 +102,10 @@ def calibrate_save_score(
     run.tracked.retry()  # which gives the run its id, if the store was away
     metrics = _metrics(run, state, by_split)
     return replace(Forecaster.of(model, run.job.backbone), run_folder=run.folder.path, metrics=metrics)
+
+
+def is_blended(run: TrainingRun) -> bool:
+    return run.job.settings.forecast.blend and run.dataset.windows.schema.model.name not in BASELINES
 
 
 def _metrics(run: TrainingRun, state: State, by_split: dict[str, Any]) -> dict[str, Any]:

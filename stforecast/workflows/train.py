@@ -16,8 +16,9 @@ from stforecast.inference.forecaster import Forecaster
 from stforecast.interop.signals import has_times, is_signal, read_signal
 from stforecast.models.backbones import BackboneFactory
 from stforecast.reports.evidence import Diagnostics
+from stforecast.training.analogues import fit_analogues
 from stforecast.workflows.job import Job
-from stforecast.workflows.results import calibrate_save_score
+from stforecast.workflows.results import calibrate_save_score, is_blended
 from stforecast.workflows.run_record import record_run
 from stforecast.workflows.training_run import TrainingRun, run_job
 
@@ -77,6 +78,8 @@ def run_training(job: Job) -> Forecaster:
 
 def _train_and_test(run: TrainingRun) -> Forecaster:
     state, diagnostics = run.fit(), Diagnostics(run.dataset)
-    forecaster = calibrate_save_score(run, state, run.dataset.splits.test, diagnostics)
+    with run.signals.at_once():
+        analogues = fit_analogues(run.dataset, state.step) if is_blended(run) else None
+    forecaster = calibrate_save_score(run, state, run.dataset.splits.test, diagnostics, analogues)
     record_run(run.tracked, forecaster, run.folder.path, diagnostics, as_pyfunc=not run.job.backbone)
     return forecaster

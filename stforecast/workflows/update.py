@@ -150,7 +150,8 @@ class _Update:
             model = model._replace(features=model.features.with_node_state(moments=continuation.moments))
             return steadied(model, self._old, len(dataset.splits.validation))
 
-        forecaster = calibrate_save_score(run, state, dataset.splits.test, diagnostics, revised)
+        analogues = self._old.calibration.analogues  # which hold for any node and season
+        forecaster = calibrate_save_score(run, state, dataset.splits.test, diagnostics, analogues, revised)
         label = dataset.windows.panel.clock.label
         about = {
             **self._parent.tags,

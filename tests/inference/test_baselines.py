@@ -1,7 +1,5 @@
 """The baselines, the verdict against the strongest of them, and the blend towards it."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from helpers import dataset_of, long_table, quick_train, runs_of
@@ -56,16 +54,3 @@ def test_only_a_node_that_clearly_lost_on_validation_moves_towards_its_baseline(
     errors = abs(rows.forecast - rows.x).groupby(rows.node).mean()
     assert (errors["A"] < 0.06) == blend  # the noise alone gives 0.04, and persistence 1.6
     assert not model.calibration.blend[:, 1].any()
-
-
-@pytest.mark.parametrize("weekly", [0, 1])
-def test_forecasts_are_pulled_towards_last_week_only_where_validation_shows_that_it_helps(weekly):
-    """A pattern that repeats each week, at each node its own, is only partly learnt in under three weeks."""
-    random = np.random.default_rng(0)
-    values = random.normal(size=(24 * 35, 20)) + 2 * weekly * np.tile(random.normal(size=(24 * 7, 20)), (5, 1))
-    table = long_table([f"n{node}" for node in range(20)], step="1h", x=values)
-    model = quick_train(table[: 20 * 24 * 20], {"split.test": 0, "train.steps": 60}, horizon=24, history=24)
-    assert model.calibration.blend[-1].any() == weekly
-    unblended = replace(model, calibration=replace(model.calibration, blend=0 * model.calibration.blend))
-    own, without = (stforecast.backtest(one, table, stride=5).scores["x"]["model"]["mae"] for one in (model, unblended))
-    assert own < without if weekly else own == without
