@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from stforecast.data.clock import DAY
 from stforecast.data.panel import time_blocks
 from stforecast.features.analogues import EarlierDays
 from stforecast.features.windows import Windows
@@ -19,6 +20,7 @@ _SHARES = np.linspace(0, 1, 21, dtype=np.float32)
 _MOST_SCORED_WINDOWS, _FEWEST_SCORED = 30_000, 100  # origins times nodes; and origins
 _KNOTS = 12
 _TRUST, _USUAL_SHARE = 0.6, 0.375  # the best share on validation is noisy, so it is drawn towards the usual one
+_LONG_RECORD, _MOST_ON_LONG_RECORD = 90 * DAY, 0.2  # whose validation is of another season than its forecasts
 _HARM, _LEAST_SHARE = 1.01, 0.1  # a smaller share is not worth its time
 
 
@@ -68,6 +70,8 @@ class ShareFitter:
         knots = np.linspace(0, leads[-1], _KNOTS)
         errors = np.exp(-0.5 * np.square(knots[:, None] - leads)) @ self._errors
         at = np.rint(_TRUST * errors.argmin(axis=0) + (1 - _TRUST) * _USUAL_SHARE / _SHARES[1]).astype(int)
+        if self._windows.schema.seen_steps * self._windows.schema.clock.step > _LONG_RECORD:
+            at = at.clip(max=round(_MOST_ON_LONG_RECORD / float(_SHARES[1])))
         is_harmless = np.take_along_axis(errors, at[None], axis=0)[0] < _HARM * errors[0]
         shares = np.column_stack([np.interp(leads, knots, own) for own in (_SHARES[at] * is_harmless).T])
         is_worthwhile = (shares.mean(axis=0) >= _LEAST_SHARE) & suits_analogues(self._windows)

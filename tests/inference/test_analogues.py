@@ -109,9 +109,16 @@ def test_an_update_keeps_the_perceptron(model):
 
 def test_they_get_no_share_where_the_latest_reading_says_all():
     """After one step the network is still persistence, which is right for a random walk."""
-    walk = np.random.default_rng(0).normal(size=(15 * 288, 4)).cumsum(axis=0)
-    model = quick_train(long_table("ABCD", x=np.vstack([walk, walk[-1] + walk])), {"split.test": 0, "train.steps": 1})
+    walk = np.random.default_rng(0).normal(size=(30 * 288, 4)).cumsum(axis=0)
+    model = quick_train(long_table("ABCD", x=walk), {"split.test": 0, "train.steps": 1, "forecast.quantiles": [0.5]})
     assert model.calibration.analogues and not model.calibration.used_analogues
+
+
+def test_a_long_record_gives_them_a_fifth_at_most():
+    values = np.tile(weekly_pattern(49), (2, 1))
+    settings = {"split.test": 0, "train.steps": 10}
+    shares = quick_train(long_table(NODES, "1h", x=values), settings).calibration.analogues.shares
+    assert 0 < shares.max() <= np.float32(0.2)
 
 
 def test_they_can_be_turned_off():
