@@ -10,7 +10,8 @@ from stforecast.models.analogues import Days
 
 _DAYS, _DAYS_OF_DAILY_DATA = 28, 56
 _DAILY_SPANS, _DAILY_STEPS_COMPARED = (1, 4, 20), 21
-_MOST_STEPS_COMPARED = 16
+_MOST_STEPS_COMPARED = 22
+_FAR_OUTSIDE = 0.25  # of a node's training range
 
 
 def reach_of(step: pd.Timedelta) -> pd.Timedelta:
@@ -26,8 +27,8 @@ class EarlierDays:
         self._windows, self.is_off = windows, features.calendar.are_days_off(windows.slots)
         self._wall = windows.days * slots + windows.slots % slots
         self._ago = np.arange((_DAYS if slots > 1 else _DAYS_OF_DAILY_DATA) + 1)
-        span = max(slots, 2) if slots > 1 else _DAILY_STEPS_COMPARED
-        self._back = np.unique(np.geomspace(1, span, _MOST_STEPS_COMPARED + 6).round().astype(int))[:span] - 1
+        span = slots if slots > 1 else _DAILY_STEPS_COMPARED
+        self._back = np.unique(np.geomspace(1, span, _MOST_STEPS_COMPARED).round().astype(int)) - 1
         spans = np.array([max(span / 24, 1), span / 6, span] if slots > 1 else _DAILY_SPANS)
         kernels = np.exp(-self._back / spans[:, None]) * np.gradient(self._back)
         self._kernels = torch.from_numpy(kernels / kernels.sum(axis=1, keepdims=True)).float()
@@ -51,9 +52,16 @@ class EarlierDays:
         return np.asarray((earlier + slips * (earlier >= 0))[..., None] + np.r_[-self._back, leads])
 
     def values(self, steps: np.ndarray) -> np.ndarray:
-        """The targets [..., node, target] at these steps, as the analogue forecast takes them."""
-        readings = self._windows.readings(steps)[..., : len(self._is_amount)]
-        return np.asarray((self._windows.features.scaler.scale(readings) - self.centres) / self.scales, np.float32)
+        """The targets [..., node, target] at these steps, as the analogue forecast takes them.
+
+        A flood or a spike is no model for an ordinary day, and is left out.
+        """
+        features, targets = self._windows.features, len(self._is_amount)
+        readings = self._windows.readings(steps)[..., :targets]
+        lowest, highest = features.nodes.moments.lowest[:, :targets], features.nodes.moments.highest[:, :targets]
+        is_extreme = abs(readings - (lowest + highest) / 2) > (0.5 + _FAR_OUTSIDE) * (highest - lowest)
+        values = (features.scaler.scale(readings) - self.centres) / self.scales
+        return np.where(is_extreme, np.nan, values).astype(np.float32, copy=False)
 
     def known(self, origins: np.ndarray) -> Days:
         """The days, with the readings that are known at each origin."""

@@ -69,17 +69,15 @@ def test_with_three_days_of_fresh_data_the_network_forecasts_alone(model):
     np.testing.assert_allclose(forecast_of(model, values), forecast_of(without_analogues(model), values), atol=1e-5)
 
 
-def test_a_spike_last_week_moves_no_forecast_far(model):
-    values = weekly_pattern()
-    spiked = values.copy()
-    spiked[-7 * DAY - 2 : -7 * DAY + 3, 0] = 1e4 + np.arange(5)
-    windows = [
-        Windows(model.read(long_table(NODES, "1h", x=own)), model.schema, model.features) for own in (values, spiked)
-    ]
-    band = np.broadcast_to(np.float32([-1, 0, 1]), (1, DAY, len(NODES), 1, 3))
-    before, after = (way_to(model.calibration.analogues, band, own, np.array([len(values) - 1])) for own in windows)
-    assert abs(after).max() <= 2  # the band's width
-    assert abs(after - before)[:, :, 1:].mean() < 0.1 * abs(before).mean()
+def test_a_spike_last_week_counts_as_a_gap(model):
+    band, ways = np.broadcast_to(np.float32([-1, 0, 1]), (1, DAY, len(NODES), 1, 3)), []
+    for planted in (1e4 + np.arange(5), np.nan):
+        values = weekly_pattern()
+        values[-7 * DAY - 2 : -7 * DAY + 3, 0] = planted
+        windows = Windows(model.read(long_table(NODES, "1h", x=values)), model.schema, model.features)
+        ways.append(way_to(model.calibration.analogues, band, windows, np.array([len(values) - 1])))
+    np.testing.assert_array_equal(*ways)
+    assert 0 < abs(ways[0]).max() <= 2  # the band's width
 
 
 def test_untrained_analogues_give_the_same_hour_by_the_wall_clock():
