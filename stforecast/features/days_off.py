@@ -13,6 +13,9 @@ _ORDINALS = np.array(["1st", "2nd", "3rd", "4th", "5th"])
 _FEASTS_FROM_EASTER = 64  # days: from Carnival to Corpus Christi
 _NEIGHBOURS = 21  # working days, whose median is the level of the time
 _LEAST_EVIDENCE = 7  # a log likelihood ratio. By luck, one of the 900 rules passes it in under a tenth of records
+# Many countries keep these, so they start with some evidence.
+_COMMON = ("1 Jan", "Easter-2", "Easter+1", "1 May", "Easter+39", "Easter+50", "24 Dec", "25 Dec", "26 Dec", "31 Dec")
+_COMMON_EVIDENCE = 5
 
 
 def rules_of(days: pd.DatetimeIndex) -> np.ndarray:
@@ -47,8 +50,9 @@ def recurring_days_off(anomalies: np.ndarray, gaps: np.ndarray, times: pd.Dateti
     while True:
         own = by_rule.groupby("rule", sort=False).way
         evidence = (own.mean() - 0.5) * own.count() / by_rule.way.var()
+        evidence += _COMMON_EVIDENCE * evidence.index.isin(_COMMON)
         evidence = evidence[(own.count() > 1) & (own.quantile(0.25) > 0.5) & (evidence > _LEAST_EVIDENCE)]
         if evidence.empty:
-            return tuple(found)
+            return tuple(sorted(found, key=lambda rule: ways.index[(rules == rule).any(axis=0)].day_of_year[0]))
         found.append(best := str(evidence.idxmax()))
         by_rule = by_rule[~(rules == best).any(axis=0)[by_rule.index % len(ways)]]

@@ -35,6 +35,9 @@ class Features:
     def fit(cls, training: Panel, targets: int, frozen: FrozenRule, settings: DataSettings) -> Self:
         """`training` is the training period alone, flagged by the `frozen` rule. Its first variables are targets."""
         scaler, calendar = fit_shared(training, targets, settings)
+        if calendar.days_off:
+            days = listing(calendar.days_off, 20)
+            log.info("Holidays that recur in the readings: %s (data.holidays overrides this).", days)
         encoders = fit_encoders(pd.DataFrame() if training.facts is None else training.facts, settings.static)
         if encoders:
             log.info("Static inputs: %s (data.static overrides this).", listing(own.column for own in encoders))
@@ -68,7 +71,5 @@ def fit_shared(training: Panel, targets: int, settings: DataSettings) -> tuple[S
         return scaler, Calendar()
     values = scaler.encoded_targets(training, targets)
     calendar = choose_calendar(values, times := training.local_times(), training.clock.step, settings.holidays)
-    if calendar.days_off:
-        log.info("Like Sundays, year after year: %s (data.holidays overrides this).", listing(calendar.days_off, 16))
     idle = np.setdiff1d(times.day_of_week, times.day_of_week[training.has_readings()])
     return scaler, calendar.model_copy(update={"idle_weekdays": tuple(idle.tolist())})

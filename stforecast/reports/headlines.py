@@ -62,7 +62,8 @@ def headlines(forecast: Forecast, question: Question, index: int, noun: str) -> 
             if own[lead, node] < LEAST_CHANCE:
                 found.append(Headline(f"{start} is under 1% {'everywhere' if len(nodes) > 1 else 'throughout'}."))
                 continue
-            text = _claim(start, "highest", f"{own[lead, node]:.0%}", forecast, (lead, node, index), noun) + "."
+            chance = "over 99%" if own[lead, node] > 0.99 else f"{own[lead, node]:.0%}"
+            text = _claim(start, "highest", chance, forecast, (lead, node, index), noun) + "."
             if (likely := (own >= 0.5).max(axis=0)).any() and nodes.sum() > 1:
                 text += f" It reaches one half at {counted_nodes(schema, likely, noun)}."
             found.append(Headline(text, node, lead))

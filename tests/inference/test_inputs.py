@@ -131,6 +131,16 @@ def test_a_learnt_holiday_is_forecast_like_a_sunday_by_the_saved_model():
     np.testing.assert_allclose(model.predict(table)["count"][:, 0], [40, 100, 40], atol=15)
 
 
+def test_a_common_holiday_needs_less_evidence_than_another_day_and_is_listed_once(caplog):
+    """Both days are 63 % of the way to a Sunday, and ordinary days vary by 25 % of it."""
+    table = five_years_of_counts()
+    table.loc[table.time.dt.strftime("%m-%d").isin(["12-24", "08-06"]), "count"] = 62
+    with caplog.at_level("INFO", "stforecast"):
+        dataset = dataset_of(table[table.time < "2021-12"], {"split.test": 0})
+    assert dataset.windows.features.calendar.days_off == ("24 Dec",)
+    assert caplog.text.count("Holidays that recur in the readings: '24 Dec'") == 1
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_bad_weather_is_taken_for_no_holiday(seed):
     assert dataset_of(five_years_of_counts(seed=seed)).windows.features.calendar.days_off == ()
