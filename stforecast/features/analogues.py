@@ -5,13 +5,13 @@ import pandas as pd
 import torch
 
 from stforecast.data.clock import DAY
+from stforecast.features.fitted import FAR_OUTSIDE
 from stforecast.features.windows import Windows
 from stforecast.models.analogues import Days
 
 _DAYS, _DAYS_OF_DAILY_DATA = 28, 56
 _DAILY_SPANS, _DAILY_STEPS_COMPARED = (1, 4, 20), 21
 _MOST_STEPS_COMPARED = 22
-_FAR_OUTSIDE = 0.25  # of a node's training range
 
 
 def reach_of(step: pd.Timedelta) -> pd.Timedelta:
@@ -59,7 +59,7 @@ class EarlierDays:
         features, targets = self._windows.features, len(self._is_amount)
         readings = self._windows.readings(steps)[..., :targets]
         lowest, highest = features.nodes.moments.lowest[:, :targets], features.nodes.moments.highest[:, :targets]
-        is_extreme = abs(readings - (lowest + highest) / 2) > (0.5 + _FAR_OUTSIDE) * (highest - lowest)
+        is_extreme = abs(readings - (lowest + highest) / 2) > (0.5 + FAR_OUTSIDE) * (highest - lowest)
         values = (features.scaler.scale(readings) - self.centres) / self.scales
         return np.where(is_extreme, np.nan, values).astype(np.float32, copy=False)
 

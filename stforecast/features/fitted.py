@@ -21,6 +21,7 @@ from stforecast.features.usual import choose_calendar
 log = logging.getLogger(__name__)
 
 NEAR_THE_FLOOR = 3  # standard deviations
+FAR_OUTSIDE = 0.25  # of a node's training range
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ import numpy as np
 
 from stforecast.data.panel import Flag
 from stforecast.errors import listing
+from stforecast.features.fitted import FAR_OUTSIDE
 from stforecast.features.windows import Windows
 from stforecast.models.batch import Inputs
-
-_FAR_OUTSIDE = 0.25  # of a node's training range
 
 
 class Status(IntEnum):
@@ -59,7 +58,7 @@ def _is_out_of_range(windows: Windows, inputs: Inputs) -> np.ndarray:
     Another input counts where it is strange.
     """
     targets, means = len(windows.schema.targets), inputs.readings.nanmean(dim=1).numpy()
-    is_beyond = _is_beyond(windows, inputs.last.numpy(), _FAR_OUTSIDE) | _is_beyond(windows, means[..., :targets], 0)
+    is_beyond = _is_beyond(windows, inputs.last.numpy(), FAR_OUTSIDE) | _is_beyond(windows, means[..., :targets], 0)
     return np.asarray(is_beyond | _is_strange(windows, inputs)[..., targets:].any(axis=-1, keepdims=True))
 
 
