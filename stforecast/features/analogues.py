@@ -24,8 +24,7 @@ class EarlierDays:
 
     def __init__(self, windows: Windows) -> None:
         features, targets, slots = windows.features, len(windows.schema.targets), windows.features.calendar.slots
-        self._windows, self.is_off = windows, features.calendar.are_days_off(windows.slots)
-        self._wall = windows.days * slots + windows.slots % slots
+        self._windows = windows
         self._ago = np.arange((_DAYS if slots > 1 else _DAYS_OF_DAILY_DATA) + 1)
         span = slots if slots > 1 else _DAILY_STEPS_COMPARED
         self._back = np.unique(np.geomspace(1, span, _MOST_STEPS_COMPARED).round().astype(int)) - 1
@@ -46,9 +45,12 @@ class EarlierDays:
     def steps(self, origins: np.ndarray, leads: np.ndarray | None = None) -> np.ndarray:
         """The steps [origin, today and each day, step before and then lead], by the wall clock. Some may be < 0."""
         leads = np.arange(1, self._windows.schema.horizon + 1) if leads is None else leads
-        lags = self._ago * self._windows.features.calendar.slots
+        slots = self._windows.features.calendar.slots
+        lags = self._ago * slots
         earlier = origins[:, None] - lags
-        slips = self._wall[origins, None] - self._wall[earlier.clip(min=0)] - lags  # where the clocks have changed
+        within = earlier.clip(min=0)
+        wall = self._windows.days[within] * slots + self._windows.slots[within] % slots
+        slips = wall[:, :1] - wall - lags  # where the clocks have changed
         return np.asarray((earlier + slips * (earlier >= 0))[..., None] + np.r_[-self._back, leads])
 
     def values(self, steps: np.ndarray) -> np.ndarray:
@@ -75,20 +77,18 @@ class EarlierDays:
     def laid_out(self, steps: np.ndarray, values: np.ndarray, nodes: np.ndarray | slice) -> Days:
         """The Days of these `values` [target, *steps.shape, node]."""
         first, days, within = self.steps_before, self._windows.days, steps.clip(min=0)
-        is_off, leads = self.is_off[within], steps[:1, :1, first:] - steps[0, 0, 0]
+        is_off = self._windows.features.calendar.are_days_off(self._windows.slots[within])
+        leads = steps[:1, :1, first:] - steps[0, 0, 0]
         is_alike = is_off[:, 1:] == is_off[:, :1]
         is_today, ago = days[within[:, :1, first:]] == days[within[:, :1, :1]], self._ago[1:, None]
         facts = [2 * is_alike[..., :1] - 1, 2 * is_alike[..., first:] - 1, is_today, is_today & is_alike[..., first:]]
         facts += [is_off[:, :1, first:], 2 * (ago % 7 == 0), np.log(ago) - 2]
         facts.append(np.log(leads / self._windows.schema.horizon) + 1)
-        (today, before), after = (
-            torch.from_numpy(values[:, :, :, :first]).tensor_split([1], 2),
-            values[:, :, 1:, first:],
-        )
+        today, before = torch.from_numpy(values[:, :, :, :first]).tensor_split([1], 2)
         return Days(
             today,
             before,
-            torch.from_numpy(after),
+            torch.from_numpy(values[:, :, 1:, first:]),
             torch.from_numpy(np.stack(np.broadcast_arrays(*facts), axis=-1, dtype=np.float32)),
             self._kernels,
             torch.from_numpy(self._sizes[nodes].T[:, None, None, None].astype(np.float32)),

@@ -13,7 +13,6 @@ from stforecast.inference.status import Status
 from stforecast.models.analogues import HIDDEN, Analogues, analogue_forecast
 
 _FEWEST_DAYS, _ENOUGH_DAYS = 3, 10  # with a reading at the lead's time
-_FARTHEST_WAY = 1  # in widths of the band
 _VALUES_AT_ONCE = 1 << 19
 
 _SHARES = np.linspace(0, 1, 21, dtype=np.float32)
@@ -27,13 +26,11 @@ _HARM, _LEAST_SHARE = 1.01, 0.1  # a smaller share is not worth its time
 def way_to(analogues: Analogues, quantiles: np.ndarray, windows: Windows, origins: np.ndarray) -> np.ndarray:
     """The way [origin, lead, node, target] from the median of the scaled `quantiles` to the analogue forecast.
 
-    It is cut short where it is far beyond the band, and where few earlier days have a reading.
+    It is cut to the band's width, and shortened where few earlier days have a reading.
     """
     earlier, way = EarlierDays(windows), -quantiles[..., windows.schema.quantiles.index(0.5)]
     weights, (nodes, targets) = [torch.from_numpy(part) for part in analogues[:2]], way.shape[2:]
-    reach = (
-        _FARTHEST_WAY * (quantiles[..., -1] - quantiles[..., 0]) if quantiles.shape[-1] > 1 else earlier.scales[None]
-    )
+    reach = quantiles[..., -1] - quantiles[..., 0] if quantiles.shape[-1] > 1 else earlier.scales[None]
     shape = (len(origins), earlier.steps(origins[:1]).size, max(nodes, HIDDEN), targets)
     trust = np.empty_like(way)
     for some in time_blocks(shape, cells=_VALUES_AT_ONCE):

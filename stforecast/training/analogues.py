@@ -26,6 +26,7 @@ def fit_analogues(dataset: WindowDataset, steps: int) -> Analogues | None:
         return None
     earlier, random = EarlierDays(windows), np.random.default_rng(schema.seed)
     values = np.moveaxis(earlier.values(np.arange(stop)), -1, 0)
+    is_off = windows.features.calendar.are_days_off(windows.slots)
     start = Analogues.untrained(len(values), schema.horizon, random)
     hidden, output = (torch.tensor(part, requires_grad=True) for part in start[:2])
     optimizer = torch.optim.AdamW([hidden, output], _RATE, betas=(0.9, 0.95))
@@ -37,7 +38,7 @@ def fit_analogues(dataset: WindowDataset, steps: int) -> Analogues | None:
             random.permutation(n)[:most] for n, most in ((values.shape[2], _NODES), (schema.horizon, _LEADS))
         )
         own = earlier.steps(random.choice(origins, count), leads + 1)
-        sources = _sources(own, dataset, earlier.is_off, random)
+        sources = _sources(own, dataset, is_off, random)
         drawn = values[:, sources[..., None], nodes]
         drawn[:, sources < 0] = np.nan
         days, truth = earlier.laid_out(own, drawn, nodes), torch.from_numpy(drawn[:, :, 0, earlier.steps_before :])
